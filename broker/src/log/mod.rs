@@ -1,0 +1,1 @@
+//! Data folders and the partition logs in them, in Kafka's layout.

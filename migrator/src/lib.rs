@@ -1,0 +1,2 @@
+//! Moves Kafka consumer groups from offsets in ZooKeeper to __consumer_offsets.
+#![doc(hidden)]

@@ -1,0 +1,2 @@
+//! The cluster harness, scenarios with real clients, and the simulator.
+#![doc(hidden)]

@@ -1,0 +1,1 @@
+//! The keys and values of `__consumer_offsets`, in every version.

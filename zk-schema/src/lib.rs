@@ -1,0 +1,2 @@
+//! Kafka's znodes and Ottla's, and the ZooKeeper session.
+#![doc(hidden)]
