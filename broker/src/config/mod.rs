@@ -1,0 +1,332 @@
+//! `server.properties` or YAML, parsed once into types. Keys keep Kafka's names and meanings.
+
+mod listeners;
+mod reader;
+mod source;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod unused;
+mod value;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use listeners::{Address, Listener, Listeners};
+use ottla_wire::ids::BrokerId;
+use ottla_wire::version::Release;
+pub use reader::Described;
+use reader::Reader;
+pub use source::{Origin, Source};
+pub use topic::{
+    Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
+    check_topic_setting,
+};
+pub use unused::Unused;
+pub use value::{Expected, Kind};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {cause}", file.display())]
+    Read { file: PathBuf, cause: std::io::Error },
+    #[error("cannot read {}: {cause}", file.display())]
+    Syntax { file: PathBuf, cause: String },
+    #[error("--override takes key=value, not {0:?}")]
+    Override(String),
+    #[error("{origin}: {key} is {value:?}: {expected}")]
+    Value { origin: Origin, key: String, value: String, expected: Expected },
+    #[error("{key} is not set: {expected}")]
+    Missing { key: String, expected: Expected },
+    #[error("{origin}: Ottla does not support {key}, and will not ignore it: {danger}")]
+    Unsafe { origin: Origin, key: String, danger: &'static str },
+    #[error("{origin}: {key} is not a broker setting{}", like.map_or(String::new(), |like| format!("; is it {like}?")))]
+    Unknown { origin: Origin, key: String, like: Option<&'static str> },
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub identity: Identity,
+    pub zookeeper: ZookeeperSettings,
+    pub listeners: Listeners,
+    pub network: NetworkSettings,
+    pub storage: StorageSettings,
+    pub topics: TopicCreation,
+    pub replication: ReplicationSettings,
+    pub controller: ControllerSettings,
+    pub groups: GroupSettings,
+    /// `inter.broker.protocol.version` and `log.message.format.version`, where the operator set them.
+    pub protocol_version: Option<Release>,
+    pub message_version: Option<Release>,
+    /// Where to serve `/metrics`, if anywhere.
+    pub metrics: Option<Address>,
+    /// The broker keys, as set, that are defaults for topic settings.
+    pub topic_defaults: Overrides,
+    /// Every key that is honoured.
+    pub described: BTreeMap<&'static str, Described>,
+    pub unused: Unused,
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// If not set, it comes from the data folder, or else from ZooKeeper.
+    pub id: Option<BrokerId>,
+    /// Generated ids lie above this. `None` if generation is off.
+    pub generate_above: Option<i32>,
+    pub rack: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ZookeeperSettings {
+    /// `host:port,host:port/chroot`
+    pub connect: String,
+    pub session_timeout: Duration,
+    pub connection_timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct NetworkSettings {
+    pub max_request_bytes: usize,
+    /// Request bytes held in memory at once, over all connections.
+    pub max_queued_bytes: usize,
+    pub max_fetch_bytes: usize,
+    pub max_connections: usize,
+    pub max_idle: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct StorageSettings {
+    pub dirs: Vec<PathBuf>,
+    pub retention_check_interval: Duration,
+    /// For `recovery-point-offset-checkpoint` and `log-start-offset-checkpoint`.
+    pub recovery_checkpoint_interval: Duration,
+    pub high_watermark_checkpoint_interval: Duration,
+    pub cleaner_enabled: bool,
+    pub cleaner_backoff: Duration,
+    pub cleaner_map_bytes: usize,
+    pub producer_expiration: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicCreation {
+    pub automatic: bool,
+    pub partitions: i32,
+    pub replication_factor: i16,
+}
+
+#[derive(Clone, Debug)]
+pub struct ReplicationSettings {
+    pub max_lag: Duration,
+    pub fetch_wait: Duration,
+    pub fetch_backoff: Duration,
+    pub fetch_min_bytes: i32,
+    pub fetch_partition_bytes: i32,
+    pub fetch_response_bytes: i32,
+    pub socket_timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct ControllerSettings {
+    pub delete_topics: bool,
+    /// How often leadership goes back to preferred replicas. `None` if it never does by itself.
+    pub rebalance_interval: Option<Duration>,
+    pub imbalance_percent: usize,
+    pub socket_timeout: Duration,
+    /// Tries at handing leadership over before a stop. 0 if controlled shutdown is off.
+    pub shutdown_tries: u32,
+    pub shutdown_backoff: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct GroupSettings {
+    pub min_session_timeout: Duration,
+    pub max_session_timeout: Duration,
+    pub initial_rebalance_delay: Duration,
+    pub max_size: usize,
+    pub max_metadata_bytes: usize,
+    pub offsets_retention: Duration,
+    pub retention_check_interval: Duration,
+    pub commit_timeout: Duration,
+    pub load_buffer_bytes: usize,
+    pub topic_partitions: i32,
+    pub topic_replication_factor: i16,
+    pub topic_segment_bytes: u32,
+}
+
+fn release(text: &str) -> Result<Release, Expected> {
+    text.parse().map_err(|_| Expected("a Kafka release from 0.8.0 to 3.9, such as 0.10.1 or 2.8".into()))
+}
+
+impl Config {
+    pub fn parse(source: &Source) -> Result<Self, ConfigError> {
+        let reader = &mut Reader { source, described: BTreeMap::new() };
+        let address = |text: &str| Address::parse(text).ok_or_else(|| Expected("host:port".into()));
+        Ok(Self {
+            identity: identity(reader)?,
+            zookeeper: zookeeper(reader)?,
+            listeners: listeners::read(reader)?,
+            network: network(reader)?,
+            storage: storage(reader)?,
+            topics: TopicCreation {
+                automatic: reader.boolean("auto.create.topics.enable", true)?,
+                partitions: reader.int("num.partitions", 1, 1)?,
+                replication_factor: reader.number("default.replication.factor", Kind::Short, 1, 1)?,
+            },
+            replication: replication(reader)?,
+            controller: controller(reader)?,
+            groups: groups(reader)?,
+            protocol_version: reader.optional("inter.broker.protocol.version", Kind::String, release)?,
+            message_version: reader.optional("log.message.format.version", Kind::String, release)?,
+            metrics: reader.optional("ottla.metrics.listener", Kind::String, address)?,
+            topic_defaults: topic_defaults(reader)?,
+            unused: unused::sort(source, &reader.described)?,
+            described: std::mem::take(&mut reader.described),
+        })
+    }
+}
+
+fn identity(reader: &mut Reader) -> Result<Identity, ConfigError> {
+    let id = BrokerId::from_wire(reader.int("broker.id", -1, -1)?);
+    let reserved = reader.int("reserved.broker.max.id", 1000, 0)?;
+    let generate_above = reader.boolean("broker.id.generation.enable", true)?.then_some(reserved);
+    Ok(Identity { id, generate_above, rack: reader.text("broker.rack")? })
+}
+
+fn zookeeper(reader: &mut Reader) -> Result<ZookeeperSettings, ConfigError> {
+    let connect = reader.with_default("zookeeper.connect", Kind::String, "", |text| {
+        let (hosts, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let hosts: Vec<&str> = value::list(hosts).collect();
+        let legal = |host: &&str| {
+            [host.to_string(), format!("{host}:2181")].iter().any(|h| Address::parse(h).is_some())
+        };
+        if hosts.is_empty() || !hosts.iter().all(legal) || chroot.contains([',', ' ']) {
+            return Err(Expected(
+                "host:port,host:port with one /chroot at the end, if any (or use --dev)".into(),
+            ));
+        }
+        Ok(hosts.join(",") + chroot)
+    })?;
+    let session_timeout = reader.time("zookeeper.session.timeout.ms", Kind::Int, 18_000)?;
+    let patience = |text: &str| value::millis(text, Kind::Int, 1);
+    let connection_timeout = reader.optional("zookeeper.connection.timeout.ms", Kind::Int, patience)?;
+    Ok(ZookeeperSettings {
+        connect,
+        session_timeout,
+        connection_timeout: connection_timeout.unwrap_or(session_timeout),
+    })
+}
+
+fn network(reader: &mut Reader) -> Result<NetworkSettings, ConfigError> {
+    let max_request_bytes: usize = reader.int("socket.request.max.bytes", 100 << 20, 1)?;
+    let queued: i64 = reader.number("queued.max.request.bytes", Kind::Long, -1, -1)?;
+    let idle: i64 = reader.number("connections.max.idle.ms", Kind::Long, 600_000, -1)?;
+    Ok(NetworkSettings {
+        max_request_bytes,
+        // Kafka's -1 is "no bound", and here everything has one.
+        max_queued_bytes: usize::try_from(queued).unwrap_or(512 << 20).max(max_request_bytes),
+        max_fetch_bytes: reader.int("fetch.max.bytes", 55 << 20, 1024)?,
+        max_connections: reader.int("max.connections", i32::MAX.into(), 1)?,
+        max_idle: Duration::from_millis(u32::try_from(idle).unwrap_or(u32::MAX).into()),
+    })
+}
+
+fn storage(reader: &mut Reader) -> Result<StorageSettings, ConfigError> {
+    let folders = |text: &str| {
+        let dirs: Vec<PathBuf> = value::list(text).map(PathBuf::from).collect();
+        let distinct = dirs.iter().collect::<std::collections::BTreeSet<_>>().len() == dirs.len();
+        if distinct && !dirs.is_empty() {
+            Ok(dirs)
+        } else {
+            Err(Expected("different folders, with commas".into()))
+        }
+    };
+    let one = reader.with_default("log.dir", Kind::String, "/tmp/kafka-logs", folders)?;
+    Ok(StorageSettings {
+        dirs: reader.optional("log.dirs", Kind::String, folders)?.unwrap_or(one),
+        retention_check_interval: reader.time("log.retention.check.interval.ms", Kind::Long, 300_000)?,
+        recovery_checkpoint_interval: reader.time(
+            "log.flush.offset.checkpoint.interval.ms",
+            Kind::Int,
+            60_000,
+        )?,
+        high_watermark_checkpoint_interval: reader.time(
+            "replica.high.watermark.checkpoint.interval.ms",
+            Kind::Long,
+            5000,
+        )?,
+        cleaner_enabled: reader.boolean("log.cleaner.enable", true)?,
+        cleaner_backoff: reader.time("log.cleaner.backoff.ms", Kind::Long, 15_000)?,
+        cleaner_map_bytes: reader.number("log.cleaner.dedupe.buffer.size", Kind::Long, 128 << 20, 1024)?,
+        producer_expiration: reader.time("producer.id.expiration.ms", Kind::Int, 86_400_000)?,
+    })
+}
+
+fn replication(reader: &mut Reader) -> Result<ReplicationSettings, ConfigError> {
+    let settings = ReplicationSettings {
+        max_lag: reader.time("replica.lag.time.max.ms", Kind::Long, 30_000)?,
+        fetch_wait: Duration::from_millis(reader.int("replica.fetch.wait.max.ms", 500, 0)?),
+        fetch_backoff: Duration::from_millis(reader.int("replica.fetch.backoff.ms", 1000, 0)?),
+        fetch_min_bytes: reader.int("replica.fetch.min.bytes", 1, 0)?,
+        fetch_partition_bytes: reader.int("replica.fetch.max.bytes", 1 << 20, 0)?,
+        fetch_response_bytes: reader.int("replica.fetch.response.max.bytes", 10 << 20, 0)?,
+        socket_timeout: reader.time("replica.socket.timeout.ms", Kind::Int, 30_000)?,
+    };
+    if settings.fetch_wait > settings.max_lag {
+        let expected = "no more than replica.lag.time.max.ms, or idle followers would fall out of sync";
+        return Err(reader.wrong("replica.fetch.wait.max.ms", Expected(expected.into())));
+    }
+    Ok(settings)
+}
+
+fn controller(reader: &mut Reader) -> Result<ControllerSettings, ConfigError> {
+    let interval = reader.time("leader.imbalance.check.interval.seconds", Kind::Long, 300)?;
+    let tries = reader.int("controlled.shutdown.max.retries", 3, 0)?;
+    Ok(ControllerSettings {
+        delete_topics: reader.boolean("delete.topic.enable", true)?,
+        rebalance_interval: reader.boolean("auto.leader.rebalance.enable", true)?.then_some(interval),
+        imbalance_percent: reader.int("leader.imbalance.per.broker.percentage", 10, 0)?,
+        socket_timeout: reader.time("controller.socket.timeout.ms", Kind::Int, 30_000)?,
+        shutdown_tries: if reader.boolean("controlled.shutdown.enable", true)? { tries } else { 0 },
+        shutdown_backoff: reader.time("controlled.shutdown.retry.backoff.ms", Kind::Long, 5000)?,
+    })
+}
+
+fn groups(reader: &mut Reader) -> Result<GroupSettings, ConfigError> {
+    Ok(GroupSettings {
+        min_session_timeout: Duration::from_millis(reader.int("group.min.session.timeout.ms", 6000, 0)?),
+        max_session_timeout: reader.time("group.max.session.timeout.ms", Kind::Int, 1_800_000)?,
+        initial_rebalance_delay: Duration::from_millis(reader.int(
+            "group.initial.rebalance.delay.ms",
+            3000,
+            0,
+        )?),
+        max_size: reader.int("group.max.size", i32::MAX.into(), 1)?,
+        max_metadata_bytes: reader.int("offset.metadata.max.bytes", 4096, 0)?,
+        offsets_retention: reader.time("offsets.retention.minutes", Kind::Int, 10_080)?,
+        retention_check_interval: reader.time("offsets.retention.check.interval.ms", Kind::Long, 600_000)?,
+        commit_timeout: reader.time("offsets.commit.timeout.ms", Kind::Int, 5000)?,
+        load_buffer_bytes: reader.int("offsets.load.buffer.size", 5 << 20, 1)?,
+        topic_partitions: reader.int("offsets.topic.num.partitions", 50, 1)?,
+        topic_replication_factor: reader.number("offsets.topic.replication.factor", Kind::Short, 3, 1)?,
+        topic_segment_bytes: reader.int("offsets.topic.segment.bytes", 100 << 20, 14)?,
+    })
+}
+
+fn topic_defaults(reader: &mut Reader) -> Result<Overrides, ConfigError> {
+    let mut defaults = Overrides::new();
+    for key in TOPIC_KEYS {
+        for (name, factor) in key.broker_keys {
+            let set = reader.source.get(name).map(|entry| entry.value.clone());
+            if let Some(text) = &set {
+                check_topic_default(name, text)
+                    .transpose()
+                    .map_err(|expected| reader.wrong(name, expected))?;
+                defaults.insert((*name).into(), text.clone());
+            }
+            let default = (*factor == 1).then(|| key.default.into());
+            reader.described.insert(name, Described { kind: key.kind, set, default });
+        }
+    }
+    Ok(defaults)
+}

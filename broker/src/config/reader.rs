@@ -1,0 +1,101 @@
+//! Takes typed values out of a [`Source`], and remembers which keys were asked for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::ConfigError;
+use super::source::Source;
+use super::value::{self, Expected, Kind};
+
+/// A broker key that Ottla honours, as DescribeConfigs shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub kind: Kind,
+    /// What the operator set, if anything.
+    pub set: Option<String>,
+    pub default: Option<String>,
+}
+
+pub(super) struct Reader<'a> {
+    pub source: &'a Source,
+    pub described: BTreeMap<&'static str, Described>,
+}
+
+impl Reader<'_> {
+    /// `None` if the key is missing or empty.
+    pub fn optional<T>(
+        &mut self,
+        key: &'static str,
+        kind: Kind,
+        parse: impl FnOnce(&str) -> Result<T, Expected>,
+    ) -> Result<Option<T>, ConfigError> {
+        let set = self.source.get(key).map(|entry| entry.value.clone());
+        let parsed = set.as_deref().filter(|text| !text.is_empty()).map(parse).transpose();
+        self.described.insert(key, Described { kind, set, default: None });
+        parsed.map_err(|expected| self.wrong(key, expected))
+    }
+
+    pub fn with_default<T>(
+        &mut self,
+        key: &'static str,
+        kind: Kind,
+        default: &str,
+        parse: impl FnOnce(&str) -> Result<T, Expected>,
+    ) -> Result<T, ConfigError> {
+        let set = self.source.get(key).map(|entry| entry.value.clone());
+        let parsed = parse(set.as_deref().unwrap_or(default));
+        self.described.insert(key, Described { kind, set, default: Some(default.into()) });
+        parsed.map_err(|expected| self.wrong(key, expected))
+    }
+
+    pub fn text(&mut self, key: &'static str) -> Result<Option<String>, ConfigError> {
+        self.optional(key, Kind::String, |text| Ok(text.to_owned()))
+    }
+
+    pub fn boolean(&mut self, key: &'static str, default: bool) -> Result<bool, ConfigError> {
+        self.with_default(key, Kind::Boolean, &default.to_string(), value::boolean)
+    }
+
+    pub fn number<T: TryFrom<i64>>(
+        &mut self,
+        key: &'static str,
+        kind: Kind,
+        default: i64,
+        least: i64,
+    ) -> Result<T, ConfigError> {
+        self.with_default(key, kind, &default.to_string(), |text| value::number(text, kind, least))
+    }
+
+    pub fn int<T: TryFrom<i64>>(
+        &mut self,
+        key: &'static str,
+        default: i64,
+        least: i64,
+    ) -> Result<T, ConfigError> {
+        self.number(key, Kind::Int, default, least)
+    }
+
+    /// A time above zero, in the unit that ends the key's name.
+    pub fn time(&mut self, key: &'static str, kind: Kind, default: i64) -> Result<Duration, ConfigError> {
+        let unit = match key.rsplit('.').next() {
+            Some("minutes") => 60_000,
+            Some("seconds") => 1000,
+            _ => 1,
+        };
+        // Clocks overflow on "for ever", and a century will do.
+        let millis = self.number::<u64>(key, kind, default, 1)?.saturating_mul(unit);
+        Ok(Duration::from_millis(millis).min(Duration::from_secs(100 * 365 * 86_400)))
+    }
+
+    pub fn wrong(&self, key: &str, expected: Expected) -> ConfigError {
+        match self.source.get(key) {
+            Some(entry) => ConfigError::Value {
+                origin: entry.origin.clone(),
+                key: key.into(),
+                value: entry.value.clone(),
+                expected,
+            },
+            None => ConfigError::Missing { key: key.into(), expected },
+        }
+    }
+}
