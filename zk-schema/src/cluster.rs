@@ -1,0 +1,81 @@
+//! What belongs to the cluster as a whole: its id, its producer ids and the frame of the tree.
+
+use ottla_wire::ids::{BrokerId, ProducerId};
+use ottla_wire::version::ClusterVersion;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::payload::{Number, from_json, to_json};
+use crate::{PayloadError, Unknown, ZnodePath, admin, brokers, configs, consumers, topics};
+
+/// The empty persistent znodes that a broker makes at start, with their parents, as Kafka's tools expect.
+pub fn persistent_paths() -> Vec<ZnodePath> {
+    let mut paths = vec![
+        consumers::all(),
+        brokers::ids(),
+        brokers::sequence(),
+        topics::all(),
+        topics::isr_changes(),
+        admin::delete_topics(),
+        producer_id_block(),
+        ZnodePath::fixed("/log_dir_event_notification"),
+    ];
+    paths.extend(["changes", "topics", "brokers", "clients", "users", "ips"].map(configs::kind));
+    paths
+}
+
+/// Holds a [`ClusterId`]. Releases before 0.10.1 have none.
+pub fn id() -> ZnodePath {
+    ZnodePath::fixed("/cluster/id")
+}
+
+/// Holds a [`ProducerIdBlock`].
+pub fn producer_id_block() -> ZnodePath {
+    ZnodePath::fixed("/latest_producer_id_block")
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct ClusterId {
+    pub id: String,
+}
+
+impl ClusterId {
+    pub fn decode(data: &[u8]) -> Result<Self, PayloadError> {
+        from_json("cluster id", data)
+    }
+
+    pub fn encode(&self, _: ClusterVersion) -> Vec<u8> {
+        to_json(json!({ "version": "1", "id": self.id }), &Unknown::new())
+    }
+}
+
+/// The producer ids that were handed out last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProducerIdBlock {
+    pub broker: BrokerId,
+    pub first: ProducerId,
+    pub last: ProducerId,
+}
+
+impl ProducerIdBlock {
+    /// The znode is empty until the first block is taken.
+    pub fn decode(data: &[u8]) -> Result<Option<Self>, PayloadError> {
+        #[derive(Deserialize)]
+        struct Stored {
+            broker: BrokerId,
+            block_start: Number,
+            block_end: Number,
+        }
+        if data.is_empty() {
+            return Ok(None);
+        }
+        let Stored { broker, block_start, block_end } = from_json("producer id block", data)?;
+        Ok(Some(Self { broker, first: ProducerId(block_start.0), last: ProducerId(block_end.0) }))
+    }
+
+    pub fn encode(&self, _: ClusterVersion) -> Vec<u8> {
+        let (first, last) = (self.first.to_string(), self.last.to_string());
+        let known = json!({ "version": 1, "broker": self.broker, "block_start": first, "block_end": last });
+        to_json(known, &Unknown::new())
+    }
+}
