@@ -1,0 +1,190 @@
+//! The records inside a batch.
+
+use std::borrow::Cow;
+
+use bytes::Buf;
+
+use super::{Batch, BatchHeader, Codec, HEADER_BYTES, RecordError, TimestampType, batches, varint};
+use crate::ids::{Offset, Timestamp};
+use crate::version::Format;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub offset: Offset,
+    pub timestamp: Option<Timestamp>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// A record's headers, left encoded. Names may repeat.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Headers<'a> {
+    pub(super) count: i32,
+    pub(super) bytes: &'a [u8],
+}
+
+impl<'a> Headers<'a> {
+    /// Encodes `pairs` into `buffer`, which the result borrows.
+    pub fn encode(pairs: &[(&str, Option<&[u8]>)], buffer: &'a mut Vec<u8>) -> Self {
+        buffer.clear();
+        for (name, value) in pairs {
+            varint::write_bytes(buffer, Some(name.as_bytes()));
+            varint::write_bytes(buffer, *value);
+        }
+        Self { count: pairs.len() as i32, bytes: buffer }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
+        let mut rest = self.bytes;
+        std::iter::from_fn(move || Self::read_pair(&mut rest))
+    }
+
+    fn read_pair(rest: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+        Some((varint::read_bytes(rest)??, varint::read_bytes(rest)?))
+    }
+
+    #[inline]
+    fn read(mut rest: &'a [u8]) -> Option<Self> {
+        let count = varint::read_int(&mut rest).filter(|count| *count >= 0)?;
+        let bytes = rest;
+        for _ in 0..count {
+            Self::read_pair(&mut rest)?;
+        }
+        rest.is_empty().then_some(Self { count, bytes })
+    }
+}
+
+/// How a transaction ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marker {
+    pub committed: bool,
+    pub coordinator_epoch: i32,
+}
+
+impl Batch<'_> {
+    /// The marker in a control batch; `None` in any other, or if compaction has removed it.
+    pub fn marker(&self) -> Result<Option<Marker>, RecordError> {
+        if !self.header.control {
+            return Ok(None);
+        }
+        let records = self.records()?;
+        let Some(record) = records.iter().next().transpose()? else { return Ok(None) };
+        // Key and value both start with a version, and later versions may only add fields.
+        let kind = record.key.and_then(|key| key.get(2..)?.try_get_i16().ok());
+        let committed = match kind.ok_or(RecordError::Malformed)? {
+            0 => false,
+            1 => true,
+            _ => return Ok(None),
+        };
+        let epoch = record.value.and_then(|value| value.get(2..)?.try_get_i32().ok());
+        Ok(Some(Marker { committed, coordinator_epoch: epoch.ok_or(RecordError::Malformed)? }))
+    }
+}
+
+/// An opened batch, which holds its decompressed bytes.
+#[derive(Debug)]
+pub struct Records<'a> {
+    header: BatchHeader,
+    pub(super) payload: Cow<'a, [u8]>,
+    /// What turns a wrapper's inner offsets into absolute ones.
+    shift: i64,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn open(batch: &Batch<'a>) -> Result<Self, RecordError> {
+        let header = batch.header;
+        let packed = match header.format {
+            Format::V2 => &batch.bytes()[HEADER_BYTES..],
+            _ if header.is_wrapper() => read_message(batch)?.value.ok_or(RecordError::Empty)?,
+            _ => batch.bytes(),
+        };
+        let payload = match header.codec {
+            Codec::None => Cow::Borrowed(packed),
+            _ if header.is_emptied() && packed.is_empty() => Cow::Borrowed(packed),
+            codec => Cow::Owned(codec.decompress(packed, header.format)?),
+        };
+        let mut shift = 0;
+        // Format v1 numbers inner messages relative to each other, and v0 absolutely.
+        if header.is_wrapper() && header.format == Format::V1 {
+            let last = batches(&payload).last().ok_or(RecordError::Empty)??;
+            shift = header.last_offset.0.wrapping_sub(last.header.last_offset.0);
+        }
+        Ok(Self { header, payload, shift })
+    }
+
+    /// Ends after the first error.
+    pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, RecordError>> + Clone {
+        let mut rest = &self.payload[..];
+        let mut left = self.header.count;
+        std::iter::from_fn(move || {
+            let record = match self.header.format {
+                Format::V2 if left == 0 && rest.is_empty() => return None,
+                Format::V2 if left <= 0 || rest.is_empty() => Err(RecordError::Count),
+                Format::V2 => {
+                    left -= 1;
+                    self.read_v2(&mut rest).ok_or(RecordError::Malformed)
+                }
+                _ if rest.is_empty() => return None,
+                _ => self.read_legacy(&mut rest),
+            };
+            if record.is_err() {
+                (rest, left) = (&[], 0);
+            }
+            Some(record)
+        })
+    }
+
+    #[inline]
+    fn read_v2<'r>(&self, rest: &mut &'r [u8]) -> Option<Record<'r>> {
+        let mut fields = varint::read_bytes(rest)??.get(1..)?;
+        let created = self.header.base_timestamp.wrapping_add(varint::read(&mut fields)?);
+        let offset = self.header.base_offset.0.checked_add(varint::read_int(&mut fields)?.into())?;
+        Some(Record {
+            offset: Offset(offset),
+            timestamp: self.timestamp(Timestamp::from_wire(created)),
+            key: varint::read_bytes(&mut fields)?,
+            value: varint::read_bytes(&mut fields)?,
+            headers: Headers::read(fields)?,
+        })
+    }
+
+    fn read_legacy<'r>(&self, rest: &mut &'r [u8]) -> Result<Record<'r>, RecordError> {
+        let mut messages = batches(rest);
+        let message = messages.next().ok_or(RecordError::CutShort)??;
+        *rest = messages.rest();
+        if message.header.format != self.header.format || message.header.codec != Codec::None {
+            return Err(RecordError::Nested);
+        }
+        if self.header.is_wrapper() {
+            message.verify()?;
+        }
+        let record = read_message(&message)?;
+        let offset = Offset(record.offset.0.wrapping_add(self.shift));
+        Ok(Record { offset, timestamp: self.timestamp(record.timestamp), ..record })
+    }
+
+    fn timestamp(&self, created: Option<Timestamp>) -> Option<Timestamp> {
+        match self.header.timestamp_type {
+            TimestampType::CreateTime => created,
+            TimestampType::LogAppendTime => self.header.max_timestamp,
+        }
+    }
+}
+
+/// A v0 or v1 message as it stands, with no regard to compression.
+fn read_message<'a>(message: &Batch<'a>) -> Result<Record<'a>, RecordError> {
+    let header = &message.header;
+    let mut rest = &message.bytes()[if header.format == Format::V0 { 18 } else { 26 }..];
+    let mut field = || match usize::try_from(rest.try_get_i32().ok()?) {
+        Ok(length) => rest.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    };
+    let (key, value) = field().zip(field()).filter(|_| rest.is_empty()).ok_or(RecordError::Malformed)?;
+    let headers = Headers::default();
+    Ok(Record { offset: header.last_offset, timestamp: header.max_timestamp, key, value, headers })
+}
