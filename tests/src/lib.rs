@@ -1,2 +1,37 @@
-//! The cluster harness, scenarios with real clients, and the simulator.
+//! The cluster harness: real ZooKeeper, brokers and clients as child processes on loopback.
+//!
+//! Calls block, and panic with the cause when something fails. Whatever is dropped is killed. When a
+//! test fails, the folders of its processes are kept and the ends of their logs are printed.
 #![doc(hidden)]
+
+mod broker;
+mod client;
+mod cluster;
+mod connection;
+mod consumer;
+mod driver;
+mod kafka;
+mod ottla;
+mod peers;
+mod port;
+mod process;
+mod producer;
+mod scratch;
+mod wait;
+mod znodes;
+mod zookeeper;
+
+pub use broker::{Broker, Program};
+pub use client::{Client, Codec, Endpoints, Setup};
+pub use cluster::Cluster;
+pub use connection::{Wire, text};
+pub use consumer::{Consumed, Consumer};
+pub use kafka::{Kafka, Tool};
+pub use ottla::{broker_command, migrator, migrator_command};
+pub use port::Port;
+pub use process::{Finished, Process, run};
+pub use producer::{Acked, Producer, Record};
+pub use scratch::Scratch;
+pub use wait::{PATIENCE, eventually, until};
+pub use znodes::Znodes;
+pub use zookeeper::{ZooKeeper, ZooKeeperRelease};

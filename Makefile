@@ -1,0 +1,27 @@
+CARGO ?= cargo
+
+.PHONY: build peers demo test lint soak bench
+
+build:
+	$(CARGO) build --release --locked --workspace --bins
+
+# Installs what is missing of ZooKeeper, Apache Kafka and the clients.
+peers:
+	@tests/peers/install.sh
+	@tests/peers/fetch.sh >/dev/null
+
+test: peers
+	$(CARGO) test --locked --workspace --no-fail-fast
+
+# javac lints the Java drivers as it builds them.
+lint: peers
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run tests/peers/*.sh
+	"$$(tests/peers/fetch.sh python)/bin/ruff" check tests/peers/python
+	"$$(tests/peers/fetch.sh python)/bin/ruff" format --check tests/peers/python
+
+# Runs that are too long for `make test`.
+soak: peers
+
+bench: peers

@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Usage: fetch.sh [PEER]...
+# Fetches or builds peers (by default all) in the user's cache, and prints the folder of each.
+# A folder is named for the files that made it, so checkouts share it and never see a stale one.
+set -euo pipefail
+
+cd "$(dirname "$0")"
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ottla/peers
+releases=(0.8.2.2 0.10.1.0 3.9.1 4.4.0)
+
+# provide NAME BUILD INPUT...: runs `BUILD FOLDER NAME`, unless that was done for the same inputs.
+provide() {
+    local name=$1 build=$2 folder
+    shift 2
+    folder=$cache/$name-$(cat "$@" | cksum | cut -d' ' -f1)
+    if [ ! -f "$folder/.complete" ]; then
+        mkdir -p "$cache"
+        (
+            flock 9
+            [ -f "$folder/.complete" ] && exit
+            echo "Preparing $name in $cache" >&2
+            rm -rf "$folder"
+            mkdir "$folder"
+            "$build" "$folder" "$name" >&2
+            touch "$folder/.complete"
+        ) 9>"$folder.lock"
+    fi
+    echo "$folder"
+}
+
+kafka_jars() {
+    local release=${2#kafka-} profile=current
+    [[ $release == 0.* ]] && profile=old
+    mvn -q -B -f jvm/pom.xml -P"$profile" -Dkafka="$release" -DoutputDirectory="$1" \
+        org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+}
+
+jvm_drivers() {
+    local release=${2#drivers-} jars sources=(jvm/Driver.java jvm/JavaProducer.java)
+    jars=$(./fetch.sh "kafka-$release")
+    [[ $release == 0.* ]] && sources+=(jvm/Scala*.java)
+    [[ $release == 0.8.* ]] || sources+=(jvm/JavaConsumer.java)
+    javac -Xlint:all,-path,-classfile -Werror -proc:none -cp "$jars/*" -d "$1" "${sources[@]}"
+}
+
+node_modules() {
+    cp node/package.json node/package-lock.json "$1"
+    # The optional snappy module would need a native build against Node's headers.
+    (cd "$1" && npm ci --ignore-scripts --omit=optional --no-audit --no-fund --loglevel=error)
+}
+
+python_packages() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install -q --disable-pip-version-check -r python/requirements.txt
+}
+
+[ $# -gt 0 ] || set -- "${releases[@]/#/kafka-}" "${releases[@]/#/drivers-}" node python
+for peer; do
+    case $peer in
+    kafka-*) provide "$peer" kafka_jars jvm/pom.xml ;;
+    drivers-*) provide "$peer" jvm_drivers jvm/pom.xml jvm/*.java ;;
+    node) provide node node_modules node/package-lock.json ;;
+    python) provide python python_packages python/requirements.txt <(python3 --version) ;;
+    *)
+        echo "There is no peer named $peer" >&2
+        exit 2
+        ;;
+    esac
+done

@@ -1,0 +1,3 @@
+//! Scenarios on real processes, one folder for each subject, in one binary so that it is linked once.
+
+mod harness;

@@ -1,0 +1,52 @@
+//! Ottla's own programs, built from the sources as they are now.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::{Finished, run};
+
+/// Cargo builds only the tested package's programs for a test, so the others could be stale.
+static PROGRAMS: LazyLock<BTreeMap<String, PathBuf>> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
+    // With `--examples` dependencies get the features that they have in tests, and are not built again.
+    cargo.args(["build", "--workspace", "--bins", "--examples", "--message-format=json-render-diagnostics"]);
+    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    // Build scripts that watch these variables would otherwise run again.
+    for (name, _) in std::env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo.output().expect("cargo");
+    assert!(output.status.success(), "the build failed:\n{}", String::from_utf8_lossy(&output.stderr));
+    let program = |line: &str| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        Some((message["target"]["name"].as_str()?.to_owned(), message["executable"].as_str()?.into()))
+    };
+    String::from_utf8_lossy(&output.stdout).lines().filter_map(program).collect()
+});
+
+fn command(name: &str) -> Command {
+    Command::new(PROGRAMS.get(name).unwrap_or_else(|| panic!("the workspace builds no {name}")))
+}
+
+pub fn broker_command() -> Command {
+    command("ottla-broker")
+}
+
+/// For [`crate::Process::start`], when the migrator is to run beside the test.
+pub fn migrator_command() -> Command {
+    command("ottla-migrator")
+}
+
+/// Runs the migrator to its end.
+#[track_caller]
+pub fn migrator(arguments: &[&str]) -> Finished {
+    run(migrator_command().args(arguments), "")
+}

@@ -1,0 +1,44 @@
+//! Where the programs in `tests/peers` are, and how a JVM is started.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("peers").join(path)
+}
+
+/// The folder of a peer that `fetch.sh` knows, which is fetched if the cache lacks it.
+pub fn fetched(peer: &str) -> PathBuf {
+    static FOLDERS: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let mut folders = FOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let fetch = || {
+        let output = Command::new(source("fetch.sh")).arg(peer).output().expect("bash");
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "cannot fetch {peer}; try `make peers`:\n{errors}");
+        String::from_utf8_lossy(&output.stdout).trim_end().into()
+    };
+    folders.entry(peer.into()).or_insert_with(fetch).clone()
+}
+
+/// A JVM that starts quickly and stays small, and logs to standard error from `log_level` up.
+pub fn java(class_path: &str, log_level: &str) -> Command {
+    let mut java = Command::new("java");
+    java.args([
+        "-Xmx400m",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-XX:-UsePerfData",
+        "-Xshare:auto",
+    ]);
+    java.args(["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]);
+    // Releases from before Java 9 unmap their indexes through these.
+    java.args(
+        ["sun.nio.ch", "jdk.internal.ref"].map(|name| format!("--add-opens=java.base/{name}=ALL-UNNAMED")),
+    );
+    java.arg(format!("-Dlog4j.configuration=file:{}", source("jvm/log4j.properties").display()));
+    java.arg(format!("-Dlog.level={log_level}"));
+    java.args(["-Djava.net.preferIPv4Stack=true", "-Dzookeeper.sasl.client=false", "-cp", class_path]);
+    java
+}

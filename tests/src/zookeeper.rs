@@ -1,0 +1,139 @@
+//! Real ZooKeeper servers.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use crate::{Kafka, Port, Process, Scratch, Znodes, peers, until};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZooKeeperRelease {
+    /// 3.4.6, as it came with Kafka 0.8.2.
+    V3_4,
+    /// The system's own, which is 3.8 on Debian 12.
+    V3_8,
+}
+
+/// One server or an ensemble. Servers are numbered from 0, and allow sessions of 1 to 60 seconds.
+#[derive(Debug)]
+pub struct ZooKeeper {
+    release: ZooKeeperRelease,
+    servers: Vec<Server>,
+    chroot: String,
+}
+
+#[derive(Debug)]
+struct Server {
+    process: Option<Process>,
+    /// For clients, followers and elections.
+    ports: [Port; 3],
+    scratch: Scratch,
+}
+
+impl ZooKeeper {
+    pub fn start(release: ZooKeeperRelease) -> Self {
+        Self::ensemble(release, 1, "")
+    }
+
+    /// `extra` is added to each server's `zoo.cfg`.
+    pub fn ensemble(release: ZooKeeperRelease, size: usize, extra: &str) -> Self {
+        let server = |_| Server {
+            process: None,
+            ports: std::array::from_fn(|_| Port::reserve()),
+            scratch: Scratch::new("zookeeper"),
+        };
+        let mut this = Self { release, servers: (0..size).map(server).collect(), chroot: String::new() };
+        for index in 0..size {
+            this.configure(index, extra);
+            this.launch(index);
+        }
+        (0..size).for_each(|index| this.wait_ready(index));
+        this
+    }
+
+    /// Creates `path`, and puts it in [`Self::connect_string`] from now on.
+    #[must_use]
+    pub fn with_chroot(mut self, path: &str) -> Self {
+        Znodes::connect(&self.hosts()).set(path, "");
+        self.chroot = path.into();
+        self
+    }
+
+    /// The servers' addresses, without the chroot.
+    pub fn hosts(&self) -> String {
+        self.servers.iter().map(|server| server.ports[0].address()).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn connect_string(&self) -> String {
+        self.hosts() + &self.chroot
+    }
+
+    /// A new session, under the chroot.
+    pub fn znodes(&self) -> Znodes {
+        Znodes::connect(&self.connect_string())
+    }
+
+    /// For signals.
+    pub fn process(&mut self, index: usize) -> &mut Process {
+        self.servers[index].process.as_mut().expect("a server that was launched")
+    }
+
+    /// Kills a server if it runs, starts it on the same data, and waits until it serves.
+    pub fn restart(&mut self, index: usize) {
+        self.launch(index);
+        self.wait_ready(index);
+    }
+
+    /// Like [`Self::restart`] without the wait, for when there is no quorum yet.
+    pub fn launch(&mut self, index: usize) {
+        let class_path = match self.release {
+            ZooKeeperRelease::V3_4 => Kafka::V0_8.class_path(),
+            ZooKeeperRelease::V3_8 => {
+                let jar = std::env::var("ZOOKEEPER_JAR").unwrap_or("/usr/share/java/zookeeper.jar".into());
+                format!("{jar}:/usr/share/java/slf4j-simple.jar")
+            }
+        };
+        let server = &mut self.servers[index];
+        server.process = None;
+        let mut java = peers::java(&class_path, "INFO");
+        java.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain").arg(server.scratch.join("zoo.cfg"));
+        server.process = Some(Process::start(&mut java, &server.scratch.log_path()));
+    }
+
+    pub fn wait_ready(&mut self, index: usize) {
+        until("ZooKeeper to serve", || {
+            self.process(index).assert_running();
+            self.mode(index).is_some()
+        });
+    }
+
+    /// `standalone`, `leader` or `follower`; `None` from a server that is not serving.
+    pub fn mode(&self, index: usize) -> Option<String> {
+        let mut stream = TcpStream::connect(self.servers[index].ports[0].address()).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(2))).ok()?;
+        stream.write_all(b"srvr").ok()?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).ok()?;
+        answer.lines().find_map(|line| line.strip_prefix("Mode: ")).map(Into::into)
+    }
+
+    fn configure(&self, index: usize, extra: &str) {
+        let Server { ports, scratch, .. } = &self.servers[index];
+        // Tests kill processes and never the machine, so nothing needs to be synced to disk.
+        let mut config = format!(
+            "dataDir={}\nclientPort={}\nclientPortAddress=127.0.0.1\ntickTime=500\ninitLimit=60\nsyncLimit=20\n\
+             maxSessionTimeout=60000\nmaxClientCnxns=0\nforceSync=no\npreAllocSize=1024\n\
+             admin.enableServer=false\n4lw.commands.whitelist=*\n{extra}\n",
+            scratch.path().display(),
+            ports[0].number(),
+        );
+        if self.servers.len() > 1 {
+            for (id, Server { ports, .. }) in (1..).zip(&self.servers) {
+                config += &format!("server.{id}={}:{}\n", ports[1].address(), ports[2].number());
+            }
+            fs::write(scratch.join("myid"), (index + 1).to_string()).expect("myid");
+        }
+        fs::write(scratch.join("zoo.cfg"), config).expect("zoo.cfg");
+    }
+}
