@@ -22,6 +22,12 @@
             <exclusion><groupId>javax.jms</groupId><artifactId>*</artifactId></exclusion>
           </exclusions>
         </dependency>
+        <!-- 0.10 uses it, and it left the JDK with Java 11. -->
+        <dependency>
+          <groupId>jakarta.xml.bind</groupId>
+          <artifactId>jakarta.xml.bind-api</artifactId>
+          <version>2.3.3</version>
+        </dependency>
       </dependencies>
     </profile>
     <profile>
