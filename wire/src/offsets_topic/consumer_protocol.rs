@@ -1,0 +1,69 @@
+//! What consumers put into the opaque fields of JoinGroup and SyncGroup.
+//!
+//! Every version begins as version 0 does, so these read that much and ignore the rest.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::fields::{EntryError, Reader, Writer};
+
+/// The protocol type of groups whose members are consumers.
+pub const PROTOCOL_TYPE: &str = "consumer";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subscription {
+    pub topics: Vec<String>,
+}
+
+impl Subscription {
+    pub fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
+        let mut blob = Reader::new("subscription", bytes);
+        blob.i16()?;
+        Ok(Self { topics: blob.array(Reader::text)? })
+    }
+
+    pub fn encode(&self) -> Result<Bytes, EntryError> {
+        let mut blob = Writer::new(0);
+        blob.count(self.topics.len())?;
+        for topic in &self.topics {
+            blob.text(topic)?;
+        }
+        blob.bytes(&[])?;
+        Ok(blob.finish())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignment {
+    /// By topic.
+    pub partitions: BTreeMap<String, Vec<i32>>,
+}
+
+impl Assignment {
+    /// No bytes at all, which a member gets when its leader leaves it out, are no partitions.
+    pub fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
+        let mut assignment = Self::default();
+        if !bytes.is_empty() {
+            let mut blob = Reader::new("assignment", bytes);
+            blob.i16()?;
+            for (topic, partitions) in blob.array(|blob| Ok((blob.text()?, blob.array(Reader::i32)?)))? {
+                assignment.partitions.entry(topic).or_default().extend(partitions);
+            }
+        }
+        Ok(assignment)
+    }
+
+    pub fn encode(&self) -> Result<Bytes, EntryError> {
+        let mut blob = Writer::new(0);
+        blob.count(self.partitions.len())?;
+        for (topic, partitions) in &self.partitions {
+            blob.text(topic)?.count(partitions.len())?;
+            for partition in partitions {
+                blob.i32(*partition);
+            }
+        }
+        blob.bytes(&[])?;
+        Ok(blob.finish())
+    }
+}
