@@ -61,6 +61,32 @@ impl Group {
     }
 }
 
+/// Secor keeps a znode of this name beside its offsets. It is no commit.
+pub const SECOR_LAST_SEEN: &str = "lastSeen";
+
+/// The partition that `<topic>/<partition>` at the end of a path stands for.
+pub fn partition_of(path: &ZnodePath) -> Result<TopicPartition, PayloadError> {
+    let (topic, name) = (path.parent().unwrap_or_else(ZnodePath::root), path.name());
+    let topic = Topic::new(topic.name()).map_err(|cause| PayloadError::new("topic", cause))?;
+    // "07" would be a second znode for partition 7, which no consumer reads.
+    let number = name.parse::<i32>().ok().filter(|number| *number >= 0 && number.to_string() == name);
+    let invalid = || PayloadError::new("partition", format_args!("{name:?} is not a partition number"));
+    Ok(topic.partition(number.ok_or_else(invalid)?))
+}
+
+/// The group and partition in `/consumers/<group>/offsets/<topic>/<partition>`.
+pub fn parse_offset_path(text: &str) -> Result<(String, TopicPartition), PayloadError> {
+    const WHAT: &str = "offset path";
+    let path = ZnodePath::parse(text).map_err(|cause| PayloadError::new(WHAT, cause))?;
+    match text.split('/').collect::<Vec<_>>()[..] {
+        ["", "consumers", group, "offsets", _, _] => Ok((group.into(), partition_of(&path)?)),
+        _ => Err(PayloadError::new(
+            WHAT,
+            format_args!("{text:?} is not /consumers/GROUP/offsets/TOPIC/PARTITION"),
+        )),
+    }
+}
+
 /// An empty znode and -1 both mean that there is no offset.
 pub fn decode_offset(data: &[u8]) -> Result<Option<Offset>, PayloadError> {
     if data.trim_ascii().is_empty() {

@@ -14,6 +14,7 @@ pub mod ottla;
 mod path;
 mod payload;
 pub mod session;
+pub mod storm;
 pub mod topics;
 
 pub use path::{InvalidName, ZnodePath};

@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
+use super::{Sasl, SaslError, Tls};
 use crate::envelope;
 use crate::frame::{self, EncodeError, FrameError};
 use crate::guard::{self, DecodeError};
@@ -24,11 +25,19 @@ pub struct ConnectionOptions {
     /// For connecting, and for each response once those before it have come.
     pub timeout: Duration,
     pub max_response_bytes: usize,
+    pub tls: Option<Tls>,
+    pub sasl: Option<Sasl>,
 }
 
 impl ConnectionOptions {
     pub fn new(client_id: &str) -> Self {
-        Self { client_id: client_id.into(), timeout: Duration::from_secs(30), max_response_bytes: 256 << 20 }
+        Self {
+            client_id: client_id.into(),
+            timeout: Duration::from_secs(30),
+            max_response_bytes: 256 << 20,
+            tls: None,
+            sasl: None,
+        }
     }
 }
 
@@ -36,6 +45,10 @@ impl ConnectionOptions {
 pub enum ClientError {
     #[error("cannot connect: {0}")]
     Connect(Arc<io::Error>),
+    #[error("the TLS handshake failed: {0}")]
+    Tls(Arc<io::Error>),
+    #[error(transparent)]
+    Sasl(#[from] SaslError),
     #[error("no answer within {0:?}")]
     Timeout(Duration),
     #[error("the connection was closed")]
@@ -68,18 +81,25 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Connects to `host:port`.
+    /// Connects to `host:port`, and logs in if the options say so.
     pub async fn open(address: &str, options: &ConnectionOptions) -> Result<Self, ClientError> {
         let connect = async {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true).map(|()| stream)
+            let stream = TcpStream::connect(address).await;
+            let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+            let mut stream = stream.map_err(|error| ClientError::Connect(Arc::new(error)))?;
+            let Some(tls) = &options.tls else {
+                log_in(&mut stream, options).await?;
+                let (reader, writer) = stream.into_split();
+                return Ok(Self::over(reader, writer, options));
+            };
+            let mut stream = tls.connect(address, stream).await.map_err(|e| ClientError::Tls(Arc::new(e)))?;
+            log_in(&mut stream, options).await?;
+            let (reader, writer) = tokio::io::split(stream);
+            Ok(Self::over(reader, writer, options))
         };
-        let stream = tokio::time::timeout(options.timeout, connect)
+        tokio::time::timeout(options.timeout, connect)
             .await
             .map_err(|_| ClientError::Timeout(options.timeout))?
-            .map_err(|error| ClientError::Connect(Arc::new(error)))?;
-        let (reader, writer) = stream.into_split();
-        Ok(Self::over(reader, writer, options))
     }
 
     fn over(
@@ -124,6 +144,16 @@ impl Connection {
             return Err(ClientError::Correlation { expected, got: header.correlation_id });
         }
         Ok(body)
+    }
+}
+
+async fn log_in(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    options: &ConnectionOptions,
+) -> Result<(), ClientError> {
+    match &options.sasl {
+        Some(sasl) => sasl.log_in(stream, &options.client_id).await,
+        None => Ok(()),
     }
 }
 

@@ -1,5 +1,10 @@
-//! A client's side of one connection to a broker.
+//! A client's side of one connection to a broker, with TLS and SASL.
 
 mod connection;
+mod sasl;
+mod scram;
+mod tls;
 
 pub use connection::{ClientError, Connection, ConnectionOptions};
+pub use sasl::{Mechanism, Sasl, SaslError};
+pub use tls::{CertificateDer, Identity, PemObject, PrivateKeyDer, Tls, TlsError};

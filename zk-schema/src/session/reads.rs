@@ -12,7 +12,7 @@ pub(super) const ATTEMPTS: usize = 8;
 /// Reads in one multi-read.
 const MULTI_READS: usize = 100;
 /// Fewer reads than this are not worth the probe for multi-read.
-const MULTI_READ_THRESHOLD: usize = 500;
+const MULTI_READ_THRESHOLD: usize = 32;
 
 impl Session {
     pub async fn get(&self, path: &ZnodePath) -> Result<Option<Znode>, Error> {
