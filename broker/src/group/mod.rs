@@ -1,1 +1,4 @@
 //! The group coordinator.
+
+pub mod machine;
+pub mod records;

@@ -1,0 +1,163 @@
+//! Who may commit, and when offsets go away.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use ottla_wire::ids::{Timestamp, Topic, TopicPartition};
+use ottla_wire::offsets_topic::consumer_protocol::PROTOCOL_TYPE;
+use ottla_wire::offsets_topic::{Commit, Entry};
+
+use super::ledger::{Ledger, is_offset_of};
+use super::membership::{Group, Phase};
+use super::turn::Turn;
+use super::{Answer, Caller, Fetched, NewOffset, Ticket};
+
+/// The one place that decides whose commits a group takes.
+pub fn admit(group: &mut Group, caller: &Caller, turn: &Turn) -> Result<(), ResponseError> {
+    if caller.generation.is_none() && group.phase == Phase::Empty {
+        return Ok(());
+    }
+    group.hear_from(caller, turn)?;
+    match group.phase {
+        // The member knows the new generation but not yet which partitions are its own.
+        Phase::Syncing { .. } => Err(ResponseError::RebalanceInProgress),
+        _ => Ok(()),
+    }
+}
+
+pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duration>, turn: &mut Turn) {
+    let retention =
+        retention.or(Commit::needs_expiry(turn.version).then_some(turn.settings.offsets_retention));
+    let entry = |new: NewOffset| {
+        let committed_at = new.committed_at.unwrap_or(turn.now.clock);
+        let expires_at = retention.map(|retention| later(committed_at, retention));
+        let NewOffset { partition, offset, leader_epoch, metadata, .. } = new;
+        // The only value that has room for an expiry has none for an epoch.
+        let leader_epoch = leader_epoch.filter(|_| expires_at.is_none());
+        let commit = Some(Commit { offset, leader_epoch, metadata, committed_at, expires_at });
+        Entry::Offset { group: turn.group.into(), partition, commit }
+    };
+    let entries = offsets.into_iter().map(entry).collect();
+    turn.write_then_answer(entries, ticket, Answer::Done);
+}
+
+pub fn fetch(
+    ledger: &Ledger,
+    group: &str,
+    wanted: Option<Vec<TopicPartition>>,
+    require_stable: bool,
+) -> Answer {
+    let wanted =
+        wanted.unwrap_or_else(|| ledger.offsets(group).map(|(partition, _)| partition.clone()).collect());
+    let fetched = |partition: TopicPartition| {
+        let unstable =
+            require_stable && ledger.undecided().any(|entry| is_offset_of(entry, group, &partition));
+        let commit = if unstable {
+            Err(ResponseError::UnstableOffsetCommit)
+        } else {
+            Ok(ledger.offset(group, &partition).cloned())
+        };
+        Fetched { partition, commit }
+    };
+    Answer::Offsets(wanted.into_iter().map(fetched).collect())
+}
+
+pub fn delete_group(
+    ticket: Ticket,
+    group: &Group,
+    ledger: &Ledger,
+    turn: &mut Turn,
+) -> Result<(), ResponseError> {
+    if group.phase != Phase::Empty {
+        return Err(ResponseError::NonEmptyGroup);
+    }
+    let mut entries = tombstones(ledger, turn, |_| true);
+    entries.push(Entry::Group { group: turn.group.into(), record: None });
+    turn.write_then_answer(entries, ticket, Answer::Done);
+    Ok(())
+}
+
+pub fn delete_offsets(
+    ticket: Ticket,
+    partitions: &[TopicPartition],
+    group: &Group,
+    ledger: &Ledger,
+    turn: &mut Turn,
+) -> Result<(), ResponseError> {
+    if group.phase != Phase::Empty && group.protocol_type != PROTOCOL_TYPE {
+        return Err(ResponseError::NonEmptyGroup);
+    }
+    let subscribed = group.subscribed_topics();
+    let unused =
+        |p: &TopicPartition| subscribed.as_ref().is_some_and(|topics| !topics.contains(p.topic.as_str()));
+    let outcome = |partition| unused(partition).then_some(()).ok_or(ResponseError::GroupSubscribedToTopic);
+    let doomed: BTreeSet<_> = partitions.iter().filter(|partition| unused(partition)).collect();
+    let entries = tombstones(ledger, turn, |partition| doomed.contains(partition));
+    turn.write_then_answer(entries, ticket, Answer::Each(partitions.iter().map(outcome).collect()));
+    Ok(())
+}
+
+/// A topic made later under the same name must not inherit offsets.
+pub fn forget_topic(topic: &Topic, ledger: &Ledger, turn: &mut Turn) {
+    let entries = tombstones(ledger, turn, |partition| partition.topic == *topic);
+    if !entries.is_empty() {
+        turn.write(entries, None);
+    }
+}
+
+/// Deletes the offsets that have outlived their retention, and an empty group with the last of them.
+pub fn sweep(group: &Group, ledger: &Ledger, turn: &mut Turn) {
+    // While a group rebalances, no one knows what it is about to read.
+    let subscribed = match group.phase {
+        Phase::Empty | Phase::Stable => group.subscribed_topics(),
+        Phase::Joining { .. } | Phase::Syncing { .. } => None,
+    };
+    let Some(subscribed) = subscribed else { return };
+    let empty_since = group.since.filter(|_| group.phase == Phase::Empty);
+    let unsettled = unsettled(ledger, turn);
+    let has_expired = |partition: &TopicPartition, commit: &Commit| {
+        let last_used = empty_since.map_or(commit.committed_at, |since| since.max(commit.committed_at));
+        commit.expires_at.unwrap_or(later(last_used, turn.settings.offsets_retention)) <= turn.now.clock
+            && !subscribed.contains(partition.topic.as_str())
+            && !unsettled.contains(partition)
+    };
+    let (expired, kept): (Vec<_>, Vec<_>) =
+        ledger.offsets(turn.group).partition(|(p, commit)| has_expired(p, commit));
+    let mut entries: Vec<_> =
+        expired.into_iter().map(|(partition, _)| tombstone(turn.group, partition)).collect();
+    if group.phase == Phase::Empty && kept.is_empty() && unsettled.is_empty() && ledger.holds(turn.group) {
+        entries.push(Entry::Group { group: turn.group.into(), record: None });
+    }
+    if !entries.is_empty() {
+        turn.write(entries, None);
+    }
+}
+
+/// For the chosen partitions that have an offset, or will have one when earlier writes settle.
+fn tombstones(ledger: &Ledger, turn: &Turn, chosen: impl Fn(&TopicPartition) -> bool) -> Vec<Entry> {
+    let mut partitions = unsettled(ledger, turn);
+    partitions.extend(ledger.offsets(turn.group).map(|(partition, _)| partition.clone()));
+    partitions
+        .iter()
+        .filter(|partition| chosen(partition))
+        .map(|partition| tombstone(turn.group, partition))
+        .collect()
+}
+
+fn tombstone(group: &str, partition: &TopicPartition) -> Entry {
+    Entry::Offset { group: group.into(), partition: partition.clone(), commit: None }
+}
+
+/// The group's partitions with a write that is not yet replicated, or not yet decided.
+fn unsettled(ledger: &Ledger, turn: &Turn) -> BTreeSet<TopicPartition> {
+    let partition = |entry: &Entry| match entry {
+        Entry::Offset { group, partition, .. } if group == turn.group => Some(partition.clone()),
+        _ => None,
+    };
+    turn.writes.entries_of(turn.group).chain(ledger.undecided()).filter_map(partition).collect()
+}
+
+fn later(time: Timestamp, by: Duration) -> Timestamp {
+    Timestamp(time.0.saturating_add(by.as_millis().try_into().unwrap_or(i64::MAX)))
+}

@@ -1,0 +1,92 @@
+//! Between the bytes of the offsets topic and what the machine reads and writes.
+
+use bytes::Bytes;
+use ottla_wire::ids::{Offset, Timestamp};
+use ottla_wire::offsets_topic::{Entry, EntryError};
+use ottla_wire::records::{self, Batch, BatchBuilder, Codec, Record, RecordError};
+use ottla_wire::version::{ClusterVersion, Format};
+
+use super::machine::Logged;
+
+/// Far below any usual `max.message.bytes`, so that no number of entries is too many for one write.
+const BATCH_BYTES: usize = 64 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordsError {
+    #[error(transparent)]
+    Batch(#[from] RecordError),
+    #[error(transparent)]
+    Entry(#[from] EntryError),
+    #[error("a record has no key")]
+    NoKey,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("at offset {offset}: {cause}")]
+pub struct Unreadable {
+    pub offset: Offset,
+    pub cause: RecordsError,
+}
+
+/// The batches of one write. There are none if this cluster version can store none of the entries.
+pub fn encode(
+    entries: &[Entry],
+    version: ClusterVersion,
+    format: Format,
+    now: Timestamp,
+) -> Result<Bytes, RecordsError> {
+    let mut bytes = Vec::new();
+    let (mut batch, mut offset) = (BatchBuilder::new(format, Codec::None), Offset(0));
+    for entry in entries {
+        let Some((key, value)) = entry.encode(version)? else { continue };
+        batch.push(&Record {
+            offset,
+            timestamp: Some(now),
+            key: Some(&key),
+            value: value.as_deref(),
+            ..Record::default()
+        });
+        offset = offset.next();
+        if batch.plain_size() >= BATCH_BYTES {
+            batch.finish_into(&mut bytes)?;
+            (batch, offset) = (BatchBuilder::new(format, Codec::None), Offset(0));
+        }
+    }
+    if !batch.is_empty() {
+        batch.finish_into(&mut bytes)?;
+    }
+    Ok(bytes.into())
+}
+
+/// Reads the whole batches in `bytes`, which hold the log from `from` on, and returns the offset after them.
+pub fn decode(bytes: &[u8], from: Offset) -> Result<(Vec<Logged>, Offset), Unreadable> {
+    let (mut logged, mut next) = (Vec::new(), from);
+    for batch in records::batches(bytes) {
+        let unreadable = |cause| Unreadable { offset: next, cause };
+        let batch = batch.map_err(|error| unreadable(error.into()))?;
+        decode_batch(&batch, &mut logged).map_err(unreadable)?;
+        next = batch.header.next_offset();
+    }
+    Ok((logged, next))
+}
+
+fn decode_batch(batch: &Batch, logged: &mut Vec<Logged>) -> Result<(), RecordsError> {
+    batch.verify()?;
+    let producer = batch.header.producer.filter(|_| batch.header.transactional).map(|producer| producer.id);
+    if batch.header.control {
+        let end = producer.zip(batch.marker()?);
+        logged.extend(
+            end.map(|(producer, marker)| Logged::TransactionEnd { producer, committed: marker.committed }),
+        );
+        return Ok(());
+    }
+    for record in batch.records()?.iter() {
+        let record = record?;
+        let entry = Entry::decode(record.key.ok_or(RecordsError::NoKey)?, record.value)?;
+        logged.extend(entry.map(|entry| match producer {
+            Some(producer) => Logged::InTransaction(producer, entry),
+            None => Logged::Entry(entry),
+        }));
+    }
+    Ok(())
+}
