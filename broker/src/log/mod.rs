@@ -1,1 +1,39 @@
 //! Data folders and the partition logs in them, in Kafka's layout.
+//!
+//! Everything here blocks, and knows no runtime. [`Storage`] owns the folders and their background
+//! threads, and hands out each partition's [`Log`]. [`EpochHistory`] and [`Producers`] are pure.
+
+mod aborted;
+mod checkpoint;
+mod compact;
+mod epochs;
+mod error;
+mod files;
+mod folder;
+mod index;
+mod leftovers;
+mod lookup;
+mod meta;
+mod partition;
+mod producers;
+mod read;
+mod recover;
+mod retention;
+mod scan;
+mod segment;
+mod sieve;
+mod snapshot;
+mod state;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+pub use aborted::Aborted;
+pub use epochs::EpochHistory;
+pub use error::{Damage, LogError, OpenError};
+pub use lookup::{Before, Found};
+pub use partition::{Appended, Log, Offsets};
+pub use producers::{Original, Producers, SequenceError};
+pub use read::{Oversize, Slice};
+pub use storage::{FolderReport, Storage};

@@ -1,0 +1,496 @@
+//! One partition's log: appending, truncating and syncing. Reading is in `read` and `lookup`.
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, TopicPartition};
+use ottla_wire::records::{Codec, Prepared, ProduceRules, TimestampType, batches};
+use ottla_wire::version::{ClusterVersion, Format, Release};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use super::checkpoint::{self, Mark, Marks, TOPIC_ID_FILE};
+use super::compact::Progress;
+use super::error::{Doing, LogError, Reach};
+use super::files;
+use super::folder::Folder;
+use super::state::State;
+use super::upkeep::Chore;
+use crate::config::{Compression, TopicSettings};
+
+/// `start <= last_stable <= high_watermark <= end`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offsets {
+    pub start: Offset,
+    pub last_stable: Offset,
+    pub high_watermark: Offset,
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub first: Offset,
+    /// The records are committed once the high watermark reaches this.
+    pub next: Offset,
+    pub append_time: Option<Timestamp>,
+    /// Nothing was written, and the offsets are those of the first time.
+    pub duplicate: bool,
+}
+
+/// Methods that can wait for the disk say so. The others hold the lock for a write to the page cache at most.
+#[derive(Debug)]
+pub struct Log {
+    partition: TopicPartition,
+    this: Weak<Self>,
+    pub(super) folder: Weak<Folder>,
+    pub(super) marks: Arc<Marks>,
+    /// Held, before `state`, by whatever syncs, removes or replaces files. Appends and reads never take it.
+    pub(super) files: Mutex<()>,
+    pub(super) state: Mutex<State>,
+    /// Rises before bytes are cut off.
+    pub(super) truncations: Arc<AtomicU64>,
+    pub(super) compaction: Mutex<Progress>,
+    /// Whether a flush for `flush.ms` is on its way.
+    flush_planned: AtomicBool,
+    /// Why the log is out of service.
+    fault: OnceLock<LogError>,
+}
+
+impl Log {
+    pub(super) fn new(
+        partition: TopicPartition,
+        folder: &Arc<Folder>,
+        marks: Arc<Marks>,
+        state: State,
+    ) -> Arc<Self> {
+        let log = Arc::new_cyclic(|this| Self {
+            partition,
+            this: this.clone(),
+            folder: Arc::downgrade(folder),
+            marks,
+            files: Mutex::new(()),
+            state: Mutex::new(state),
+            truncations: Arc::default(),
+            compaction: Mutex::default(),
+            flush_planned: AtomicBool::new(false),
+            fault: OnceLock::new(),
+        });
+        log.publish(&log.state.lock());
+        log
+    }
+
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// Until this is first called, nothing is deleted or compacted.
+    pub fn configure(&self, settings: Arc<TopicSettings>, version: ClusterVersion) {
+        let mut state = self.state.lock();
+        (state.settings, state.version) = (settings, version);
+    }
+
+    pub fn settings(&self) -> Arc<TopicSettings> {
+        self.state.lock().settings.clone()
+    }
+
+    /// What to [`prepare`](ottla_wire::records::prepare) records by.
+    pub fn produce_rules(&self) -> ProduceRules {
+        let state = self.state.lock();
+        let settings = &state.settings;
+        let millis =
+            |limit: Option<Duration>| limit.and_then(|d| d.as_millis().try_into().ok()).unwrap_or(i64::MAX);
+        ProduceRules {
+            format: state.format(),
+            zstd: state.version.protocol >= Release::new(2, 1),
+            codec: match settings.compression {
+                Compression::Producer => None,
+                Compression::Uncompressed => Some(Codec::None),
+                Compression::Gzip => Some(Codec::Gzip),
+                Compression::Snappy => Some(Codec::Snappy),
+                Compression::Lz4 => Some(Codec::Lz4),
+                Compression::Zstd => Some(Codec::Zstd),
+            },
+            max_batch_bytes: settings.max_message_bytes,
+            compacted: settings.compact,
+            timestamp_type: if settings.log_append_time {
+                TimestampType::LogAppendTime
+            } else {
+                TimestampType::CreateTime
+            },
+            timestamp_before_max_ms: millis(settings.timestamp_before_max),
+            timestamp_after_max_ms: millis(settings.timestamp_after_max),
+        }
+    }
+
+    pub fn offsets(&self) -> Offsets {
+        let state = self.state.lock();
+        let State { start, high_watermark, end, .. } = *state;
+        Offsets { start, last_stable: state.last_stable(), high_watermark, end }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.state.lock().segments.iter().map(|segment| segment.size).sum()
+    }
+
+    /// Keeps it within the log, and returns what it became.
+    pub fn set_high_watermark(&self, offset: Offset) -> Offset {
+        let mut state = self.state.lock();
+        let offset = offset.min(state.end).max(state.start);
+        state.high_watermark = offset;
+        state.producers.settle(offset);
+        self.set_mark(Mark::HighWatermark, offset);
+        offset
+    }
+
+    /// Appends as the leader. See [`Self::flush_is_due`] before acknowledging.
+    pub fn append(&self, records: Prepared, epoch: LeaderEpoch) -> Result<Appended, LogError> {
+        let (now, size, append_time) = (Timestamp::now(), records.size(), records.append_time());
+        self.with_state(|state| {
+            if size > state.settings.segment_bytes as usize {
+                return Err(LogError::LargerThanSegment { size, limit: state.settings.segment_bytes });
+            }
+            if let Some(original) =
+                records.headers().next().map_or(Ok(None), |h| state.producers.check(&h))?
+            {
+                let append_time = append_time.and(original.max_timestamp);
+                return Ok(Appended {
+                    first: original.first,
+                    next: original.last.next(),
+                    append_time,
+                    duplicate: true,
+                });
+            }
+            let first = state.end;
+            let stamped = records.stamp(first, epoch)?;
+            if let Some(last) = stamped.headers().last() {
+                state.make_room(size, first, &last, now)?;
+            }
+            state.active().write(stamped.pieces())?;
+            stamped.headers().for_each(|header| state.track(&header, None, now));
+            self.plan_upkeep(state);
+            Ok(Appended { first, next: state.end, append_time, duplicate: false })
+        })
+    }
+
+    /// Appends a leader's batches as they are, but for one that is cut short at the end. Returns the log's end.
+    pub fn append_replicated(&self, bytes: &[u8]) -> Result<Offset, LogError> {
+        let mut checked = Vec::new();
+        let mut first = None;
+        for batch in batches(bytes) {
+            let batch = batch?;
+            batch.verify()?;
+            match checked
+                .last()
+                .map(|(header, _): &(ottla_wire::records::BatchHeader, _)| header.next_offset())
+            {
+                None => first = Some(batch.first_offset()?),
+                Some(end) if batch.header.base_offset < end => {
+                    return Err(LogError::Overlap { found: batch.header.base_offset, end });
+                }
+                Some(_) => {}
+            }
+            checked.push((batch.header, batch.marker()?));
+        }
+        let Offsets { start, end, .. } = self.offsets();
+        let Some(first) = first else { return Ok(end) };
+        // A leader whose log starts in the middle of a batch sends all of that batch.
+        if start == end && (Offset(0)..end).contains(&first) && checked[0].0.last_offset >= end {
+            self.restart_at(first)?;
+        }
+        let now = Timestamp::now();
+        self.with_state(|state| {
+            if first < state.end {
+                return Err(LogError::Overlap { found: first, end: state.end });
+            }
+            let (mut bytes, mut rest) = (bytes, &checked[..]);
+            while let Some((head, _)) = rest.first() {
+                // A wrapper does not say where it starts, only that it is not below the end.
+                let base = if head.is_wrapper() { state.end.max(first) } else { head.base_offset };
+                state.make_room(head.size, base, head, now)?;
+                let (mut count, mut size) = (1, head.size);
+                while let Some((next, _)) = rest.get(count)
+                    && state.fits(size + next.size, next.last_offset)
+                    && size + next.size <= state.settings.segment_bytes as usize
+                {
+                    (count, size) = (count + 1, size + next.size);
+                }
+                state.active().write([&bytes[..size], &[]])?;
+                rest[..count].iter().for_each(|(header, marker)| state.track(header, *marker, now));
+                (bytes, rest) = (&bytes[size..], &rest[count..]);
+            }
+            self.plan_upkeep(state);
+            Ok(state.end)
+        })
+    }
+
+    /// Whether `flush.messages` asks for a [`Self::flush`] before what was appended is acknowledged.
+    pub fn flush_is_due(&self) -> bool {
+        let state = self.state.lock();
+        let unsynced = state.end.0.saturating_sub(self.marks.get(Mark::RecoveryPoint).0);
+        state.settings.flush_messages.is_some_and(|limit| unsynced.max(0).cast_unsigned() >= limit)
+    }
+
+    /// Waits until all that was appended before the call is on the disk.
+    pub fn flush(&self) -> Result<(), LogError> {
+        let _files = self.files.lock();
+        self.flush_planned.store(false, Ordering::Relaxed);
+        self.check()?;
+        self.sync().map_err(|error| self.failed(error))
+    }
+
+    /// The caller holds `files`.
+    pub(super) fn sync(&self) -> Result<(), LogError> {
+        let synced = self.marks.get(Mark::RecoveryPoint);
+        let mut state = self.state.lock();
+        let (end, others) = (state.end, state.unsynced.clone());
+        let mut paths = Vec::new();
+        if synced < end {
+            state.active().write_indexes()?;
+            paths.extend(state.segments[state.holding(synced)..].iter().flat_map(|segment| segment.paths()));
+        }
+        state.unsynced.clear();
+        drop(state);
+        let done = paths.iter().chain(&others).try_for_each(|path| files::sync(path));
+        if let Err(error) = done.and_then(|()| self.write_epochs()) {
+            self.state.lock().unsynced.extend(others);
+            return Err(error);
+        }
+        self.set_mark(Mark::RecoveryPoint, end);
+        Ok(())
+    }
+
+    pub(super) fn save_epochs(&self) -> Result<(), LogError> {
+        let _files = self.files.lock();
+        self.check()?;
+        self.write_epochs().map_err(|error| self.failed(error))
+    }
+
+    /// The file may lag, as recovery reads the epochs after the recovery point from the records.
+    /// The caller holds `files`.
+    fn write_epochs(&self) -> Result<(), LogError> {
+        let state = self.state.lock();
+        if state.epochs != state.saved_epochs {
+            let (dir, epochs) = (state.dir.clone(), state.epochs.clone());
+            drop(state);
+            checkpoint::write_epochs(&dir, &epochs)?;
+            self.state.lock().saved_epochs = epochs;
+        }
+        Ok(())
+    }
+
+    /// Drops every batch that holds `target` or a later offset, and returns the new end.
+    /// Waits for the disk if there is anything to drop.
+    pub fn truncate_to(&self, target: Offset) -> Result<Offset, LogError> {
+        let end = self.with_state(|state| {
+            if target >= state.end {
+                state.epochs.truncate_to(state.end);
+            }
+            Ok(state.end)
+        })?;
+        if target >= end {
+            return Ok(end);
+        }
+        let _files = self.files.lock();
+        let (start, cut) = self.with_state(|state| Ok((state.start, state.find_cut(target)?)))?;
+        if cut.2 < start {
+            return self.start_over(start.min(target).max(Offset(0)));
+        }
+        self.rewrite(cut.2, |state| {
+            state.cut(cut)?;
+            // What is left may end in a gap that compaction made.
+            if state.end < state.start { state.restart_at(state.start) } else { Ok(()) }
+        })
+    }
+
+    /// Drops everything, and goes on from `start`. Waits for the disk.
+    pub fn restart_at(&self, start: Offset) -> Result<(), LogError> {
+        let _files = self.files.lock();
+        self.start_over(start).map(drop)
+    }
+
+    fn start_over(&self, start: Offset) -> Result<Offset, LogError> {
+        let first = self.with_state(|state| {
+            if start < Offset(0) { Err(state.out_of_range(start)) } else { Ok(state.segments[0].base) }
+        })?;
+        self.lower_marks(&[Mark::Start], start)?;
+        self.rewrite(first.min(start), |state| state.restart_at(start))
+    }
+
+    /// Changes what the log holds from `from` on. The caller holds `files`.
+    fn rewrite(
+        &self,
+        from: Offset,
+        change: impl FnOnce(&mut State) -> Result<(), LogError>,
+    ) -> Result<Offset, LogError> {
+        // No checkpoint may vouch for offsets that are about to hold other records.
+        self.lower_marks(&[Mark::RecoveryPoint, Mark::HighWatermark, Mark::Cleaned], from)?;
+        let end = self.with_state(|state| {
+            self.truncations.fetch_add(1, Ordering::SeqCst);
+            // Half done, it leaves files and memory apart, so even a passing error is the end of the log.
+            change(state).inspect_err(|error| self.take_offline(error))?;
+            let paths = state.active().paths();
+            state.unsynced.extend(paths.into_iter().chain([state.dir.to_path_buf()]));
+            self.publish(state);
+            Ok(state.end)
+        })?;
+        self.sync().map_err(|error| self.failed(error))?;
+        Ok(end)
+    }
+
+    fn lower_marks(&self, marks: &[Mark], to: Offset) -> Result<(), LogError> {
+        for &mark in marks.iter().filter(|&&mark| self.marks.get(mark) > to) {
+            self.set_mark(mark, to);
+            self.folder.upgrade().ok_or(LogError::Closed)?.checkpoint(&[mark])?;
+        }
+        Ok(())
+    }
+
+    /// Hides the records below `start`, which may not pass the high watermark. Returns the log's start.
+    pub fn advance_start(&self, start: Offset) -> Result<Offset, LogError> {
+        self.with_state(|state| {
+            if start > state.high_watermark {
+                return Err(state.out_of_range(start));
+            }
+            state.advance_start(start);
+            self.publish(state);
+            Ok(state.start)
+        })
+    }
+
+    /// Notes that this broker leads from the log's end on. Formats before v2 keep no epochs.
+    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+        let state = &mut *self.state.lock();
+        if state.format() == Format::V2 {
+            state.epochs.assign(epoch, state.end);
+        } else {
+            state.epochs = super::EpochHistory::default();
+        }
+    }
+
+    pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.lock().epochs.latest()
+    }
+
+    /// See [`EpochHistory::end_of`](super::EpochHistory::end_of).
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let state = self.state.lock();
+        state.epochs.end_of(epoch, state.end)
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.lock().epochs.at(offset)
+    }
+
+    /// Unlike [`Self::latest_epoch`], never an epoch that has no records yet.
+    pub fn last_record_epoch(&self) -> Option<LeaderEpoch> {
+        let state = self.state.lock();
+        state.epochs.at(Offset(state.end.0 - 1))
+    }
+
+    pub fn topic_id(&self) -> Option<Uuid> {
+        self.state.lock().topic_id
+    }
+
+    pub fn set_topic_id(&self, id: Uuid) -> Result<(), LogError> {
+        self.with_state(|state| {
+            if state.topic_id != Some(id) {
+                let path = state.dir.join(TOPIC_ID_FILE);
+                fs::write(&path, checkpoint::topic_id_text(id)).doing("write", &path)?;
+                state.unsynced.extend([path, state.dir.to_path_buf()]);
+                state.topic_id = Some(id);
+            }
+            Ok(())
+        })
+    }
+
+    /// Syncs everything, with what lets the next start read next to nothing, and ends the log's service.
+    pub(super) fn close(&self) -> Result<(), LogError> {
+        let _files = self.files.lock();
+        self.with_state(|state| {
+            let (end, index_size) = (state.end, state.active().time_index_size());
+            state.active().seal()?;
+            if state.active().time_index_size() != index_size {
+                let time_index = state.active().path(files::TIME_INDEX);
+                state.unsynced.insert(time_index);
+            }
+            if end > state.start {
+                state.write_snapshot(end)?;
+            }
+            self.retire(LogError::Closed);
+            Ok(())
+        })?;
+        self.sync()
+    }
+
+    /// Ends the log's service, and moves its folder away.
+    pub(super) fn move_to(&self, trash: &Path) -> Result<(), LogError> {
+        let _files = self.files.lock();
+        let mut state = self.state.lock();
+        fs::rename(&state.dir, trash).doing("rename", &state.dir)?;
+        self.retire(LogError::Closed);
+        state.segments.iter_mut().for_each(|segment| segment.close_file());
+        Ok(())
+    }
+
+    /// Fails if the log is offline, closed or deleted.
+    pub fn check(&self) -> Result<(), LogError> {
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    /// Returns whether the log was in service until now.
+    pub(super) fn retire(&self, why: LogError) -> bool {
+        self.fault.set(why).is_ok()
+    }
+
+    pub(super) fn with_state<T>(
+        &self,
+        act: impl FnOnce(&mut State) -> Result<T, LogError>,
+    ) -> Result<T, LogError> {
+        let mut state = self.state.lock();
+        self.check()?;
+        act(&mut state).map_err(|error| self.failed(error))
+    }
+
+    /// Takes the log or its whole folder offline, if the error calls for that.
+    pub(super) fn failed(&self, error: LogError) -> LogError {
+        if error.reach() != Reach::Call {
+            self.take_offline(&error);
+        }
+        error
+    }
+
+    pub(super) fn take_offline(&self, error: &LogError) {
+        match self.folder.upgrade() {
+            Some(folder) if error.reach() == Reach::Folder => folder.fail(error),
+            Some(folder) if self.retire(error.clone()) => folder.report_offline(&self.partition, error),
+            _ => {}
+        }
+    }
+
+    pub(super) fn set_mark(&self, mark: Mark, offset: Offset) {
+        if self.marks.set(mark, offset)
+            && let Some(folder) = self.folder.upgrade()
+        {
+            folder.touch(mark);
+        }
+    }
+
+    pub(super) fn publish(&self, state: &State) {
+        self.set_mark(Mark::HighWatermark, state.high_watermark);
+        self.set_mark(Mark::Start, state.start);
+    }
+
+    pub(super) fn plan_upkeep(&self, state: &mut State) {
+        let timed =
+            state.settings.flush_interval.filter(|_| !self.flush_planned.swap(true, Ordering::Relaxed));
+        let rolled = std::mem::take(&mut state.rolled).then_some(Duration::ZERO);
+        for delay in rolled.into_iter().chain(timed) {
+            if let Some(folder) = self.folder.upgrade() {
+                folder.agenda.plan(delay, Chore::Flush(self.this.clone()));
+            }
+        }
+    }
+}

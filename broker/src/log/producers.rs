@@ -1,0 +1,208 @@
+//! What a log knows of its idempotent and transactional producers. Pure.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ottla_wire::ids::{Offset, ProducerId, Timestamp};
+use ottla_wire::records::{BatchHeader, Marker};
+
+use super::Aborted;
+use super::retention::before;
+
+/// Producers keep this many requests in flight at most, so no older batch is ever sent again.
+const REMEMBERED_BATCHES: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SequenceError {
+    #[error("producer {id} sent epoch {found}, but has already used epoch {current}")]
+    StaleEpoch { id: ProducerId, found: i16, current: i16 },
+    #[error("producer {id} sent sequence number {found}, where {expected} comes next")]
+    OutOfOrder { id: ProducerId, found: i32, expected: i32 },
+    #[error("producer {0} has a transaction open")]
+    InTransaction(ProducerId),
+}
+
+/// Where a batch went when it was first appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Original {
+    pub first: Offset,
+    pub last: Offset,
+    pub max_timestamp: Option<Timestamp>,
+    pub(super) last_sequence: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Known {
+    pub epoch: i16,
+    pub coordinator_epoch: i32,
+    /// Oldest first, all of `epoch`.
+    pub batches: Vec<Original>,
+    pub transaction_start: Option<Offset>,
+    pub last_seen: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Producers {
+    pub(super) known: BTreeMap<ProducerId, Known>,
+    /// Transactions by first offset, until their marker (the value) is committed.
+    unsettled: BTreeMap<Offset, Option<Offset>>,
+    /// No batch at or after this offset has left a trace here.
+    pub(super) unchanged_from: Offset,
+}
+
+/// Sequence numbers wrap from the largest int to 0.
+fn sequence_after(sequence: i32, steps: i64) -> i32 {
+    (i64::from(sequence).wrapping_add(steps) & i64::from(i32::MAX)) as i32
+}
+
+impl Producers {
+    pub(super) fn restored(known: BTreeMap<ProducerId, Known>, at: Offset) -> Self {
+        let unsettled = known.values().filter_map(|known| Some((known.transaction_start?, None))).collect();
+        let unchanged_from = if known.is_empty() { Offset(0) } else { at };
+        Self { known, unsettled, unchanged_from }
+    }
+
+    /// Judges a batch that a client sent. `Some` if it is in the log already.
+    pub fn check(&self, batch: &BatchHeader) -> Result<Option<Original>, SequenceError> {
+        // An unknown producer may start anywhere: its state may have expired.
+        let Some((producer, known)) = batch.producer.and_then(|p| Some((p, self.known.get(&p.id)?))) else {
+            return Ok(None);
+        };
+        let (id, found) = (producer.id, producer.first_sequence);
+        if producer.epoch < known.epoch {
+            return Err(SequenceError::StaleEpoch { id, found: producer.epoch, current: known.epoch });
+        }
+        let batches = if producer.epoch == known.epoch { &known.batches[..] } else { &[] };
+        let span = batch.last_offset.0 - batch.base_offset.0;
+        let same = |old: &&Original| {
+            old.last_sequence == sequence_after(found, span) && old.last.0 - old.first.0 == span
+        };
+        if let Some(original) = batches.iter().find(same) {
+            return Ok(Some(*original));
+        }
+        let expected = batches.last().map_or(0, |last| sequence_after(last.last_sequence, 1));
+        match known.transaction_start {
+            _ if found != expected => Err(SequenceError::OutOfOrder { id, found, expected }),
+            Some(_) if !batch.transactional => Err(SequenceError::InTransaction(id)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Takes note of a batch that is now in the log. Returns the transaction that it aborts, if any.
+    pub fn apply(&mut self, batch: &BatchHeader, marker: Option<Marker>, now: Timestamp) -> Option<Aborted> {
+        let producer = batch.producer?;
+        self.unchanged_from = batch.next_offset();
+        let known = self.known.entry(producer.id).or_insert(Known {
+            epoch: producer.epoch,
+            coordinator_epoch: -1,
+            batches: Vec::new(),
+            transaction_start: None,
+            last_seen: now,
+        });
+        known.last_seen = now;
+        if known.epoch != producer.epoch {
+            known.epoch = producer.epoch;
+            known.batches.clear();
+        }
+        if batch.control {
+            let marker = marker?;
+            known.coordinator_epoch = marker.coordinator_epoch;
+            let first = known.transaction_start.take()?;
+            self.unsettled.insert(first, Some(batch.last_offset));
+            let still_open = self.unsettled.iter().find(|(_, marker)| marker.is_none());
+            let stable = still_open.map_or(batch.next_offset(), |(&first, _)| first);
+            let aborted = Aborted { producer: producer.id, first, last: batch.last_offset, stable };
+            return (!marker.committed).then_some(aborted);
+        }
+        if batch.transactional && known.transaction_start.is_none() {
+            known.transaction_start = Some(batch.base_offset);
+            self.unsettled.insert(batch.base_offset, None);
+        }
+        if producer.first_sequence >= 0 {
+            if known.batches.len() >= REMEMBERED_BATCHES {
+                known.batches.remove(0);
+            }
+            known.batches.push(Original {
+                first: batch.base_offset,
+                last: batch.last_offset,
+                max_timestamp: batch.max_timestamp,
+                last_sequence: sequence_after(
+                    producer.first_sequence,
+                    batch.last_offset.0 - batch.base_offset.0,
+                ),
+            });
+        }
+        None
+    }
+
+    /// Below this offset every transaction's outcome is committed.
+    pub fn last_stable(&self, high_watermark: Offset) -> Offset {
+        let undecided =
+            self.unsettled.iter().find(|(_, marker)| marker.is_none_or(|at| at >= high_watermark));
+        undecided.map_or(high_watermark, |(&first, _)| first.min(high_watermark))
+    }
+
+    /// Forgets transactions whose markers are committed.
+    pub fn settle(&mut self, high_watermark: Offset) {
+        while self.unsettled.first_key_value().is_some_and(|(_, at)| at.is_some_and(|at| at < high_watermark))
+        {
+            self.unsettled.pop_first();
+        }
+    }
+
+    pub fn expire(&mut self, now: Timestamp, after: Duration) {
+        self.known
+            .retain(|_, known| known.transaction_start.is_some() || known.last_seen > before(now, after));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ottla_wire::records::{BatchBuilder, Codec, Producer, Record};
+    use ottla_wire::version::Format;
+
+    use super::*;
+
+    fn batch(epoch: i16, first_sequence: i32, offset: i64) -> BatchHeader {
+        let producer = Producer { id: ProducerId(1), epoch, first_sequence };
+        let mut builder = BatchBuilder::new(Format::V2, Codec::None).with_producer(Some(producer));
+        (offset..offset + 2).for_each(|at| builder.push(&Record { offset: Offset(at), ..Record::default() }));
+        BatchHeader::parse(&builder.finish().unwrap()).unwrap().unwrap()
+    }
+
+    #[test]
+    fn sequences_must_follow_on_and_wrap_and_the_last_five_batches_are_duplicates() {
+        let mut producers = Producers::default();
+        let sequences = [i32::MAX - 2, i32::MAX, 1, 3, 5, 7];
+        for (sequence, offset) in sequences.into_iter().zip((0..).step_by(2)) {
+            assert_eq!(producers.check(&batch(1, sequence, 0)), Ok(None));
+            producers.apply(&batch(1, sequence, offset), None, Timestamp(0));
+        }
+        assert_eq!(producers.check(&batch(1, i32::MAX, 0)).unwrap().unwrap().first, Offset(2));
+        for (epoch, found, expected) in [(1, i32::MAX - 2, 9), (1, 10, 9), (1, 6, 9), (2, 9, 0)] {
+            let refusal = SequenceError::OutOfOrder { id: ProducerId(1), found, expected };
+            assert_eq!(producers.check(&batch(epoch, found, 0)), Err(refusal));
+        }
+        assert!(matches!(producers.check(&batch(0, 9, 0)), Err(SequenceError::StaleEpoch { .. })));
+        assert_eq!(producers.check(&batch(2, 0, 0)), Ok(None));
+    }
+
+    #[test]
+    fn a_transaction_is_unstable_until_its_marker_is_committed_and_keeps_its_producer_alive() {
+        let mut producers = Producers::default();
+        let mut data = batch(0, 0, 4);
+        data.transactional = true;
+        producers.apply(&data, None, Timestamp(0));
+        producers.expire(Timestamp(99), Duration::ZERO);
+        assert_eq!([3, 9].map(|at| producers.last_stable(Offset(at)).0), [3, 4]);
+
+        let mut control = batch(0, -1, 9);
+        (control.control, control.last_offset) = (true, Offset(9));
+        let abort = Marker { committed: false, coordinator_epoch: 0 };
+        let aborted = producers.apply(&control, Some(abort), Timestamp(0)).unwrap();
+        assert_eq!((aborted.first.0, aborted.last.0, aborted.stable.0), (4, 9, 10));
+        assert_eq!([9, 10].map(|at| producers.last_stable(Offset(at)).0), [4, 10]);
+        producers.expire(Timestamp(99), Duration::ZERO);
+        assert!(producers.known.is_empty());
+    }
+}

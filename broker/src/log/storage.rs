@@ -1,0 +1,275 @@
+//! The broker's data folders, taken together.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+
+use ottla_wire::ids::{BrokerId, TopicPartition};
+use ottla_wire::version::ClusterVersion;
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::checkpoint::Mark;
+use super::folder::{Folder, Listener, STRAY_SUFFIX, TRASH_SUFFIX};
+use super::meta::{self, BROKER_ID, CLUSTER_ID, PROPERTIES_FILE};
+use super::upkeep::{self, Agenda, in_parallel};
+use super::{Log, LogError, OpenError};
+use crate::config::StorageSettings;
+
+/// One data folder, for DescribeLogDirs and the metrics.
+#[derive(Debug)]
+pub struct FolderReport {
+    pub path: PathBuf,
+    /// Why the folder is offline, if it is.
+    pub fault: Option<LogError>,
+    /// The file system's size and free space.
+    pub total_and_usable_bytes: Option<(u64, u64)>,
+    pub logs: Vec<Arc<Log>>,
+}
+
+/// To start: [`Self::open`], [`Self::claim`], [`Self::load`]. Calls that change files wait for the disk.
+pub struct Storage {
+    settings: StorageSettings,
+    folders: Vec<Arc<Folder>>,
+    listener: Listener,
+    version: OnceLock<ClusterVersion>,
+    /// Held while a log is made or deleted.
+    placing: Mutex<()>,
+    compactions: Arc<Agenda>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Storage {
+    /// Locks the folders and reads whose they are. One usable folder is enough.
+    pub fn open(settings: &StorageSettings) -> Result<Arc<Self>, OpenError> {
+        // Every busy partition holds a descriptor, and the JVM raises its limit in the same way.
+        let most = getrlimit(Resource::Nofile).maximum;
+        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
+            tracing::debug!("cannot raise the limit on open files: {error}");
+        }
+        let listener = Listener::default();
+        let mut folders: Vec<Arc<Folder>> = Vec::new();
+        for dir in &settings.dirs {
+            // A process is not kept out by its own lock.
+            if dir
+                .canonicalize()
+                .is_ok_and(|real| folders.iter().any(|f| f.path.canonicalize().is_ok_and(|p| p == real)))
+            {
+                return Err(OpenError::Locked(dir.clone()));
+            }
+            let folder = Folder::open(dir, listener.clone())?;
+            if folder.properties.lock().get("version").is_some_and(|version| version != "0") {
+                return Err(OpenError::Kraft(dir.clone()));
+            }
+            folders.push(folder);
+        }
+        let storage = Self {
+            settings: settings.clone(),
+            folders,
+            listener,
+            version: OnceLock::new(),
+            placing: Mutex::default(),
+            compactions: Arc::default(),
+            threads: Mutex::default(),
+        };
+        storage.check().map_err(OpenError::NoFolder)?;
+        Ok(Arc::new(storage))
+    }
+
+    /// Fails if every folder is offline.
+    pub fn check(&self) -> Result<(), LogError> {
+        self.folders.iter().map(|folder| folder.check()).reduce(Result::or).unwrap_or(Err(LogError::Closed))
+    }
+
+    /// The broker id and the cluster id that the folders carry.
+    pub fn identity(&self) -> (Option<BrokerId>, Option<String>) {
+        let first =
+            |key: &str| self.folders.iter().find_map(|folder| folder.properties.lock().get(key).cloned());
+        (first(BROKER_ID).and_then(|id| BrokerId::from_wire(id.parse().ok()?)), first(CLUSTER_ID))
+    }
+
+    /// Marks the folders as this broker's, unless any is another's. Clusters before 0.10.1 have no id.
+    pub fn claim(&self, broker: BrokerId, cluster: Option<&str>) -> Result<(), OpenError> {
+        let ours = [
+            ("version", Some("0".into())),
+            (BROKER_ID, Some(broker.to_string())),
+            (CLUSTER_ID, cluster.map(Into::into)),
+        ];
+        let ours = ours.into_iter().filter_map(|(key, value)| Some((key, value?))).collect::<Vec<_>>();
+        for (folder, (key, expected)) in
+            self.folders.iter().flat_map(|f| ours.iter().map(move |pair| (f, pair)))
+        {
+            if let Some(found) =
+                folder.properties.lock().get(*key).filter(|found| *found != expected).cloned()
+            {
+                let file = folder.path.join(PROPERTIES_FILE);
+                return Err(OpenError::Foreign { file, key, found, expected: expected.clone() });
+            }
+        }
+        self.in_each_folder(|folder| {
+            let mut properties = folder.properties.lock();
+            let known = properties.len();
+            properties.extend(ours.iter().map(|(key, value)| ((*key).into(), value.clone())));
+            if properties.len() == known { Ok(()) } else { meta::write_properties(&folder.path, &properties) }
+        })
+    }
+
+    /// Opens every log, recovering it if need be, and starts the background threads.
+    pub fn load(&self, version: ClusterVersion) -> Result<(), OpenError> {
+        self.version.get_or_init(|| version);
+        let mut homes = BTreeMap::<TopicPartition, &Arc<Folder>>::new();
+        for folder in &self.folders {
+            for partition in folder.guarded(|| folder.list()).unwrap_or_default() {
+                let name = partition.to_string();
+                if let Some(other) = homes.insert(partition, folder) {
+                    return Err(OpenError::Twice(other.path.join(&name), folder.path.join(name)));
+                }
+            }
+        }
+        self.in_each_folder(|folder| {
+            let own = homes
+                .iter()
+                .filter(|(_, home)| Arc::ptr_eq(home, folder))
+                .map(|(partition, _)| partition.clone());
+            folder.load(own.collect(), &|partition| homes.contains_key(partition), version)
+        })?;
+
+        for folder in self.folders.iter().filter(|folder| folder.check().is_ok()) {
+            let (folder, settings) = (folder.clone(), self.settings.clone());
+            self.spawn("log-upkeep", move || upkeep::tend(&folder, &settings))?;
+        }
+        if self.settings.cleaner_enabled {
+            let (folders, agenda, settings) =
+                (self.folders.clone(), self.compactions.clone(), self.settings.clone());
+            self.spawn("log-compaction", move || upkeep::compact(&folders, &agenda, &settings))?;
+        }
+        Ok(())
+    }
+
+    /// A folder where `work` fails goes offline, and the start goes on if another is left.
+    fn in_each_folder(
+        &self,
+        work: impl Fn(&Arc<Folder>) -> Result<(), LogError> + Sync,
+    ) -> Result<(), OpenError> {
+        in_parallel(&self.folders, |folder| {
+            folder.check().and_then(|()| work(folder)).inspect_err(|error| folder.fail(error))
+        });
+        self.check().map_err(OpenError::NoFolder)
+    }
+
+    fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), OpenError> {
+        let thread = std::thread::Builder::new().name(name.into()).spawn(work).map_err(OpenError::Thread)?;
+        self.threads.lock().push(thread);
+        Ok(())
+    }
+
+    /// Whether records that this broker acknowledged may be gone: the machine went down under it, a
+    /// folder is new, or a log is shorter than it was. Ask after [`Self::load`]. It stays true, over
+    /// restarts too, until [`Self::lost_tail_recorded`].
+    pub fn may_have_lost_tail(&self) -> bool {
+        self.folders.iter().any(|folder| folder.may_have_lost_tail())
+    }
+
+    pub fn lost_tail_recorded(&self) -> Result<(), LogError> {
+        self.online().try_for_each(|folder| folder.lost_tail_recorded())
+    }
+
+    /// Sets the one listener for partitions that go offline from now on; see also [`Self::offline`]
+    /// and [`Self::check`]. It is called with locks held, so it must only pass the news on.
+    pub fn on_failure(&self, listener: impl Fn(Vec<TopicPartition>) + Send + Sync + 'static) {
+        self.listener.get_or_init(|| Box::new(listener));
+    }
+
+    pub fn offline(&self) -> Vec<TopicPartition> {
+        self.folders.iter().flat_map(|folder| folder.offline()).collect()
+    }
+
+    /// The logs that are in service.
+    pub fn logs(&self) -> Vec<Arc<Log>> {
+        self.folders.iter().flat_map(|folder| folder.logs()).collect()
+    }
+
+    /// An offline log is an error, and not `None`.
+    pub fn get(&self, partition: &TopicPartition) -> Result<Option<Arc<Log>>, LogError> {
+        self.folders.iter().find_map(|folder| folder.get(partition)).transpose()
+    }
+
+    /// A new log goes to the folder with the fewest. While a folder could not even be listed, only a
+    /// partition that `is_new` is made: any other may be in there, and an empty log would pass for it.
+    pub fn get_or_create(&self, partition: &TopicPartition, is_new: bool) -> Result<Arc<Log>, LogError> {
+        let _placing = self.placing.lock();
+        if let Some(log) = self.get(partition)? {
+            return Ok(log);
+        }
+        self.folders
+            .iter()
+            .filter(|folder| !is_new && !folder.is_listed())
+            .try_for_each(|folder| folder.check())?;
+        self.check()?;
+        let version = self.version.get().filter(|_| !self.compactions.is_stopped());
+        let (folder, version) =
+            self.online().min_by_key(|folder| folder.log_count()).zip(version).ok_or(LogError::Closed)?;
+        folder.create(partition, *version)
+    }
+
+    /// Does nothing if there is no such log.
+    pub fn delete(&self, partition: &TopicPartition) -> Result<(), LogError> {
+        let _placing = self.placing.lock();
+        self.folders.iter().try_for_each(|folder| folder.remove(partition, TRASH_SUFFIX))
+    }
+
+    /// Like [`Self::delete`], but the files stay for the operator, in a folder that ends in `-stray`.
+    pub fn set_aside(&self, partition: &TopicPartition) -> Result<(), LogError> {
+        let _placing = self.placing.lock();
+        self.folders.iter().try_for_each(|folder| folder.remove(partition, STRAY_SUFFIX))
+    }
+
+    /// Makes every [`Log::advance_start`] so far outlast a crash.
+    pub fn save_starts(&self) -> Result<(), LogError> {
+        self.online().try_for_each(|folder| folder.checkpoint(&[Mark::Start]))
+    }
+
+    pub fn folders(&self) -> Vec<FolderReport> {
+        let report = |folder: &Arc<Folder>| FolderReport {
+            path: std::path::absolute(&folder.path).unwrap_or_else(|_| folder.path.clone()),
+            fault: folder.check().err(),
+            total_and_usable_bytes: folder
+                .check()
+                .ok()
+                .and_then(|()| rustix::fs::statvfs(&folder.path).ok())
+                .map(|disk| {
+                    (disk.f_blocks.saturating_mul(disk.f_frsize), disk.f_bavail.saturating_mul(disk.f_frsize))
+                }),
+            logs: folder.logs(),
+        };
+        self.folders.iter().map(report).collect()
+    }
+
+    /// Syncs everything and marks the stop as clean. Dropping the storage instead is like a crash.
+    pub fn close(&self) -> Result<(), LogError> {
+        let _placing = self.placing.lock();
+        self.stop_threads();
+        in_parallel(&self.online().collect::<Vec<_>>(), |folder| folder.close()).into_iter().collect()
+    }
+
+    fn online(&self) -> impl Iterator<Item = &Arc<Folder>> {
+        self.folders.iter().filter(|folder| folder.check().is_ok())
+    }
+
+    fn stop_threads(&self) {
+        self.compactions.stop();
+        self.folders.iter().for_each(|folder| folder.agenda.stop());
+        for thread in self.threads.lock().drain(..) {
+            if thread.join().is_err() {
+                tracing::error!("a background thread of the logs had panicked");
+            }
+        }
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        self.stop_threads();
+    }
+}
