@@ -18,7 +18,7 @@ pub fn persistent_paths() -> Vec<ZnodePath> {
         topics::isr_changes(),
         admin::delete_topics(),
         producer_id_block(),
-        ZnodePath::fixed("/log_dir_event_notification"),
+        crate::disk_events::all(),
     ];
     paths.extend(["changes", "topics", "brokers", "clients", "users", "ips"].map(configs::kind));
     paths

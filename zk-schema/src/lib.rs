@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod configs;
 pub mod consumers;
 pub mod controller;
+pub mod disk_events;
 pub mod ottla;
 mod path;
 mod payload;
