@@ -75,6 +75,7 @@ impl Log {
             .and_then(|due| due.map(|range| pass.run(range, now, map_bytes)).transpose());
         match result {
             Ok(done) => done.is_some(),
+            Err(LogError::Closed) => false,
             Err(_) if pass.check().is_err() => false,
             Err(error) => {
                 tracing::error!("{} cannot be compacted, and will grow: {error}", self.partition());
@@ -128,6 +129,7 @@ impl Pass<'_> {
         let log = self.log;
         // An old value may go only when no crash can take the one that replaces it.
         log.flush()?;
+        log.folder.upgrade().ok_or(LogError::Closed)?.checkpoint(&[Mark::RecoveryPoint])?;
         let (settings, size_before) = (log.settings(), log.size());
         let horizon = Timestamp(
             now.0.saturating_add(settings.delete_retention.as_millis().try_into().unwrap_or(i64::MAX)),
@@ -270,8 +272,8 @@ impl Pass<'_> {
                 state.holding(end),
             ))
         })?;
-        // Retention has been here in the meantime.
-        let Some(first) = first else { return copy.delete().map(drop) };
+        // Retention has been here in the meantime, so the pass must start again.
+        let first = first.ok_or(LogError::Closed)?;
         let mut steps = || {
             copy.rename(SWAP)?;
             files::sync(&dir)?;

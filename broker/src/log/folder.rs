@@ -28,6 +28,8 @@ const CLEAN_STOP_FILE: &str = ".kafka_cleanshutdown";
 const CLEAN_STOP_TEXT: &str = r#"{"version":0,"brokerEpoch":-1}"#;
 pub(super) const TRASH_SUFFIX: &str = "-delete";
 pub(super) const STRAY_SUFFIX: &str = "-stray";
+/// Lets the partitions of one topic share a round of checkpoints.
+const TRASH_DELAY: Duration = Duration::from_millis(200);
 
 /// Is told of partitions that have gone offline.
 pub(super) type Listener = Arc<OnceLock<Box<dyn Fn(Vec<TopicPartition>) + Send + Sync>>>;
@@ -51,6 +53,7 @@ pub(super) struct Folder {
     checkpointing: Mutex<()>,
     /// Deleted partitions that checkpoint files may still name.
     deleted: Mutex<BTreeSet<TopicPartition>>,
+    trash_planned: AtomicBool,
     /// Whether `slots` names every log in the folder.
     listed: AtomicBool,
     fault: OnceLock<LogError>,
@@ -76,6 +79,7 @@ impl Folder {
             stale: [true; 4].map(AtomicBool::new),
             checkpointing: Mutex::default(),
             deleted: Mutex::default(),
+            trash_planned: AtomicBool::new(false),
             listed: AtomicBool::new(false),
             fault: OnceLock::new(),
             listener,
@@ -154,7 +158,8 @@ impl Folder {
         }
         let opened = in_parallel(&partitions, |partition| {
             let marks = saved.get(partition).cloned().unwrap_or_default();
-            let last_run = LastRun { stopped_cleanly, lost_cache, failed: run.offline.contains(partition) };
+            let (failed, has_marks) = (run.offline.contains(partition), saved.contains_key(partition));
+            let last_run = LastRun { stopped_cleanly, lost_cache, failed, has_marks };
             let recovered =
                 recover::open(self.path.join(partition.to_string()).into(), &marks, last_run, version);
             let lost_records = recovered.as_ref().is_ok_and(|recovered| recovered.lost_records);
@@ -286,7 +291,9 @@ impl Folder {
         let _checkpointing = self.checkpointing.lock();
         Mark::ALL.into_iter().for_each(|mark| self.touch(mark));
         self.deleted.lock().insert(partition.clone());
-        self.agenda.plan(Duration::ZERO, Chore::EmptyTrash);
+        if !self.trash_planned.swap(true, Ordering::SeqCst) {
+            self.agenda.plan(TRASH_DELAY, Chore::EmptyTrash);
+        }
         Ok(())
     }
 
@@ -298,6 +305,7 @@ impl Folder {
     }
 
     pub fn empty_trash(&self) -> Result<(), LogError> {
+        self.trash_planned.store(false, Ordering::SeqCst);
         self.guarded(|| {
             let trash = self.trash()?;
             // While a checkpoint names a partition, its trash shows that it was deleted and not lost.

@@ -27,6 +27,8 @@ pub(super) struct LastRun {
     pub lost_cache: bool,
     /// The log was offline, so all of it is checked.
     pub failed: bool,
+    /// The checkpoint files name the log, so a mark of 0 means 0.
+    pub has_marks: bool,
 }
 
 pub(super) struct Recovered {
@@ -50,7 +52,7 @@ pub(super) fn open(
     state.topic_id = checkpoint::read_topic_id(&state.dir)?;
     state.snapshots = listing.snapshots;
 
-    let (mut synced, mut lost_records) = load_segments(&mut state, marks.get(Mark::RecoveryPoint), last_run)?;
+    let (mut synced, mut lost_records) = load_segments(&mut state, marks, last_run)?;
     let promised = marks.get(Mark::RecoveryPoint).max(marks.get(Mark::HighWatermark));
     if state.end < promised {
         error!(
@@ -99,11 +101,8 @@ pub(super) fn open(
 }
 
 /// Finds the log's end. Returns up to where it is synced, and whether more was cut than a torn write.
-fn load_segments(
-    state: &mut State,
-    recovery_point: Offset,
-    last_run: LastRun,
-) -> Result<(Offset, bool), LogError> {
+fn load_segments(state: &mut State, marks: &Marks, last_run: LastRun) -> Result<(Offset, bool), LogError> {
+    let recovery_point = marks.get(Mark::RecoveryPoint);
     let mut sound = Vec::with_capacity(state.segments.len());
     for segment in &mut state.segments {
         sound.push(segment.load()? && !last_run.failed);
@@ -123,6 +122,7 @@ fn load_segments(
     let format = state.format();
     for index in (0..sound.len()).filter(|&index| !sound[index] || index >= unsynced_from) {
         let is_last = index + 1 == sound.len();
+        let next_base = state.end_of_segment(index);
         let segment = &mut state.segments[index];
         let (end, stop) = reindex(segment, format)?;
         if index < unsynced_from {
@@ -131,7 +131,20 @@ fn load_segments(
         if is_last || stop.is_some() {
             state.end = end;
         }
-        let Some((mut scan, damage)) = stop else { continue };
+        let Some((mut scan, damage)) = stop else {
+            // The disk may have got a later segment, but not the end of this one.
+            let unsynced =
+                last_run.lost_cache && last_run.has_marks && end >= synced.max(marks.get(Mark::Cleaned));
+            if unsynced && !is_last && end < next_base {
+                warn!(
+                    "{} lacks offsets {end} to {next_base}, which were not synced; it now ends at {end}",
+                    state.dir.display()
+                );
+                state.end = end;
+                return state.drop_segments_after(index).map(|()| (synced, true));
+            }
+            continue;
+        };
         let torn = matches!(
             &damage,
             LogError::Damaged { damage: Damage::Batch(RecordError::CutShort | RecordError::Length(0)), .. }
@@ -145,9 +158,7 @@ fn load_segments(
         warn!("{damage}; that is after the last sync, so the log now ends at offset {end}");
         let target = segment.file()?;
         let size = segment.size;
-        for mut later in state.segments.drain(index + 1..).rev() {
-            later.delete()?;
-        }
+        state.drop_segments_after(index)?;
         target.file.set_len(size).doing("truncate", &target.path)?;
         return Ok((synced, !torn || !is_last));
     }

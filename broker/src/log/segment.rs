@@ -202,7 +202,7 @@ impl Segment {
         let target = self.file()?;
         let written = write_all_at(&target.file, pieces, self.size);
         // Leave no part of a batch behind, if the disk allows; recovery sees to it otherwise.
-        written.or_else(|error| target.file.set_len(self.size).and(Err(error))).doing("write", &target.path)
+        written.inspect_err(|_| _ = target.file.set_len(self.size)).doing("write", &target.path)
     }
 
     /// Takes in the batch that the file holds at `size`.

@@ -220,11 +220,7 @@ impl State {
 
     pub fn cut(&mut self, (index, position, first): (usize, u64, Offset)) -> Result<(), LogError> {
         self.keep_snapshots(|_, at| at <= first)?;
-        // Newest first, so that a crash leaves no hole.
-        while self.segments.len() > index + 1 {
-            self.active().delete()?;
-            self.segments.pop();
-        }
+        self.drop_segments_after(index)?;
         self.end = self.active().cut(position, first)?;
         self.first_timestamp = self.active().scan(0)?.next()?.and_then(|header| header.max_timestamp);
         self.high_watermark = self.high_watermark.min(self.end);
@@ -233,6 +229,15 @@ impl State {
         self.keep_snapshots(|state, at| at <= state.end)?;
         if self.producers.unchanged_from > self.end {
             self.replay(self.end, self.end)?;
+        }
+        Ok(())
+    }
+
+    /// Newest first, so that a crash leaves no hole.
+    pub fn drop_segments_after(&mut self, index: usize) -> Result<(), LogError> {
+        while self.segments.len() > index + 1 {
+            self.active().delete()?;
+            self.segments.pop();
         }
         Ok(())
     }

@@ -1,6 +1,12 @@
 //! Logs in real folders. Dropping a `Storage` without closing it stands for kill -9.
 
+mod adoption;
 mod appends;
+mod compaction;
+mod crashes;
+mod folders;
+mod random;
+mod retention;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -46,9 +52,9 @@ fn partition(number: i32) -> TopicPartition {
     Topic::new("t").unwrap().partition(number)
 }
 
-/// Small segments with many index entries.
+/// Segments of 21 records, with many index entries.
 fn small() -> TopicSettings {
-    TopicSettings { segment_bytes: 1000, index_interval_bytes: 150, ..TopicSettings::default() }
+    TopicSettings { segment_bytes: 720, index_interval_bytes: 150, ..TopicSettings::default() }
 }
 
 /// One log in a folder of its own.
@@ -172,4 +178,40 @@ fn offsets(log: &Log) -> Vec<i64> {
 
 fn expected(offsets: impl IntoIterator<Item = i64>) -> Vec<Row> {
     offsets.into_iter().map(|at| (at, Some(format!("k{at}")), Some(format!("v{at}")))).collect()
+}
+
+fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+/// Makes the next start take the machine for rebooted.
+fn reboot(dir: &Path) {
+    let run = meta::Run::read(dir).unwrap();
+    let mut rebooted = run.clone();
+    rebooted.boot_id = Some("another".into());
+    rebooted.write(dir).unwrap();
+}
+
+fn checkpoint(log: &Log) {
+    log.folder.upgrade().unwrap().checkpoint(&checkpoint::Mark::ALL).unwrap();
+}
+
+fn compact(log: &Log, now: i64) -> bool {
+    log.compact(Timestamp(now), 1 << 20, &|| false)
+}
+
+/// Ends the last segment, so that all of the log can be compacted.
+fn roll(log: &Log) {
+    log.with_state(|state| state.roll(state.end, Timestamp::now())).unwrap();
+    log.set_high_watermark(END);
+}
+
+fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let deadline = std::time::Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(std::time::Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
