@@ -1,6 +1,15 @@
 //! A Kafka-compatible broker that runs beside ZooKeeper and serves clients from 0.8 to 4.x.
 #![doc(hidden)]
 
+pub mod api;
+pub mod cluster;
 pub mod config;
+pub mod controller;
+pub mod describe;
+pub mod dev;
 pub mod group;
+mod handover;
 pub mod log;
+pub mod net;
+pub mod replica;
+pub mod server;

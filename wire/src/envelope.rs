@@ -212,7 +212,7 @@ pub fn encode_fetch_response(
             out.fetched_partition(partition, version);
             out.length(Some(sizes.next().unwrap_or(0)));
             holes.push(out.bytes.len());
-            out.no_tags();
+            out.fetched_partition_tags(partition);
         }
         out.no_tags();
     }
@@ -257,6 +257,18 @@ impl Writer {
         if self.flexible {
             self.bytes.put_u8(0);
         }
+    }
+
+    fn fetched_partition_tags(&mut self, partition: &PartitionData) {
+        let diverging = &partition.diverging_epoch;
+        if !self.flexible || diverging.end_offset < 0 {
+            return self.no_tags();
+        }
+        // One field, with tag 0 and 13 bytes.
+        self.bytes.put_slice(&[1, 0, 13]);
+        self.bytes.put_i32(diverging.epoch);
+        self.bytes.put_i64(diverging.end_offset);
+        self.no_tags();
     }
 
     fn fetched_partition(&mut self, partition: &PartitionData, version: i16) {
@@ -309,6 +321,18 @@ mod tests {
                 assert!(decode_produce_request(encoded.slice(..cut), version).is_err());
             }
         }
+    }
+
+    #[test]
+    fn a_diverging_epoch_is_written_as_the_library_writes_it() {
+        let mut partition = PartitionData::default();
+        (partition.diverging_epoch.epoch, partition.diverging_epoch.end_offset) = (3, 40);
+        let response = FetchResponse::default()
+            .with_responses(vec![FetchableTopicResponse::default().with_partitions(vec![partition])]);
+        assert_eq!(
+            encode_fetch_response(&response, &[0], 12, 7).concat(),
+            frame::encode_response(&response, 12, 7).unwrap()
+        );
     }
 
     #[test]

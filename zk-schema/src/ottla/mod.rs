@@ -1,7 +1,7 @@
 //! `/ottla`: state that is ours alone. Kafka never looks here.
 
-pub mod migration;
 pub mod brokers;
+pub mod migration;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

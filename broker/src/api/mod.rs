@@ -1,0 +1,24 @@
+//! Kafka's requests, one file each. They translate, and leave decisions to the layers below.
+
+mod alter_partition_reassignments;
+mod api_versions;
+mod auto_create;
+mod call;
+mod controlled_shutdown;
+mod elect_leaders;
+mod fetch;
+mod init_producer_id;
+mod leader_and_isr;
+mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod reply;
+mod stop_replica;
+mod table;
+mod update_metadata;
+
+pub use call::{Call, Hangup, Peer, Services};
+pub use fetch::ConversionBudget;
+pub use reply::{Piece, Reply};

@@ -1,0 +1,138 @@
+//! Produce, v0 to v11.
+//!
+//! - Up to v2 the records are in format v0 or v1, and from v3 in v2. zstd needs v7.
+//! - With `acks=0` there is no response, and a failure closes the connection.
+//! - Below v4 a storage error is reported as "not the leader", which old clients know to retry.
+//! - The request is served in two steps, so that the next can start while this one's replicas catch up.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceResponse;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use ottla_wire::ids::Timestamp;
+use ottla_wire::records::{self, ProduceRules, RecordError};
+use ottla_wire::{envelope, frame};
+
+use super::call::deadline;
+use super::{Call, Hangup, Reply};
+use crate::replica::{Acks, Commit, Partition, Refusal};
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=11;
+
+type Outcome = Result<(PartitionProduceResponse, Commit), Failure>;
+
+enum Failure {
+    Records(RecordError),
+    Refused(Refusal),
+}
+
+impl From<ResponseError> for Failure {
+    fn from(code: ResponseError) -> Self {
+        Self::Refused(code.into())
+    }
+}
+
+pub async fn append(call: &Call<'_>) -> Result<Option<BoxFuture<'static, Result<Reply, Hangup>>>, Hangup> {
+    let request = envelope::decode_produce_request(call.body.clone(), call.version)?;
+    let deadline = deadline(request.timeout_ms);
+    let mut response = ProduceResponse::default();
+    let mut commits = Vec::new();
+    for topic in request.topic_data {
+        let mut answers = Vec::with_capacity(topic.partition_data.len());
+        for data in topic.partition_data {
+            let outcome =
+                append_one(call, &topic.name, data.index, data.records.unwrap_or_default(), request.acks)
+                    .await;
+            let answer = match outcome {
+                Ok((answer, commit)) => {
+                    commits.push((response.responses.len(), answers.len(), commit));
+                    answer
+                }
+                Err(failure) => refusal(failure, call.version),
+            };
+            answers.push(answer.with_index(data.index));
+        }
+        // A copy, or the name would keep the whole request in memory while the reply waits.
+        let name = StrBytes::from_string(topic.name.to_string()).into();
+        response
+            .responses
+            .push(TopicProduceResponse::default().with_name(name).with_partition_responses(answers));
+    }
+    if request.acks == 0 {
+        let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        let error = answers.find_map(|answer| ResponseError::try_from_code(answer.error_code));
+        return error.map_or(Ok(None), |error| Err(Hangup::UnacknowledgedWrite(error)));
+    }
+    let (version, correlation_id) = (call.version, call.correlation_id);
+    let reply = async move {
+        for (topic, partition, commit) in commits {
+            if let Err(error) = commit.wait(deadline).await {
+                response.responses[topic].partition_responses[partition].error_code = error.code();
+            }
+        }
+        Ok(frame::encode_response(&response, version, correlation_id)?.into())
+    };
+    Ok(Some(reply.boxed()))
+}
+
+async fn append_one(call: &Call<'_>, topic: &str, number: i32, records: Bytes, acks: i16) -> Outcome {
+    let partition = call.services.replicas.get(topic, number);
+    let acks = match acks {
+        _ if matches!(partition, Err(ResponseError::UnknownTopicOrPartition)) => Acks::Leader,
+        -1 => Acks::All,
+        0 | 1 => Acks::Leader,
+        _ => return Err(ResponseError::InvalidRequiredAcks.into()),
+    };
+    let partition: Arc<Partition> = partition?;
+    if partition.id.topic.is_internal() {
+        return Err(ResponseError::InvalidTopicException.into());
+    }
+    let (rules, version) = (partition.log.produce_rules(), call.version);
+    if !records::is_heavy(&records, &rules) {
+        return write(&partition, records, &rules, version, acks);
+    }
+    let written =
+        tokio::task::spawn_blocking(move || write(&partition, records, &rules, version, acks)).await;
+    written.map_err(|_| ResponseError::UnknownServerError)?
+}
+
+fn write(partition: &Partition, records: Bytes, rules: &ProduceRules, version: i16, acks: Acks) -> Outcome {
+    let prepared = records::prepare(records, version, rules, Timestamp::now()).map_err(Failure::Records)?;
+    let (appended, commit) = partition.append(prepared, None, acks).map_err(Failure::Refused)?;
+    let answer = PartitionProduceResponse::default()
+        .with_base_offset(appended.first.0)
+        .with_log_append_time_ms(Timestamp::to_wire(appended.append_time))
+        .with_log_start_offset(partition.log.offsets().start.0);
+    Ok((answer, commit))
+}
+
+fn refusal(failure: Failure, version: i16) -> PartitionProduceResponse {
+    let (code, message, record) = match failure {
+        Failure::Records(error) => (error.code(), Some(error.to_string()), error.record_index()),
+        Failure::Refused(refusal) => match refusal.code() {
+            ResponseError::KafkaStorageError if version < 4 => {
+                (ResponseError::NotLeaderOrFollower, None, None)
+            }
+            code => (code, None, None),
+        },
+    };
+    let message = message.map(Into::into);
+    let record_error = record.map(|index| {
+        BatchIndexAndErrorMessage::default()
+            .with_batch_index(index)
+            .with_batch_index_error_message(message.clone())
+    });
+    PartitionProduceResponse::default()
+        .with_error_code(code.code())
+        .with_base_offset(-1)
+        .with_record_errors(record_error.into_iter().collect())
+        .with_error_message(message)
+}

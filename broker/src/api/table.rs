@@ -1,0 +1,48 @@
+//! Every request that is served. What is advertised and what is dispatched come from this one list.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::ApiKey;
+
+use super::{Call, Hangup, Reply, api_versions, fetch, produce};
+
+/// Each module has `VERSIONS`, and `handle(&Call, request)`, which gives the response.
+macro_rules! requests {
+    ($($key:ident => $($module:ident)::+,)*) => {
+        pub const SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
+            (ApiKey::Produce, produce::VERSIONS),
+            (ApiKey::Fetch, fetch::VERSIONS),
+            (ApiKey::ApiVersions, api_versions::VERSIONS),
+            $((ApiKey::$key, super::$($module::)+VERSIONS),)*
+        ];
+
+        pub async fn dispatch(call: &Call<'_>) -> Result<Reply, Hangup> {
+            // Boxed, or every connection would carry the largest handler's state.
+            match call.key {
+                ApiKey::Fetch => Box::pin(fetch::handle(call, call.decode()?)).await,
+                ApiKey::ApiVersions => api_versions::handle(call),
+                $(ApiKey::$key => call.reply(&Box::pin(super::$($module::)+handle(call, call.decode()?)).await),)*
+                key => Err(Hangup::Unsupported { key: key as i16, version: call.version }),
+            }
+        }
+    };
+}
+
+requests! {
+    ListOffsets => list_offsets,
+    Metadata => metadata,
+    OffsetForLeaderEpoch => offset_for_leader_epoch,
+    InitProducerId => init_producer_id,
+
+    LeaderAndIsr => leader_and_isr,
+    StopReplica => stop_replica,
+    UpdateMetadata => update_metadata,
+    ControlledShutdown => controlled_shutdown,
+    ElectLeaders => elect_leaders,
+    AlterPartitionReassignments => alter_partition_reassignments,
+    ListPartitionReassignments => list_partition_reassignments,
+}
+
+pub fn serves(key: ApiKey, version: i16) -> bool {
+    SERVED.iter().any(|(served, versions)| *served == key && versions.contains(&version))
+}

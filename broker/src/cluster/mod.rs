@@ -1,0 +1,18 @@
+//! This broker's place in the cluster: its registration, and its view of brokers, topics and settings.
+
+pub mod codec;
+mod orders;
+pub mod placement;
+mod producer_ids;
+mod registration;
+mod settings;
+pub mod topics;
+pub mod versions;
+mod view;
+pub mod znodes;
+
+pub use orders::{BrokerInfo, Order, OrderFence, PartitionInfo, Stamp, Stop};
+pub use producer_ids::ProducerIds;
+pub use registration::{Membership, cluster_id, generate_broker_id, mark_lost_tail};
+pub use settings::LiveSettings;
+pub use view::{Metadata, View};

@@ -1,0 +1,114 @@
+//! Joining the cluster, and staying in it from one ZooKeeper session to the next.
+
+use ottla_wire::ids::{BrokerEpoch, BrokerId, Timestamp};
+use ottla_wire::version::ClusterVersion;
+use ottla_zk_schema::brokers::{self, Registration};
+use ottla_zk_schema::cluster::{self, ClusterId};
+use ottla_zk_schema::ottla::brokers as ours;
+use ottla_zk_schema::session::{Error, Mode, Session, Zookeeper};
+use ottla_zk_schema::topics::id_to_text;
+use tokio::sync::watch;
+
+use super::BrokerInfo;
+use super::znodes::{self, RETRY_PAUSE, ZnodeError};
+
+/// Reads the cluster's id, and makes one if it has none.
+pub async fn cluster_id(session: &Session, version: ClusterVersion) -> Result<String, ZnodeError> {
+    loop {
+        if let Some((found, _)) = znodes::read(session, &cluster::id(), ClusterId::decode).await? {
+            return Ok(found.id);
+        }
+        let data = ClusterId { id: id_to_text(super::topics::new_id()) }.encode(version);
+        match session.create_with_parents(&cluster::id(), &data, Mode::Persistent).await {
+            Ok(_) | Err(Error::Exists(_) | Error::OutcomeUnknown(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+pub async fn generate_broker_id(session: &Session, above: i32) -> Result<BrokerId, Error> {
+    let stat = session.set(&brokers::sequence(), &[], None).await?;
+    Ok(BrokerId(above.saturating_add(stat.version.0)))
+}
+
+/// Says that this broker may have lost records. It must come before the registration.
+pub async fn mark_lost_tail(session: &Session, broker: BrokerId) -> Result<(), Error> {
+    let (path, data) = (ours::lost_tail(broker), ours::encode_lost_tail());
+    loop {
+        // A mark that is already there gets a new version, so that clearing the old one leaves it.
+        let written = match session.set(&path, &data, None).await {
+            Err(Error::NoNode(_)) => {
+                session.create_with_parents(&path, &data, Mode::Persistent).await.map(drop)
+            }
+            set => set.map(drop),
+        };
+        if !matches!(written, Err(Error::Exists(_) | Error::OutcomeUnknown(_))) {
+            return written;
+        }
+    }
+}
+
+/// This broker's registration.
+#[derive(Clone, Debug)]
+pub struct Membership {
+    pub me: BrokerInfo,
+    /// With the session that holds it.
+    registered: watch::Sender<Option<(BrokerEpoch, Session)>>,
+}
+
+impl Membership {
+    pub fn new(me: BrokerInfo) -> Self {
+        Self { me, registered: watch::Sender::new(None) }
+    }
+
+    /// The epoch of the latest registration.
+    pub fn epoch(&self) -> Option<BrokerEpoch> {
+        self.registered.borrow().as_ref().map(|(epoch, _)| *epoch)
+    }
+
+    /// Waits for a registration whose session is not known to have ended.
+    pub async fn registered(&self) -> (BrokerEpoch, Session) {
+        let mut changes = self.registered.subscribe();
+        loop {
+            if let Some(live) =
+                changes.borrow_and_update().clone().filter(|(_, session)| !session.has_ended())
+            {
+                return live;
+            }
+            // `self` holds a sender, so this cannot fail.
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Registers in each new session. It ends only if that is refused, as when the id is taken.
+    pub async fn keep(&self, zookeeper: &Zookeeper, version: ClusterVersion) -> Error {
+        let path = brokers::registration(self.me.id);
+        loop {
+            let session = zookeeper.session().await;
+            let registration = Registration {
+                version: 2,
+                endpoints: self.me.endpoints.clone(),
+                rack: self.me.rack.clone(),
+                timestamp: Timestamp::now(),
+                unknown: Default::default(),
+            };
+            match session.claim(&path, &registration.encode(version)).await {
+                Ok(stat) => {
+                    tracing::info!(
+                        "registered as broker {} in ZooKeeper session {}",
+                        self.me.id,
+                        session.id()
+                    );
+                    self.registered.send_replace(Some((BrokerEpoch(stat.czxid), session.clone())));
+                    session.ended().await;
+                    tracing::warn!(
+                        "ZooKeeper session {} expired; registering again in a new one",
+                        session.id()
+                    );
+                }
+                Err(error) if error.is_outage() => tokio::time::sleep(RETRY_PAUSE).await,
+                Err(error) => return error,
+            }
+        }
+    }
+}

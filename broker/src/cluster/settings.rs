@@ -1,0 +1,179 @@
+//! Topic settings as they stand now: the configuration file, with what is under `/config` on top.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ottla_wire::ids::{BrokerId, Timestamp, Topic};
+use ottla_zk_schema::configs::{self, Config, Entity};
+use ottla_zk_schema::session::{Error, Session, Write, Zookeeper};
+use tokio::sync::{Mutex, watch};
+
+use super::znodes::{self, RETRY_PAUSE};
+use crate::config::{Overrides, TopicSettings};
+
+/// Kafka keeps a change notice for this long, so that every broker can see it.
+const NOTICE_LIFE: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Default)]
+struct Known {
+    this_broker: Overrides,
+    all_brokers: Overrides,
+    /// The overrides are `None` if their znode cannot be read.
+    topics: HashMap<Topic, (Option<Overrides>, Arc<TopicSettings>)>,
+}
+
+pub struct LiveSettings {
+    me: BrokerId,
+    from_file: Overrides,
+    known: watch::Sender<Known>,
+    /// One read at a time, so that an older value never replaces a newer one.
+    reading: Mutex<()>,
+}
+
+impl LiveSettings {
+    pub fn new(me: BrokerId, from_file: Overrides) -> Self {
+        Self { me, from_file, known: watch::Sender::default(), reading: Mutex::new(()) }
+    }
+
+    /// `None` for a topic that has not been through [`Self::load`].
+    pub fn of(&self, topic: &Topic) -> Option<Arc<TopicSettings>> {
+        self.known.borrow().topics.get(topic).map(|(_, settings)| settings.clone())
+    }
+
+    /// Yields after any change.
+    pub fn changes(&self) -> impl futures::Stream<Item = ()> + Send + Unpin + use<> {
+        let next =
+            |mut known: watch::Receiver<Known>| async { known.changed().await.ok().map(|()| ((), known)) };
+        Box::pin(futures::stream::unfold(self.known.subscribe(), next))
+    }
+
+    /// Reads these topics' overrides afresh, and follows them from then on.
+    pub async fn load(
+        &self,
+        session: &Session,
+        topics: impl IntoIterator<Item = Topic>,
+    ) -> Result<(), Error> {
+        self.read(session, topics.into_iter().map(Entity::Topic).collect()).await
+    }
+
+    /// Reads the settings that stand behind every topic's.
+    pub async fn load_defaults(&self, session: &Session) -> Result<(), Error> {
+        self.read(session, vec![Entity::AllBrokers, Entity::Broker(self.me)]).await
+    }
+
+    async fn read(&self, session: &Session, entities: Vec<Entity>) -> Result<(), Error> {
+        if entities.is_empty() {
+            return Ok(());
+        }
+        let _reading = self.reading.lock().await;
+        // Our server may be behind the one that took the write.
+        session.sync().await?;
+        let paths: Vec<_> = entities.iter().map(Entity::path).collect();
+        let found = znodes::read_all(session, &paths, Config::decode).await?;
+        self.known.send_if_modified(|known| {
+            let mut changed = false;
+            for (entity, found) in entities.into_iter().zip(found) {
+                let found = found.inspect_err(|error| tracing::error!("{error}")).ok();
+                changed |= self.store(
+                    known,
+                    entity,
+                    found.map(|found| found.map(|f| f.0.settings).unwrap_or_default()),
+                );
+            }
+            changed
+        });
+        Ok(())
+    }
+
+    /// Whether settings that were already in use have changed.
+    fn store(&self, known: &mut Known, entity: Entity, overrides: Option<Overrides>) -> bool {
+        let layer = match entity {
+            Entity::Topic(topic) if known.topics.get(&topic).is_some_and(|(old, _)| *old == overrides) => {
+                return false;
+            }
+            Entity::Topic(topic) => {
+                let settings = self.resolve(known, &topic, overrides.as_ref());
+                return known.topics.insert(topic, (overrides, settings)).is_some();
+            }
+            Entity::AllBrokers => &mut known.all_brokers,
+            _ => &mut known.this_broker,
+        };
+        let Some(overrides) = overrides.filter(|overrides| overrides != layer) else { return false };
+        *layer = overrides;
+        let mut topics = std::mem::take(&mut known.topics);
+        for (topic, (overrides, settings)) in &mut topics {
+            *settings = self.resolve(known, topic, overrides.as_ref());
+        }
+        known.topics = topics;
+        true
+    }
+
+    fn resolve(&self, known: &Known, topic: &Topic, overrides: Option<&Overrides>) -> Arc<TopicSettings> {
+        let brokers = [&known.this_broker, &known.all_brokers, &self.from_file];
+        let (mut settings, errors) = TopicSettings::resolve(overrides.unwrap_or(&Overrides::new()), &brokers);
+        for error in errors {
+            tracing::error!("topic {topic}: {error}; none of its records is deleted until that is mended");
+        }
+        if overrides.is_none() {
+            (settings.compact, settings.delete) = (false, false);
+        }
+        Arc::new(settings)
+    }
+
+    /// Follows `/config/changes` for ever.
+    pub async fn follow(&self, zookeeper: &Zookeeper) {
+        loop {
+            let session = zookeeper.session().await;
+            if let Err(error) = self.follow_in(&session).await {
+                tracing::warn!("cannot follow changes to settings for now: {error}");
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn follow_in(&self, session: &Session) -> Result<(), Error> {
+        let mut seen: Option<BTreeSet<String>> = None;
+        loop {
+            let (names, changed) = session.watch_children(&configs::changes()).await?;
+            let names: BTreeSet<String> = names.into_iter().flatten().collect();
+            let paths = |names: &mut dyn Iterator<Item = &String>| -> Vec<_> {
+                names.filter_map(|name| configs::changes().child(name).ok()).collect()
+            };
+            let entities = match &seen {
+                Some(seen) => {
+                    let fresh = paths(&mut names.difference(seen));
+                    let notices = znodes::read_all(session, &fresh, Entity::decode_change).await?;
+                    notices.into_iter().map(|notice| Some(notice.ok()??.0)).collect()
+                }
+                None => None,
+            };
+            // After a gap, or a notice that cannot be read, anything may have changed.
+            let entities: Vec<Entity> = entities.unwrap_or_else(|| {
+                let topics: Vec<_> = self.known.borrow().topics.keys().cloned().map(Entity::Topic).collect();
+                [vec![Entity::AllBrokers, Entity::Broker(self.me)], topics].concat()
+            });
+            let ours = |entity: &Entity| {
+                matches!(entity, Entity::Topic(_) | Entity::AllBrokers) || *entity == Entity::Broker(self.me)
+            };
+            self.read(session, entities.into_iter().filter(ours).collect()).await?;
+
+            let all = paths(&mut names.iter());
+            let cutoff = Timestamp(Timestamp::now().0 - NOTICE_LIFE.as_millis() as i64);
+            let stats = session.stat_all(&all).await;
+            let expired = all
+                .into_iter()
+                .zip(stats)
+                .filter(|(_, stat)| matches!(stat, Ok(Some(s)) if s.mtime < cutoff));
+            // Every broker tries, so most of these find the notice gone.
+            session
+                .write_all(
+                    &expired.map(|(path, _)| Write::Delete { path, version: None }).collect::<Vec<_>>(),
+                    None,
+                )
+                .await;
+            seen = Some(names);
+            changed.await;
+        }
+    }
+}

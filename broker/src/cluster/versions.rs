@@ -1,0 +1,131 @@
+//! The cluster version, and the request versions that brokers use with each other under it.
+
+use ottla_wire::version::{ClusterVersion, Release};
+use ottla_zk_schema::controller;
+use ottla_zk_schema::ottla::brokers as ours;
+use ottla_zk_schema::session::{Error, Mode, Session};
+
+use super::znodes::{self, ZnodeError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum VersionError {
+    #[error(
+        "Apache Kafka has run this cluster, and which release it was is not known; set \
+         inter.broker.protocol.version to it, so that nothing is written that it could not read"
+    )]
+    Unknown,
+    #[error(transparent)]
+    Znode(#[from] ZnodeError),
+}
+
+/// Settles the version that this broker works under. The operator's keys come first, and raise the
+/// stored version for the brokers that have none.
+pub async fn establish(
+    session: &Session,
+    protocol: Option<Release>,
+    messages: Option<Release>,
+) -> Result<ClusterVersion, VersionError> {
+    let path = ours::cluster_version();
+    loop {
+        // Read first: an Ottla controller stores the version before it writes this.
+        let had_controller = session.stat(&controller::epoch()).await.map_err(ZnodeError::from)?.is_some();
+        let stored = znodes::read(session, &path, ours::decode_cluster_version).await?;
+        let base = match (stored, protocol) {
+            (Some((stored, _)), _) => stored,
+            (None, Some(release)) => ClusterVersion::of(release),
+            (None, None) if had_controller => return Err(VersionError::Unknown),
+            (None, None) => ClusterVersion::CURRENT,
+        };
+        let own = ClusterVersion {
+            protocol: protocol.unwrap_or(base.protocol),
+            messages: messages.unwrap_or(base.messages),
+        };
+        let raised = ClusterVersion {
+            protocol: own.protocol.max(base.protocol),
+            messages: own.messages.max(base.messages),
+        };
+        let written = match stored {
+            Some(_) if raised == base => Ok(()),
+            Some((_, stat)) => {
+                session.set(&path, &ours::encode_cluster_version(raised), Some(stat.version)).await.map(drop)
+            }
+            None => session
+                .create_with_parents(&path, &ours::encode_cluster_version(own), Mode::Persistent)
+                .await
+                .map(drop),
+        };
+        match written {
+            Ok(()) => return Ok(own),
+            Err(Error::Exists(_) | Error::BadVersion(_) | Error::OutcomeUnknown(_)) => {}
+            Err(error) => return Err(ZnodeError::from(error).into()),
+        }
+    }
+}
+
+/// Each entry is the first release to take a version; the list starts at the oldest.
+fn newest(cluster: ClusterVersion, table: &[(Release, i16)]) -> Option<i16> {
+    table.iter().rev().find(|(since, _)| cluster.protocol >= *since).map(|(_, version)| *version)
+}
+
+const fn old(minor: u8, patch: u8) -> Release {
+    Release::old(minor, patch)
+}
+
+const fn new(major: u8, minor: u8) -> Release {
+    Release::new(major, minor)
+}
+
+pub fn leader_and_isr(cluster: ClusterVersion) -> i16 {
+    let table =
+        [(new(1, 0), 1), (new(2, 2), 2), (new(2, 4), 4), (new(2, 8), 5), (new(3, 2), 6), (new(3, 4), 7)];
+    newest(cluster, &table).unwrap_or(0)
+}
+
+pub fn update_metadata(cluster: ClusterVersion) -> i16 {
+    let table = [
+        (old(9, 0), 1),
+        (old(10, 0), 2),
+        (old(10, 2), 3),
+        (new(1, 0), 4),
+        (new(2, 2), 5),
+        (new(2, 4), 6),
+        (new(2, 8), 7),
+        (new(3, 4), 8),
+    ];
+    newest(cluster, &table).unwrap_or(0)
+}
+
+pub fn stop_replica(cluster: ClusterVersion) -> i16 {
+    newest(cluster, &[(new(2, 2), 1), (new(2, 4), 2), (new(2, 6), 3), (new(3, 4), 4)]).unwrap_or(0)
+}
+
+pub fn controlled_shutdown(cluster: ClusterVersion) -> i16 {
+    newest(cluster, &[(old(9, 0), 1), (new(2, 2), 2), (new(2, 4), 3)]).unwrap_or(0)
+}
+
+/// Stops at 11: later versions add nothing that a follower which reconciles first has need of.
+pub fn fetch(cluster: ClusterVersion) -> i16 {
+    let table = [
+        (old(9, 0), 1),
+        (old(10, 0), 2),
+        (old(10, 1), 3),
+        (old(11, 0), 5),
+        (new(1, 1), 7),
+        (new(2, 1), 10),
+        (new(2, 3), 11),
+    ];
+    newest(cluster, &table).unwrap_or(0)
+}
+
+pub fn list_offsets(cluster: ClusterVersion) -> i16 {
+    newest(cluster, &[(old(10, 1), 1), (old(11, 0), 2), (new(2, 1), 4)]).unwrap_or(0)
+}
+
+/// `None` before there were leader epochs in logs.
+pub fn offset_for_leader_epoch(cluster: ClusterVersion) -> Option<i16> {
+    newest(cluster, &[(old(11, 0), 0), (new(2, 0), 1), (new(2, 1), 2), (new(2, 3), 3)])
+}
+
+pub fn has_topic_ids(cluster: ClusterVersion) -> bool {
+    cluster.protocol >= new(2, 8)
+}

@@ -1,0 +1,92 @@
+//! Requests that only the controller can serve.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use ottla_wire::ids::{BrokerEpoch, BrokerId, TopicPartition};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::machine::{Controller, Placement};
+
+const MAX_QUEUED: usize = 64;
+
+/// Runs on the machine before a round, and gives what runs on it after the round.
+pub(super) type Command = Box<dyn FnOnce(&mut Controller) -> Reply + Send>;
+pub(super) type Reply = Box<dyn FnOnce(&Controller) + Send>;
+
+/// A partition and the brokers that should hold it, or `None` to call its move off.
+pub type Move = (TopicPartition, Option<Vec<BrokerId>>);
+
+/// Every call gives `NotController` unless this broker is the controller from its start to its end.
+#[derive(Clone, Default)]
+pub struct ControllerHandle(Arc<Mutex<Option<mpsc::Sender<Command>>>>);
+
+impl ControllerHandle {
+    /// The term lasts until the receiver is dropped.
+    pub(super) fn open(&self) -> mpsc::Receiver<Command> {
+        let (sender, receiver) = mpsc::channel(MAX_QUEUED);
+        *self.0.lock() = Some(sender);
+        receiver
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|sender| !sender.is_closed())
+    }
+
+    async fn round<A: Send + 'static, B: Send + 'static>(
+        &self,
+        before: impl FnOnce(&mut Controller) -> A + Send + 'static,
+        after: impl FnOnce(&Controller, A) -> B + Send + 'static,
+    ) -> Result<B, ResponseError> {
+        let sender = self.0.lock().clone().ok_or(ResponseError::NotController)?;
+        let (reply, answer) = oneshot::channel();
+        let command: Command = Box::new(|machine| {
+            let begun = before(machine);
+            Box::new(|machine| drop(reply.send(after(machine, begun))))
+        });
+        sender.send(command).await.map_err(|_| ResponseError::NotController)?;
+        answer.await.map_err(|_| ResponseError::NotController)
+    }
+
+    /// Gives the partitions whose leadership could not be moved.
+    pub async fn shut_down(
+        &self,
+        broker: BrokerId,
+        epoch: Option<BrokerEpoch>,
+    ) -> Result<Vec<TopicPartition>, ResponseError> {
+        let before = move |machine: &mut Controller| machine.shut_down(broker, epoch);
+        self.round(before, move |machine, begun| begun.map(|()| machine.led_by(broker))).await?
+    }
+
+    /// Starts elections. With no list, one is held for every partition, and those that need none are left out.
+    pub async fn elect(
+        &self,
+        partitions: Option<Vec<TopicPartition>>,
+        forced: bool,
+    ) -> Result<Vec<(TopicPartition, Result<(), ResponseError>)>, ResponseError> {
+        let before = move |machine: &mut Controller| {
+            let named = partitions.is_some();
+            let partitions = partitions.unwrap_or_else(|| machine.partitions().collect());
+            let begun = partitions.into_iter().map(|id| (id.clone(), machine.elect(&id, forced)));
+            begun.filter(|(_, result)| named || *result != Err(ResponseError::ElectionNotNeeded)).collect()
+        };
+        self.round(before, |_, begun| begun).await
+    }
+
+    /// One result for each move, in their order.
+    pub async fn reassign(&self, moves: Vec<Move>) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        let before =
+            |machine: &mut Controller| moves.into_iter().map(|(id, to)| machine.reassign(&id, to)).collect();
+        self.round(before, |_, results| results).await
+    }
+
+    pub async fn reassignments(&self) -> Result<Vec<(TopicPartition, Placement)>, ResponseError> {
+        let moving = |machine: &Controller, ()| {
+            let placed =
+                machine.partitions().filter_map(|id| machine.placement(&id).map(|placement| (id, placement)));
+            placed.filter(|(_, placement)| placement.is_moving()).collect()
+        };
+        self.round(|_| (), moving).await
+    }
+}

@@ -1,0 +1,282 @@
+//! From znodes to the machine's events.
+//!
+//! A payload that cannot be read is logged and its subject left as it is, so that one bad znode does
+//! not stop the cluster.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+use ottla_wire::ids::{BrokerEpoch, BrokerId, Topic, TopicPartition};
+use ottla_zk_schema::admin::{self, Reassignment};
+use ottla_zk_schema::brokers::{self, Registration};
+use ottla_zk_schema::ottla::brokers as ours;
+use ottla_zk_schema::session::{Error, Stat, Write};
+use ottla_zk_schema::topics::{self, Assignment, PartitionList, PartitionState};
+use ottla_zk_schema::{ZnodePath, disk_events};
+
+use super::machine::{Event, Policy, Registered, Stored};
+use super::term::{Subject, Term};
+use crate::cluster::znodes::{self, Decode, ZnodeError};
+use crate::cluster::{BrokerInfo, versions};
+
+/// Watches set in one pipelined batch.
+const BATCH: usize = 1000;
+
+fn readable<T>(read: Result<T, ZnodeError>) -> Option<T> {
+    read.inspect_err(|error| tracing::error!("the controller is passing over {error}")).ok()
+}
+
+fn stored<T>((value, stat): (T, Stat)) -> Stored<T> {
+    Stored { value, version: stat.version }
+}
+
+impl Term<'_> {
+    pub(super) async fn read_stale(&mut self) -> Result<(), ZnodeError> {
+        while let Some(subject) = self.stale.pop_first() {
+            match subject {
+                Subject::Brokers => self.read_brokers().await?,
+                Subject::TopicNames => self.read_topic_names().await?,
+                Subject::Topic(first) => {
+                    let more =
+                        self.stale.extract_if(.., |subject| matches!(subject, Subject::Topic(_))).take(BATCH);
+                    let more =
+                        more.filter_map(
+                            |subject| if let Subject::Topic(topic) = subject { Some(topic) } else { None },
+                        );
+                    let batch = std::iter::once(first).chain(more).collect();
+                    self.watch_topics(batch).await?;
+                }
+                Subject::IsrChanges => {
+                    let (paths, lists) =
+                        self.read_notices(subject, topics::isr_changes(), PartitionList::decode).await?;
+                    let changed: BTreeSet<TopicPartition> =
+                        lists.into_iter().flat_map(|list| list.partitions).collect();
+                    self.read_states(changed.into_iter().collect()).await?;
+                    self.delete_all(paths).await?;
+                }
+                Subject::DiskEvents => {
+                    let (paths, failed) =
+                        self.read_notices(subject, disk_events::all(), disk_events::decode).await?;
+                    failed.into_iter().for_each(|broker| self.machine.observe(Event::DiskEvent(broker)));
+                    self.delete_all(paths).await?;
+                }
+                Subject::Deletions => self.read_deletions().await?,
+                Subject::Reassignments => self.read_reassignments().await?,
+                Subject::PreferredElection => self.read_preferred_election().await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn watch_children(&mut self, subject: Subject, path: &ZnodePath) -> Result<Vec<String>, Error> {
+        let (names, watch) = self.session.watch_children(path).await?;
+        self.watch(subject, watch);
+        Ok(names.unwrap_or_default())
+    }
+
+    /// Each broker's znode is read anew, since one may have come back between two listings.
+    async fn read_brokers(&mut self) -> Result<(), Error> {
+        let names = self.watch_children(Subject::Brokers, &brokers::ids()).await?;
+        let ids: Vec<BrokerId> =
+            names.iter().filter_map(|name| BrokerId::from_wire(name.parse().ok()?)).collect();
+        let paths: Vec<_> = ids.iter().copied().map(brokers::registration).collect();
+        let registrations = znodes::read_all(self.session, &paths, Registration::decode).await?;
+        // After the registrations, because a broker writes its mark before it registers.
+        let marks =
+            self.session.stat_all(&ids.iter().copied().map(ours::lost_tail).collect::<Vec<_>>()).await;
+        let mut registered = Vec::new();
+        for ((id, registration), mark) in ids.into_iter().zip(registrations).zip(marks) {
+            let lost_tail = mark?.map(|stat| stat.version);
+            registered.extend(readable(registration).flatten().map(|(registration, stat)| Registered {
+                info: BrokerInfo { id, endpoints: registration.endpoints, rack: registration.rack },
+                epoch: BrokerEpoch(stat.czxid),
+                lost_tail,
+            }));
+        }
+        tracing::info!(
+            "live brokers: {:?}",
+            registered.iter().map(|broker| broker.info.id.0).collect::<Vec<_>>()
+        );
+        self.machine.observe(Event::Brokers(registered));
+        Ok(())
+    }
+
+    async fn read_topic_names(&mut self) -> Result<(), Error> {
+        for name in self.watch_children(Subject::TopicNames, &topics::all()).await? {
+            match Topic::new(&name) {
+                Ok(topic) if self.watched_topics.insert(topic.clone()) => {
+                    self.stale.extend([Subject::Topic(topic)]);
+                }
+                Ok(_) => {}
+                Err(cause) => tracing::error!("the controller is passing over topic {name:?}: {cause}"),
+            }
+        }
+        Ok(())
+    }
+
+    async fn watch_topics(&mut self, batch: Vec<Topic>) -> Result<(), Error> {
+        let paths: Vec<_> = batch.iter().map(topics::assignment).collect();
+        let watched = try_join_all(paths.iter().map(|path| self.session.watch_stat(path))).await?;
+        for (topic, (_, watch)) in batch.iter().zip(watched) {
+            self.watch(Subject::Topic(topic.clone()), watch);
+        }
+        self.read_topics(batch).await
+    }
+
+    /// Reads topic znodes, with the settings and states of what is new in them.
+    pub(super) async fn read_topics(&mut self, batch: Vec<Topic>) -> Result<(), Error> {
+        let paths: Vec<_> = batch.iter().map(topics::assignment).collect();
+        let found = znodes::read_all(self.session, &paths, Assignment::decode).await?;
+        let (mut new_topics, mut new_partitions) = (Vec::new(), Vec::new());
+        for (topic, found) in batch.into_iter().zip(found) {
+            let Some(found) = readable(found) else { continue };
+            let Some(assignment) = found.map(stored) else {
+                self.machine.observe(Event::Topic(topic, None));
+                continue;
+            };
+            let Some(assignment) = self.with_id(&topic, assignment).await? else { continue };
+            let known = self.machine.assignment(&topic);
+            let numbers = assignment.value.partitions.keys();
+            let added =
+                numbers.filter(|number| known.is_none_or(|known| !known.partitions.contains_key(number)));
+            new_partitions.extend(added.map(|number| topic.partition(*number)));
+            new_topics.extend(known.is_none().then(|| topic.clone()));
+            self.machine.observe(Event::Topic(topic, Some(assignment)));
+        }
+        self.candidate.topic_settings.load(self.session, new_topics.clone()).await?;
+        self.observe_policies(new_topics);
+        self.read_states(new_partitions).await
+    }
+
+    /// Old tools write topics with no id, and drop the id when they add partitions. `None` if the
+    /// znode has changed again, in which case its watch has fired.
+    async fn with_id(
+        &mut self,
+        topic: &Topic,
+        mut found: Stored<Assignment>,
+    ) -> Result<Option<Stored<Assignment>>, Error> {
+        if found.value.topic_id.is_some() || !versions::has_topic_ids(self.candidate.version) {
+            return Ok(Some(found));
+        }
+        let known =
+            self.machine.assignment(topic).filter(|_| found.version.0 > 0).and_then(|known| known.topic_id);
+        found.value.topic_id = Some(known.unwrap_or_else(crate::cluster::topics::new_id));
+        let data = found.value.encode(self.candidate.version);
+        let write = Write::Set { path: topics::assignment(topic), data, version: Some(found.version) };
+        match self.session.write(&write, Some(&self.fence)).await {
+            Ok(_) => Ok(Some(Stored { version: found.version.next(), ..found })),
+            Err(Error::BadVersion(_) | Error::NoNode(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) fn observe_policies(&mut self, topics: Vec<Topic>) {
+        for topic in topics {
+            let Some(settings) = self.candidate.topic_settings.of(&topic) else { continue };
+            let policy = Policy {
+                unclean_election: settings.unclean_election,
+                min_insync: settings.min_insync_replicas,
+            };
+            self.machine.observe(Event::Policy(topic, policy));
+        }
+    }
+
+    pub(super) async fn read_states(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Error> {
+        let paths: Vec<_> = partitions.iter().map(topics::state).collect();
+        for (id, found) in
+            partitions.into_iter().zip(znodes::read_all(self.session, &paths, PartitionState::decode).await?)
+        {
+            match readable(found) {
+                Some(found) => self.machine.observe(Event::State(id, found.map(stored))),
+                None => self.machine.observe(Event::StateUnreadable(id)),
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_notices<T>(
+        &mut self,
+        subject: Subject,
+        parent: ZnodePath,
+        decode: Decode<T>,
+    ) -> Result<(Vec<ZnodePath>, Vec<T>), Error> {
+        let names = self.watch_children(subject, &parent).await?;
+        let paths: Vec<_> = names.iter().filter_map(|name| parent.child(name).ok()).collect();
+        let notices = znodes::read_all(self.session, &paths, decode).await?;
+        Ok((paths, notices.into_iter().filter_map(|notice| Some(readable(notice)??.0)).collect()))
+    }
+
+    async fn read_deletions(&mut self) -> Result<(), Error> {
+        let mut void = Vec::new();
+        for name in self.watch_children(Subject::Deletions, &admin::delete_topics()).await? {
+            let topic = Topic::new(&name).ok();
+            if let Some(unknown) = topic.clone().filter(|topic| self.machine.assignment(topic).is_none()) {
+                // It may be so new that its watch has yet to be served.
+                self.read_topics(vec![unknown]).await?;
+            }
+            match topic.filter(|topic| self.machine.assignment(topic).is_some()) {
+                Some(topic) if self.candidate.settings.delete_topics => {
+                    self.machine.observe(Event::DeleteTopic(topic));
+                    continue;
+                }
+                Some(topic) => tracing::warn!("topic {topic} is kept, because delete.topic.enable is false"),
+                None => {}
+            }
+            void.extend(admin::delete_topics().child(&name));
+        }
+        self.delete_all(void).await
+    }
+
+    /// Reads a request that a tool has left, and removes it if it makes no sense.
+    async fn read_request<T>(
+        &mut self,
+        subject: Subject,
+        path: ZnodePath,
+        decode: Decode<T>,
+    ) -> Result<Option<T>, Error> {
+        let (znode, watch) = self.session.watch_data(&path).await?;
+        self.watch(subject, watch);
+        let Some(request) = readable(znodes::decoded(&path, znode, decode)) else {
+            return self.delete_all(vec![path]).await.map(|()| None);
+        };
+        Ok(request.map(|(request, _)| request))
+    }
+
+    async fn read_reassignments(&mut self) -> Result<(), Error> {
+        let request = self
+            .read_request(Subject::Reassignments, admin::reassign_partitions(), Reassignment::decode)
+            .await?;
+        let started = std::mem::take(&mut self.requested_moves);
+        let Some(request) = request else { return Ok(()) };
+        if request.partitions.is_empty() {
+            return self.delete_all(vec![admin::reassign_partitions()]).await;
+        }
+        for entry in request.partitions {
+            let id = entry.topic.partition(entry.partition);
+            if started.get(&id) != Some(&entry.replicas)
+                && let Err(error) = self.machine.reassign(&id, Some(entry.replicas.clone()))
+            {
+                tracing::warn!("partition {id} is not moved to {:?}: {error}", entry.replicas);
+            }
+            self.requested_moves.insert(id, entry.replicas);
+        }
+        Ok(())
+    }
+
+    async fn read_preferred_election(&mut self) -> Result<(), Error> {
+        let path = admin::preferred_replica_election();
+        let Some(request) =
+            self.read_request(Subject::PreferredElection, path.clone(), PartitionList::decode).await?
+        else {
+            return Ok(());
+        };
+        for id in request.partitions {
+            if let Err(error) = self.machine.elect(&id, false) {
+                tracing::info!("no preferred election for partition {id}: {error}");
+            }
+        }
+        // The request goes only once the elections are stored, so that a successor can finish them.
+        self.settle().await?;
+        self.delete_all(vec![path]).await
+    }
+}

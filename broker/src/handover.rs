@@ -1,0 +1,80 @@
+//! Controlled shutdown: asking the controller to move this broker's leaderships before it stops.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ControlledShutdownRequest;
+use ottla_wire::client::{Connection, ConnectionOptions};
+use ottla_wire::ids::BrokerEpoch;
+
+use crate::api::Services;
+use crate::cluster::{View, versions};
+
+/// How long to wait for the controller's orders to arrive, once it has given them.
+const ORDERS_PATIENCE: Duration = Duration::from_secs(5);
+
+pub async fn hand_over(services: &Services) {
+    let (settings, me) = (&services.config.controller, services.membership.me.id);
+    let has_nothing_to_give = |view: &View| {
+        let led = view
+            .topics
+            .values()
+            .flat_map(|partitions| partitions.values())
+            .filter(|info| info.leader == Some(me));
+        led.flat_map(|info| &info.replicas)
+            .all(|replica| *replica == me || !view.brokers.contains_key(replica))
+    };
+    if services.metadata.view().brokers.keys().all(|id| *id == me) {
+        return;
+    }
+    for tries_left in (0..settings.shutdown_tries).rev() {
+        match ask(services).await {
+            Ok(0) => {
+                services.metadata.wait_for(ORDERS_PATIENCE, has_nothing_to_give).await;
+                return;
+            }
+            Ok(remaining) => {
+                tracing::warn!("{remaining} partitions have no other in-sync replica to lead them");
+            }
+            Err(error) => {
+                tracing::warn!("cannot hand leadership over: {error:#}");
+            }
+        }
+        if tries_left > 0 && services.metadata.wait_for(settings.shutdown_backoff, has_nothing_to_give).await
+        {
+            return;
+        }
+    }
+}
+
+/// Gives the number of partitions that this broker still leads.
+async fn ask(services: &Services) -> Result<usize> {
+    let address = {
+        let view = services.metadata.view();
+        let controller = view.controller.and_then(|id| view.brokers.get(&id));
+        controller
+            .and_then(|broker| broker.endpoint(&services.config.listeners.inter_broker))
+            .context("no controller is known")?
+            .address()
+    };
+    let me = services.membership.me.id;
+    let options = ConnectionOptions {
+        timeout: services.config.controller.socket_timeout,
+        ..ConnectionOptions::new(&format!("broker-{me}"))
+    };
+    let request = ControlledShutdownRequest::default()
+        .with_broker_id(me.0.into())
+        .with_broker_epoch(BrokerEpoch::to_wire(services.membership.epoch()));
+    let response = async {
+        Connection::open(&address, &options)
+            .await?
+            .call(&request, versions::controlled_shutdown(services.version))
+            .await
+    };
+    let response = response.await.with_context(|| format!("the controller at {address}"))?;
+    if let Some(error) = ResponseError::try_from_code(response.error_code) {
+        bail!("the controller at {address} answered {error}");
+    }
+    Ok(response.remaining_partitions.len())
+}

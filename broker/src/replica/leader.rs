@@ -1,0 +1,177 @@
+//! A leader's decisions: where the high watermark is, and who belongs in the ISR. No I/O.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, ZnodeVersion};
+
+use crate::cluster::PartitionInfo;
+
+const SUSPICIOUS_REPEATS: u32 = 5;
+
+/// Time since some fixed start. It never goes back.
+pub type Uptime = Duration;
+
+/// A write to the state znode, conditional on `version`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IsrChange {
+    pub leader_epoch: LeaderEpoch,
+    pub version: ZnodeVersion,
+    pub isr: Vec<BrokerId>,
+}
+
+#[derive(Clone, Debug)]
+struct Progress {
+    /// Unknown until its first fetch in this epoch.
+    end: Option<Offset>,
+    /// The last moment at which it had all that the leader had.
+    caught_up: Option<Uptime>,
+    /// When it last fetched, and where the leader's log ended then.
+    last_fetch: Option<(Uptime, Offset)>,
+    /// Fetches in a row that asked for the same records.
+    repeats: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Leader {
+    me: BrokerId,
+    epoch: LeaderEpoch,
+    /// The log's end on taking over. Anything before it may have been committed by an earlier leader.
+    epoch_start: Offset,
+    /// What ZooKeeper held at `version`.
+    isr: Vec<BrokerId>,
+    version: ZnodeVersion,
+    /// An ISR that ZooKeeper may or may not hold. Its members count as well as those of `isr`.
+    proposed: Option<Vec<BrokerId>>,
+    followers: BTreeMap<BrokerId, Progress>,
+    max_lag: Duration,
+}
+
+impl Leader {
+    pub fn new(me: BrokerId, info: &PartitionInfo, log_end: Offset, max_lag: Duration, now: Uptime) -> Self {
+        let mut leader = Self {
+            me,
+            epoch: info.leader_epoch,
+            epoch_start: log_end,
+            isr: info.isr.clone(),
+            version: info.version,
+            proposed: None,
+            followers: BTreeMap::new(),
+            max_lag,
+        };
+        leader.restate(info, now);
+        leader
+    }
+
+    /// Takes in an order for the epoch that is already being led.
+    pub fn restate(&mut self, info: &PartitionInfo, now: Uptime) {
+        self.stored(info.leader_epoch, info.version, &info.isr);
+        self.followers.retain(|id, _| info.replicas.contains(id));
+        for id in info.replicas.iter().filter(|id| **id != self.me) {
+            // A member of the ISR gets a full period in which to show up.
+            let caught_up = self.isr.contains(id).then_some(now);
+            self.followers.entry(*id).or_insert(Progress {
+                end: None,
+                caught_up,
+                last_fetch: None,
+                repeats: 0,
+            });
+        }
+    }
+
+    /// Takes in what the state znode was found to hold. If the controller has moved to a later epoch,
+    /// the proposal stays open, and so counts, until its order comes.
+    pub fn stored(&mut self, epoch: LeaderEpoch, version: ZnodeVersion, isr: &[BrokerId]) {
+        if epoch == self.epoch && version > self.version {
+            (self.version, self.isr, self.proposed) = (version, isr.to_vec(), None);
+        }
+    }
+
+    pub fn isr(&self) -> &[BrokerId] {
+        &self.isr
+    }
+
+    pub fn epoch_start(&self) -> Offset {
+        self.epoch_start
+    }
+
+    pub fn has_follower(&self, id: BrokerId) -> bool {
+        self.followers.contains_key(&id)
+    }
+
+    pub fn is_under_replicated(&self) -> bool {
+        self.isr.len() <= self.followers.len()
+    }
+
+    /// Whether the ISR that ZooKeeper holds is large enough for records to be committed.
+    pub fn has_quorum(&self, min_insync: usize) -> bool {
+        self.isr.len() >= min_insync.min(self.followers.len() + 1)
+    }
+
+    /// The offset below which everything is committed, if that can be told.
+    pub fn committed(&self, log_end: Offset, min_insync: usize, now: Uptime) -> Option<Offset> {
+        let counts = |(id, progress): &(&BrokerId, &Progress)| {
+            self.isr.contains(id)
+                || self.proposed.as_ref().is_some_and(|proposed| proposed.contains(id))
+                // One that is close behind could otherwise never reach the watermark under load.
+                || self.is_recent(progress.caught_up, now)
+        };
+        let mut ends = self.followers.iter().filter(counts).map(|(_, progress)| progress.end);
+        ends.try_fold(log_end, |least, end| Some(least.min(end?))).filter(|_| self.has_quorum(min_insync))
+    }
+
+    /// Notes that a follower has everything before `offset`.
+    pub fn fetched(&mut self, follower: BrokerId, offset: Offset, log_end: Offset, now: Uptime) {
+        let Some(progress) = self.followers.get_mut(&follower) else { return };
+        let caught_up = match progress.last_fetch {
+            _ if offset >= log_end => Some(now),
+            Some((then, end_then)) if offset >= end_then => Some(then),
+            _ => None,
+        };
+        progress.caught_up = progress.caught_up.max(caught_up);
+        let again = progress.end == Some(offset)
+            && progress.last_fetch.is_some_and(|(_, end_then)| offset < end_then);
+        progress.repeats = if again { progress.repeats.saturating_add(1) } else { 0 };
+        progress.end = Some(offset);
+        progress.last_fetch = Some((now, log_end));
+    }
+
+    /// True once for a follower that keeps asking for the same records: it may be finding them damaged.
+    pub fn is_stuck(&self, follower: BrokerId) -> bool {
+        self.followers.get(&follower).is_some_and(|progress| progress.repeats == SUSPICIOUS_REPEATS)
+    }
+
+    /// Proposes a follower for the ISR, once it has all that may be committed.
+    pub fn expand(&mut self, follower: BrokerId, high_watermark: Offset) -> Option<IsrChange> {
+        let end = self.followers.get(&follower)?.end?;
+        if self.isr.contains(&follower) || end < high_watermark.max(self.epoch_start) {
+            return None;
+        }
+        self.propose(self.isr.iter().copied().chain([follower]).collect())
+    }
+
+    /// Proposes an ISR without the followers that have lagged for too long.
+    pub fn shrink(&mut self, log_end: Offset, now: Uptime) -> Option<IsrChange> {
+        let keeps_up = |id: &BrokerId| {
+            self.followers.get(id).map_or(*id == self.me, |progress| {
+                progress.end == Some(log_end) || self.is_recent(progress.caught_up, now)
+            })
+        };
+        if self.isr.iter().all(keeps_up) {
+            return None;
+        }
+        self.propose(self.isr.iter().copied().filter(keeps_up).collect())
+    }
+
+    fn propose(&mut self, isr: Vec<BrokerId>) -> Option<IsrChange> {
+        if self.proposed.is_some() {
+            return None;
+        }
+        self.proposed = Some(isr.clone());
+        Some(IsrChange { leader_epoch: self.epoch, version: self.version, isr })
+    }
+
+    fn is_recent(&self, moment: Option<Uptime>, now: Uptime) -> bool {
+        moment.is_some_and(|moment| now.saturating_sub(moment) <= self.max_lag)
+    }
+}

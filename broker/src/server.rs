@@ -1,0 +1,175 @@
+//! A broker's life: start, serve, hand over, stop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use ottla_wire::ids::BrokerId;
+use ottla_zk_schema::session::{Chroot, Error, Session, Settings, Zookeeper};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::api::{ConversionBudget, Services};
+use crate::cluster::{self, BrokerInfo, LiveSettings, Membership, Metadata, ProducerIds, versions};
+use crate::config::{Config, Identity, ZookeeperSettings};
+use crate::controller::{Candidate, ControllerHandle};
+use crate::handover::hand_over;
+use crate::log::Storage;
+use crate::net::Bound;
+use crate::replica::{ReplicaContext, Replicas};
+
+/// Runs until `stop` completes, and then stops cleanly.
+pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+    let settings = config.storage.clone();
+    let storage = spawn_blocking(move || Storage::open(&settings)).await??;
+    let mut stop = std::pin::pin!(stop);
+    let zookeeper = tokio::select! {
+        zookeeper = connect(&config.zookeeper, Chroot::Create) => zookeeper?,
+        () = &mut stop => return Ok(()),
+    };
+    let served = serve(config, &storage, &zookeeper, stop).await;
+    // First, so that the other brokers need not wait for the disk before they take over.
+    zookeeper.close().await;
+    let closed =
+        spawn_blocking(move || storage.close()).await?.context("the data folders were not closed cleanly");
+    served.and(closed).inspect(|()| tracing::info!("stopped cleanly"))
+}
+
+pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zookeeper> {
+    let ensemble =
+        Settings { session_timeout: settings.session_timeout, ..Settings::new(&settings.connect, chroot) };
+    // The session layer's own limit is the session timeout, and its error says more than ours.
+    let patience = settings.connection_timeout + Duration::from_secs(1);
+    let connected = tokio::time::timeout(patience, Zookeeper::connect(ensemble)).await;
+    Ok(connected
+        .map_err(|_| anyhow!("cannot reach ZooKeeper at {}; check zookeeper.connect", settings.connect))??)
+}
+
+async fn serve(
+    config: Config,
+    storage: &Arc<Storage>,
+    zookeeper: &Zookeeper,
+    mut stop: impl Future<Output = ()> + Unpin,
+) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    let services = tokio::select! {
+        services = start(config, storage, zookeeper, &mut tasks) => services?,
+        () = &mut stop => return Ok(()),
+    };
+    let ended = tokio::select! {
+        () = stop => {
+            tracing::info!("stopping");
+            hand_over(&services).await;
+            Ok(())
+        }
+        Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(Into::into)),
+    };
+    services.replicas.stop_all().await;
+    tasks.shutdown().await;
+    ended
+}
+
+/// Each task runs for as long as the broker does, and gives the reason if it cannot.
+async fn start(
+    config: Config,
+    storage: &Arc<Storage>,
+    zookeeper: &Zookeeper,
+    tasks: &mut JoinSet<anyhow::Error>,
+) -> Result<Arc<Services>> {
+    let session = zookeeper.session().await;
+    let version = versions::establish(&session, config.protocol_version, config.message_version).await?;
+    session.ensure_all(&ottla_zk_schema::cluster::persistent_paths()).await?;
+    let cluster_id = cluster::cluster_id(&session, version).await?;
+    let id = broker_id(&config.identity, storage.identity().0, &session).await?;
+    tracing::info!("broker {id} of cluster {cluster_id}, at the formats of Kafka {}", version.protocol);
+
+    let (recovering, claimed) = (storage.clone(), cluster_id.clone());
+    spawn_blocking(move || recovering.claim(id, Some(&claimed)).and_then(|()| recovering.load(version)))
+        .await??;
+    // Recovery can outlast a session.
+    let session = zookeeper.session().await;
+    let bound = Bound::bind(&config.listeners.all).await?;
+    if storage.may_have_lost_tail() {
+        cluster::mark_lost_tail(&session, id).await?;
+        storage.lost_tail_recorded()?;
+    }
+    let topic_settings = Arc::new(LiveSettings::new(id, config.topic_defaults.clone()));
+    topic_settings.load_defaults(&session).await?;
+
+    let membership =
+        Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
+    let (metadata, controller) = (Metadata::default(), ControllerHandle::default());
+    let (replicas, replication, _leadership) = Replicas::start(ReplicaContext {
+        membership: membership.clone(),
+        version,
+        settings: config.replication.clone(),
+        listener: config.listeners.inter_broker.clone(),
+        metadata: metadata.clone(),
+        topic_settings: topic_settings.clone(),
+        zookeeper: zookeeper.clone(),
+        storage: storage.clone(),
+    });
+    let candidate = Candidate {
+        membership: membership.clone(),
+        version,
+        settings: config.controller.clone(),
+        topic_settings: topic_settings.clone(),
+        listener: config.listeners.inter_broker.clone(),
+        handle: controller.clone(),
+    };
+    let services = Arc::new(Services {
+        config,
+        version,
+        cluster_id,
+        membership: membership.clone(),
+        metadata,
+        topic_settings: topic_settings.clone(),
+        zookeeper: zookeeper.clone(),
+        storage: storage.clone(),
+        replicas,
+        controller,
+        producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
+        conversions: ConversionBudget::default(),
+    });
+
+    keep_running(tasks, "the listeners", bound.serve(services.clone()));
+    let folders = storage.clone();
+    tasks.spawn(async move {
+        replication.await;
+        folders.check().map_or_else(
+            |error| anyhow!(error).context("every data folder is offline"),
+            |()| anyhow!("replication stopped unexpectedly"),
+        )
+    });
+    keep_running(tasks, "the controller", async move { candidate.run().await });
+    let following = zookeeper.clone();
+    keep_running(tasks, "the watch on settings", async move { topic_settings.follow(&following).await });
+    let zookeeper = zookeeper.clone();
+    tasks.spawn(async move {
+        match membership.keep(&zookeeper, version).await {
+            error @ Error::Taken { .. } => {
+                anyhow!(error).context(format!("another broker is running with broker.id {id}"))
+            }
+            error => anyhow!(error).context("cannot register in ZooKeeper"),
+        }
+    });
+    Ok(services)
+}
+
+fn keep_running(
+    tasks: &mut JoinSet<anyhow::Error>,
+    name: &'static str,
+    work: impl Future<Output = ()> + Send + 'static,
+) {
+    tasks.spawn(async move {
+        work.await;
+        anyhow!("{name} stopped unexpectedly")
+    });
+}
+
+async fn broker_id(identity: &Identity, on_disk: Option<BrokerId>, session: &Session) -> Result<BrokerId> {
+    match (identity.id.or(on_disk), identity.generate_above) {
+        (Some(id), _) => Ok(id),
+        (None, Some(reserved)) => Ok(cluster::generate_broker_id(session, reserved).await?),
+        (None, None) => bail!("broker.id is not set, and broker.id.generation.enable is false"),
+    }
+}
