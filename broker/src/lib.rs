@@ -10,6 +10,7 @@ pub mod dev;
 pub mod group;
 mod handover;
 pub mod log;
+pub mod metrics;
 pub mod net;
 pub mod replica;
 pub mod server;

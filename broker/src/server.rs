@@ -14,7 +14,8 @@ use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
 use crate::handover::hand_over;
 use crate::log::Storage;
-use crate::net::Bound;
+use crate::metrics::{Endpoint, Sources};
+use crate::net::{Bound, listen};
 use crate::replica::{ReplicaContext, Replicas};
 
 /// Runs until `stop` completes, and then stops cleanly.
@@ -129,8 +130,22 @@ async fn start(
         controller,
         producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
         conversions: ConversionBudget::default(),
+        requests: Arc::default(),
     });
 
+    if let Some(address) = &services.config.metrics {
+        let socket = listen(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
+        tracing::info!("serving metrics on http://{}/metrics", socket.local_addr()?);
+        let sources = Arc::new(Sources {
+            requests: services.requests.clone(),
+            membership: membership.clone(),
+            metadata: services.metadata.clone(),
+            controller: services.controller.clone(),
+            replicas: services.replicas.clone(),
+            storage: storage.clone(),
+        });
+        keep_running(tasks, "the metrics endpoint", Endpoint { socket, sources }.serve());
+    }
     keep_running(tasks, "the listeners", bound.serve(services.clone()));
     let folders = storage.clone();
     tasks.spawn(async move {

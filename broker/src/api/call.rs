@@ -20,6 +20,7 @@ use crate::cluster::{LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::Config;
 use crate::controller::ControllerHandle;
 use crate::log::Storage;
+use crate::metrics::RequestCounts;
 use crate::replica::Replicas;
 
 /// The parts of the broker that requests are translated for. Nothing below `api` sees this.
@@ -36,6 +37,7 @@ pub struct Services {
     pub controller: ControllerHandle,
     pub producer_ids: ProducerIds,
     pub conversions: ConversionBudget,
+    pub requests: Arc<RequestCounts>,
 }
 
 /// The other end of a connection.
@@ -79,6 +81,7 @@ impl<'a> Call<'a> {
             .ok()
             .filter(served)
             .ok_or(Hangup::Unsupported { key: number, version })?;
+        services.requests.count(key, version);
         let client_id = if key == ApiKey::ControlledShutdown && version == 0 || !table::serves(key, version) {
             // The one request without a client id, or an ApiVersions whose header we cannot know.
             frame.advance(8);

@@ -28,7 +28,7 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=12;
 pub(super) const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 /// How long a broker that has just started holds a client, rather than show it an empty cluster.
-const FIRST_NEWS_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const FIRST_NEWS_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
     let metadata = &call.services.metadata;

@@ -1,5 +1,6 @@
 //! Kafka's requests, one file each. They translate, and leave decisions to the layers below.
 
+mod admin;
 mod alter_partition_reassignments;
 mod api_versions;
 mod auto_create;

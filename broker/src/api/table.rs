@@ -41,6 +41,16 @@ requests! {
     ElectLeaders => elect_leaders,
     AlterPartitionReassignments => alter_partition_reassignments,
     ListPartitionReassignments => list_partition_reassignments,
+
+    CreateTopics => admin::create_topics,
+    DeleteTopics => admin::delete_topics,
+    CreatePartitions => admin::create_partitions,
+    DeleteRecords => admin::delete_records,
+    DescribeConfigs => admin::describe_configs,
+    AlterConfigs => admin::alter_configs,
+    IncrementalAlterConfigs => admin::incremental_alter_configs,
+    DescribeCluster => admin::describe_cluster,
+    DescribeLogDirs => admin::describe_log_dirs,
 }
 
 pub fn serves(key: ApiKey, version: i16) -> bool {

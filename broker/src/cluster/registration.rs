@@ -66,6 +66,11 @@ impl Membership {
         self.registered.borrow().as_ref().map(|(epoch, _)| *epoch)
     }
 
+    /// Whether the latest registration's session is not known to have ended.
+    pub fn is_registered(&self) -> bool {
+        self.registered.borrow().as_ref().is_some_and(|(_, session)| !session.has_ended())
+    }
+
     /// Waits for a registration whose session is not known to have ended.
     pub async fn registered(&self) -> (BrokerEpoch, Session) {
         let mut changes = self.registered.subscribe();

@@ -66,7 +66,7 @@ impl Bound {
     }
 }
 
-async fn listen(address: &Address) -> io::Result<TcpListener> {
+pub async fn listen(address: &Address) -> io::Result<TcpListener> {
     // "Every interface" is IPv6 and IPv4 where the machine has both.
     let hosts = if address.host.is_empty() { vec!["::", "0.0.0.0"] } else { vec![address.host.as_str()] };
     let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);

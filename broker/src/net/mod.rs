@@ -4,4 +4,4 @@ mod connection;
 mod listener;
 mod outbox;
 
-pub use listener::{BindError, Bound};
+pub use listener::{BindError, Bound, listen};

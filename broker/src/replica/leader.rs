@@ -24,6 +24,8 @@ pub struct IsrChange {
 struct Progress {
     /// Unknown until its first fetch in this epoch.
     end: Option<Offset>,
+    /// Its log's start, which fetches tell from v5 on.
+    start: Option<Offset>,
     /// The last moment at which it had all that the leader had.
     caught_up: Option<Uptime>,
     /// When it last fetched, and where the leader's log ended then.
@@ -72,6 +74,7 @@ impl Leader {
             let caught_up = self.isr.contains(id).then_some(now);
             self.followers.entry(*id).or_insert(Progress {
                 end: None,
+                start: None,
                 caught_up,
                 last_fetch: None,
                 repeats: 0,
@@ -134,6 +137,18 @@ impl Leader {
         progress.repeats = if again { progress.repeats.saturating_add(1) } else { 0 };
         progress.end = Some(offset);
         progress.last_fetch = Some((now, log_end));
+    }
+
+    pub fn follower_starts_at(&mut self, follower: BrokerId, start: Option<Offset>) {
+        if let Some(progress) = self.followers.get_mut(&follower) {
+            progress.start = start;
+        }
+    }
+
+    /// The lowest start among the followers that are `running`. One that has not fetched yet may have anything.
+    pub fn lowest_follower_start(&self, running: &[BrokerId]) -> Option<Offset> {
+        let running = self.followers.iter().filter(|(id, _)| running.contains(id));
+        running.filter_map(|(_, progress)| progress.end.map_or(Some(Offset(0)), |_| progress.start)).min()
     }
 
     /// True once for a follower that keeps asking for the same records: it may be finding them damaged.

@@ -234,6 +234,7 @@ impl Partition {
     pub fn follower_fetched(
         self: &Arc<Self>,
         follower: BrokerId,
+        start: Option<Offset>,
         offset: Offset,
         epoch: Option<LeaderEpoch>,
         may_join: bool,
@@ -247,6 +248,7 @@ impl Partition {
             return Err(ResponseError::OffsetOutOfRange);
         }
         leader.fetched(follower, offset, offsets.end, now());
+        leader.follower_starts_at(follower, start);
         if leader.is_stuck(follower) {
             // Damage takes the log offline, and that is reported where it happens.
             let log = self.log.clone();
@@ -257,6 +259,13 @@ impl Partition {
         }
         self.advance(&mut state);
         Ok(())
+    }
+
+    /// The first offset that the leader, or a follower among the `running` brokers, still has.
+    pub fn lowest_start(&self, running: &[BrokerId]) -> Result<Offset, ResponseError> {
+        let followers = self.state.lock().replica.leader(None)?.lowest_follower_start(running);
+        let own = self.log.offsets().start;
+        Ok(followers.map_or(own, |start| start.min(own)))
     }
 
     /// Whether this replica leads with followers missing from its ISR.

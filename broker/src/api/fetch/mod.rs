@@ -110,7 +110,13 @@ fn want(
             diverging = (ours < last || end < offset).then_some((ours, end));
         }
         if let Some((id, may_join)) = follower.filter(|_| diverging.is_none()) {
-            partition.follower_fetched(id, offset, epoch, may_join)?;
+            partition.follower_fetched(
+                id,
+                Offset::from_wire(asked.log_start_offset),
+                offset,
+                epoch,
+                may_join,
+            )?;
         }
         Ok(partition)
     };

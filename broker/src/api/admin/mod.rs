@@ -1,0 +1,15 @@
+//! Requests that administer topics and settings. As in Kafka they write znodes, which is all that the
+//! old tools do too; the controller and each broker's watch on `/config` do the rest.
+
+pub mod alter_configs;
+pub mod create_partitions;
+pub mod create_topics;
+pub mod delete_records;
+pub mod delete_topics;
+pub mod describe_cluster;
+pub mod describe_configs;
+pub mod describe_log_dirs;
+pub mod incremental_alter_configs;
+mod outcome;
+mod settings;
+mod topics;
