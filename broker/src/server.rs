@@ -12,6 +12,7 @@ use crate::api::{ConversionBudget, Services};
 use crate::cluster::{self, BrokerInfo, LiveSettings, Membership, Metadata, ProducerIds, versions};
 use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
+use crate::group::Coordinator;
 use crate::handover::hand_over;
 use crate::log::Storage;
 use crate::metrics::{Endpoint, Sources};
@@ -99,7 +100,7 @@ async fn start(
     let membership =
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
     let (metadata, controller) = (Metadata::default(), ControllerHandle::default());
-    let (replicas, replication, _leadership) = Replicas::start(ReplicaContext {
+    let (replicas, replication, leadership) = Replicas::start(ReplicaContext {
         membership: membership.clone(),
         version,
         settings: config.replication.clone(),
@@ -117,6 +118,8 @@ async fn start(
         listener: config.listeners.inter_broker.clone(),
         handle: controller.clone(),
     };
+    let groups =
+        Arc::new(Coordinator::new(config.groups.clone(), version, metadata.clone(), zookeeper.clone()));
     let services = Arc::new(Services {
         config,
         version,
@@ -127,6 +130,7 @@ async fn start(
         zookeeper: zookeeper.clone(),
         storage: storage.clone(),
         replicas,
+        groups: groups.clone(),
         controller,
         producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
         conversions: ConversionBudget::default(),
@@ -155,6 +159,7 @@ async fn start(
             |()| anyhow!("replication stopped unexpectedly"),
         )
     });
+    keep_running(tasks, "the group coordinator", groups.run(leadership));
     keep_running(tasks, "the controller", async move { candidate.run().await });
     let following = zookeeper.clone();
     keep_running(tasks, "the watch on settings", async move { topic_settings.follow(&following).await });

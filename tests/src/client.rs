@@ -9,7 +9,7 @@ use crate::{Consumer, Kafka, Producer, peers};
 pub enum Client {
     /// The Scala producer and high-level consumer, of 0.8 or 0.10.
     Scala(Kafka),
-    /// The SimpleConsumer, of 0.8 or 0.10. It reads every partition, and commits at v0 when told to.
+    /// The SimpleConsumer, of 0.8 or 0.10. It reads every partition, and commits at v0.
     ScalaSimple(Kafka),
     /// KafkaProducer and, from 0.10 on, KafkaConsumer.
     Java(Kafka),

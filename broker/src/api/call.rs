@@ -19,6 +19,7 @@ use super::{ConversionBudget, Reply, produce, table};
 use crate::cluster::{LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::Config;
 use crate::controller::ControllerHandle;
+use crate::group::Coordinator;
 use crate::log::Storage;
 use crate::metrics::RequestCounts;
 use crate::replica::Replicas;
@@ -34,6 +35,7 @@ pub struct Services {
     pub zookeeper: Zookeeper,
     pub storage: Arc<Storage>,
     pub replicas: Arc<Replicas>,
+    pub groups: Arc<Coordinator>,
     pub controller: ControllerHandle,
     pub producer_ids: ProducerIds,
     pub conversions: ConversionBudget,

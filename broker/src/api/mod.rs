@@ -8,6 +8,7 @@ mod call;
 mod controlled_shutdown;
 mod elect_leaders;
 mod fetch;
+mod group;
 mod init_producer_id;
 mod leader_and_isr;
 mod list_offsets;

@@ -34,6 +34,18 @@ requests! {
     OffsetForLeaderEpoch => offset_for_leader_epoch,
     InitProducerId => init_producer_id,
 
+    FindCoordinator => group::find_coordinator,
+    JoinGroup => group::join_group,
+    SyncGroup => group::sync_group,
+    Heartbeat => group::heartbeat,
+    LeaveGroup => group::leave_group,
+    OffsetCommit => group::offset_commit,
+    OffsetFetch => group::offset_fetch,
+    OffsetDelete => group::offset_delete,
+    ListGroups => group::list_groups,
+    DescribeGroups => group::describe_groups,
+    DeleteGroups => group::delete_groups,
+
     LeaderAndIsr => leader_and_isr,
     StopReplica => stop_replica,
     UpdateMetadata => update_metadata,

@@ -3,6 +3,7 @@
 //! It lists every live broker, but only the partitions that have changed. A leader of -2 says that
 //! the topic is being deleted.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
@@ -28,5 +29,7 @@ async fn apply(call: &Call<'_>, request: &UpdateMetadataRequest) -> Result<(), R
         update.partitions,
         &update.deleted,
     );
+    let deleted: BTreeSet<_> = update.deleted.iter().map(|id| &id.topic).collect();
+    deleted.into_iter().for_each(|topic| call.services.groups.topic_deleted(topic));
     Ok(())
 }

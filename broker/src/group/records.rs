@@ -1,6 +1,7 @@
 //! Between the bytes of the offsets topic and what the machine reads and writes.
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::offsets_topic::{Entry, EntryError};
 use ottla_wire::records::{self, Batch, BatchBuilder, Codec, Record, RecordError};
@@ -17,8 +18,15 @@ pub enum RecordsError {
     Batch(#[from] RecordError),
     #[error(transparent)]
     Entry(#[from] EntryError),
-    #[error("a record has no key")]
-    NoKey,
+}
+
+impl RecordsError {
+    pub fn code(&self) -> ResponseError {
+        match self {
+            Self::Batch(error) => error.code(),
+            Self::Entry(_) => ResponseError::MessageTooLarge,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -34,28 +42,23 @@ pub fn encode(
     version: ClusterVersion,
     format: Format,
     now: Timestamp,
-) -> Result<Bytes, RecordsError> {
-    let mut bytes = Vec::new();
+) -> Result<Vec<Bytes>, RecordsError> {
+    let mut batches = Vec::new();
     let (mut batch, mut offset) = (BatchBuilder::new(format, Codec::None), Offset(0));
     for entry in entries {
         let Some((key, value)) = entry.encode(version)? else { continue };
-        batch.push(&Record {
-            offset,
-            timestamp: Some(now),
-            key: Some(&key),
-            value: value.as_deref(),
-            ..Record::default()
-        });
+        let record = Record { key: Some(&key), value: value.as_deref(), ..Record::default() };
+        batch.push(&Record { offset, timestamp: Some(now), ..record });
         offset = offset.next();
         if batch.plain_size() >= BATCH_BYTES {
-            batch.finish_into(&mut bytes)?;
+            batches.push(batch.finish()?);
             (batch, offset) = (BatchBuilder::new(format, Codec::None), Offset(0));
         }
     }
     if !batch.is_empty() {
-        batch.finish_into(&mut bytes)?;
+        batches.push(batch.finish()?);
     }
-    Ok(bytes.into())
+    Ok(batches)
 }
 
 /// Reads the whole batches in `bytes`, which hold the log from `from` on, and returns the offset after them.
@@ -82,7 +85,16 @@ fn decode_batch(batch: &Batch, logged: &mut Vec<Logged>) -> Result<(), RecordsEr
     }
     for record in batch.records()?.iter() {
         let record = record?;
-        let entry = Entry::decode(record.key.ok_or(RecordsError::NoKey)?, record.value)?;
+        let key = record.key.unwrap_or_default();
+        if Entry::decode(key, None).is_err() {
+            // Its checksum holds, so it was written that way, and by no coordinator.
+            tracing::warn!(
+                "passing over record {} of the offsets topic, which names no group",
+                record.offset
+            );
+            continue;
+        }
+        let entry = Entry::decode(key, record.value)?;
         logged.extend(entry.map(|entry| match producer {
             Some(producer) => Logged::InTransaction(producer, entry),
             None => Logged::Entry(entry),

@@ -77,6 +77,9 @@ final class ScalaSimpleConsumer {
                 }
             }
         });
+        if (Boolean.parseBoolean(driver.properties.getProperty("auto.commit.enable"))) {
+            commit();
+        }
         Driver.idle();
     }
 

@@ -65,7 +65,7 @@ fn a_stored_expiry_of_minus_one_has_not_passed() {
     let old = ClusterVersion::of("2.0".parse().unwrap());
     let entry = Entry::Offset { group: "g".into(), partition: partition("t"), commit };
     assert!(entry.encode(old).unwrap().unwrap().1.unwrap().ends_with(&[0xff; 8]));
-    bench.log.extend(records::encode(&[entry], old, old.format(), bench.now.clock).unwrap());
+    bench.log.extend(records::encode(&[entry], old, old.format(), bench.now.clock).unwrap().concat());
     bench.restart();
     bench.pass(DAY_MS / 2);
     assert_eq!(bench.offsets(), "t-0=9");
@@ -128,4 +128,16 @@ fn a_large_write_is_split_into_batches_that_any_log_takes() {
     assert!(ottla_wire::records::batches(&bench.log).all(|batch| batch.unwrap().header.size < 100_000));
     bench.restart();
     assert_eq!(bench.commits_of("g").len(), 50_000);
+}
+
+#[test]
+fn a_strangers_record_is_passed_over_but_an_unreadable_offset_is_an_error() {
+    use ottla_wire::records::{Codec, Record, build};
+    let decode = |key| {
+        let record = Record { key, value: Some(b"hello"), ..Record::default() };
+        records::decode(&build(ClusterVersion::CURRENT.format(), Codec::None, [record]).unwrap(), Offset(0))
+    };
+    assert_eq!(decode(None).unwrap(), (vec![], Offset(1)));
+    let (key, _) = entry(None).encode(ClusterVersion::CURRENT).unwrap().unwrap();
+    assert!(decode(Some(&key)).is_err());
 }

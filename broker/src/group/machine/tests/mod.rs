@@ -92,7 +92,8 @@ impl Bench {
 
     fn append(&mut self, entries: &[Entry]) -> Offset {
         let version = self.machine.version;
-        self.log.extend(records::encode(entries, version, version.format(), self.now.clock).unwrap());
+        self.log
+            .extend(records::encode(entries, version, version.format(), self.now.clock).unwrap().concat());
         self.end.0 += entries.len() as i64;
         self.end
     }

@@ -1,0 +1,77 @@
+//! Requests about groups and their offsets.
+
+pub mod delete_groups;
+pub mod describe_groups;
+pub mod find_coordinator;
+pub mod heartbeat;
+pub mod join_group;
+pub mod leave_group;
+pub mod list_groups;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod sync_group;
+
+use futures::StreamExt;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::GroupId;
+use kafka_protocol::protocol::StrBytes;
+use ottla_wire::ids::TopicPartition;
+
+use super::Call;
+use crate::group::ZnodeOffsets;
+use crate::group::machine::{Answer, Caller, MemberName, Reply};
+
+type Outcome = Result<(), ResponseError>;
+
+/// How many of one request's groups are worked on at a time.
+const GROUPS_AT_ONCE: usize = 64;
+
+async fn for_each_group<T>(work: Vec<impl Future<Output = T>>) -> Vec<T> {
+    futures::stream::iter(work).buffered(GROUPS_AT_ONCE).collect().await
+}
+
+/// Answering a repeated name again would let a small request ask for an answer of any size.
+fn distinct<T>(items: Vec<T>, name: impl Fn(&T) -> &GroupId) -> impl Iterator<Item = T> {
+    let mut seen = std::collections::HashSet::new();
+    items.into_iter().filter(move |item| seen.insert(name(item).clone()))
+}
+
+fn member_name(id: &StrBytes, instance_id: &Option<StrBytes>) -> MemberName {
+    MemberName { id: id.to_string(), instance_id: instance_id.as_ref().map(StrBytes::to_string) }
+}
+
+fn caller(id: &StrBytes, instance_id: &Option<StrBytes>, generation: i32) -> Caller {
+    Caller { name: member_name(id, instance_id), generation: (generation >= 0).then_some(generation) }
+}
+
+/// The error in a reply that does not hold the answer which its request has.
+fn error_of(reply: &Reply) -> ResponseError {
+    reply.as_ref().err().copied().unwrap_or(ResponseError::UnknownServerError)
+}
+
+fn each(reply: Reply) -> Result<Vec<Outcome>, ResponseError> {
+    match reply {
+        Ok(Answer::Each(outcomes)) => Ok(outcomes),
+        other => Err(error_of(&other)),
+    }
+}
+
+/// One outcome for each check: its own if it failed, or else the next of `rest`.
+fn merge(checks: Vec<Outcome>, rest: Vec<Outcome>) -> impl Iterator<Item = Outcome> {
+    let mut rest = rest.into_iter();
+    checks.into_iter().filter_map(move |check| if check.is_ok() { rest.next() } else { Some(check) })
+}
+
+impl Call<'_> {
+    /// A partition that exists. Until a controller has spoken that is unknown, and the client is to retry.
+    fn existing(&self, topic: &str, partition: i32) -> Result<TopicPartition, ResponseError> {
+        let view = self.services.metadata.view();
+        view.controller.ok_or(ResponseError::CoordinatorLoadInProgress)?;
+        Ok(view.partition(topic, partition).ok_or(ResponseError::UnknownTopicOrPartition)?.id.clone())
+    }
+
+    fn znode_offsets(&self, group: &str) -> Result<ZnodeOffsets<'_>, ResponseError> {
+        ZnodeOffsets::of(group, &self.services.zookeeper, self.services.config.groups.commit_timeout)
+    }
+}
