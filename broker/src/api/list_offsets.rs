@@ -101,6 +101,7 @@ async fn answer(partition: Arc<Partition>, asked: &ListOffsetsPartition, asker: 
         _ => 0,
     };
     match asked.timestamp {
+        _ if asker.version < since => Err(ResponseError::UnsupportedVersion),
         LATEST if !caught_up => Err(not_yet),
         time if asker.version == 0 => {
             let most = usize::try_from(asked.max_num_offsets).unwrap_or(0);
@@ -113,7 +114,6 @@ async fn answer(partition: Arc<Partition>, asked: &ListOffsetsPartition, asker: 
             Ok(ListOffsetsPartitionResponse::default()
                 .with_old_style_offsets(offsets.iter().map(|offset| offset.0).collect()))
         }
-        _ if asker.version < since => Err(ResponseError::UnsupportedVersion),
         LATEST if asker.any_replica => found(limit, None, log.last_record_epoch()),
         LATEST => found(limit, None, log.latest_epoch()),
         EARLIEST | EARLIEST_LOCAL => {
