@@ -147,6 +147,9 @@ async fn start(
             controller: services.controller.clone(),
             replicas: services.replicas.clone(),
             storage: storage.clone(),
+            groups: groups.clone(),
+            version,
+            listener: services.config.listeners.inter_broker.clone(),
         });
         keep_running(tasks, "the metrics endpoint", Endpoint { socket, sources }.serve());
     }

@@ -149,10 +149,10 @@ fn load_segments(state: &mut State, marks: &Marks, last_run: LastRun) -> Result<
             &damage,
             LogError::Damaged { damage: Damage::Batch(RecordError::CutShort | RecordError::Length(0)), .. }
         );
-        // Unless the machine went down, only the very last write can be incomplete.
-        if end < synced
-            || (!last_run.lost_cache && (!is_last || scan.next().is_ok_and(|next| next.is_some())))
-        {
+        // Unless the machine went down, only the very last write can be incomplete, and none be wrong.
+        let was_good = !torn && end < marks.get(Mark::HighWatermark);
+        let is_inside = !is_last || scan.next().is_ok_and(|next| next.is_some());
+        if end < synced || (!last_run.lost_cache && (was_good || is_inside)) {
             return Err(damage);
         }
         warn!("{damage}; that is after the last sync, so the log now ends at offset {end}");

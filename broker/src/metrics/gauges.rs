@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ottla_wire::ids::TopicPartition;
+use ottla_wire::version::ClusterVersion;
 use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -10,8 +11,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::RequestCounts;
+use super::lag::Position;
 use crate::cluster::{Membership, Metadata};
 use crate::controller::ControllerHandle;
+use crate::group::Coordinator;
 use crate::log::{Log, Storage};
 use crate::replica::Replicas;
 
@@ -23,6 +26,10 @@ pub struct Sources {
     pub controller: ControllerHandle,
     pub replicas: Arc<Replicas>,
     pub storage: Arc<Storage>,
+    pub groups: Arc<Coordinator>,
+    pub version: ClusterVersion,
+    /// The name of the listener on which brokers are reached.
+    pub listener: String,
 }
 
 /// A label's value. The library writes text as it is, and a group's name can hold anything.
@@ -62,14 +69,33 @@ fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIter
     registry.register(name, help, family);
 }
 
+fn add_consumers(registry: &mut Registry, positions: &[Position]) {
+    let labels = |position: &Position| {
+        [vec![label("group", &position.group)], of_partition(&position.partition)].concat()
+    };
+    let offsets = positions.iter().map(|position| (labels(position), position.committed.0));
+    gauges(registry, "consumer_offset", "A group's committed offset", offsets);
+    let lag = |position: &Position| {
+        Some((labels(position), (position.high_watermark?.0 - position.committed.0).max(0)))
+    };
+    gauges(
+        registry,
+        "consumer_lag",
+        "The high watermark less a group's committed offset",
+        positions.iter().filter_map(lag),
+    );
+}
+
 impl Sources {
     /// `None` if a part could not be read.
     pub(super) async fn scrape(self: Arc<Self>) -> Option<String> {
+        let positions = self.positions().await;
         let gather = move || {
             let mut registry = Registry::with_prefix("ottla");
             self.add_requests(&mut registry);
             self.add_cluster(&mut registry);
             self.add_storage(&mut registry);
+            add_consumers(&mut registry, &positions);
             let mut text = String::new();
             prometheus_client::encoding::text::encode(&mut text, &registry).ok().map(|()| text)
         };

@@ -5,6 +5,7 @@
 
 mod gauges;
 mod http;
+mod lag;
 mod requests;
 
 pub use gauges::Sources;

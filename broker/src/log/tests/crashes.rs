@@ -93,6 +93,14 @@ fn damage_that_no_crash_explains_takes_the_log_offline_and_cuts_nothing() {
 }
 
 #[test]
+fn a_committed_last_batch_that_has_rotted_is_no_torn_write() {
+    let rig = partly_synced();
+    checkpoint(&rig.log);
+    edit(rig.files("log").last().unwrap(), |bytes| *bytes.last_mut().unwrap() ^= 1);
+    damage_of(&open(&[rig.kill().path()]));
+}
+
+#[test]
 fn damage_found_while_serving_is_reported_and_outlasts_a_restart() {
     let rig = partly_synced().restart(true);
     let (sender, reports) = std::sync::mpsc::channel();
