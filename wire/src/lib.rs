@@ -10,4 +10,5 @@ pub mod guard;
 pub mod ids;
 pub mod offsets_topic;
 pub mod records;
+pub mod text_file;
 pub mod version;

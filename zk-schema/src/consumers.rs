@@ -38,7 +38,7 @@ impl Group {
 
     /// Ephemeral. See [`decode_owner`].
     pub fn owner(&self, partition: &TopicPartition) -> ZnodePath {
-        self.owners().join(&partition.topic).join(partition.partition)
+        partition_under(&self.owners(), partition)
     }
 
     /// Its children are topics, and theirs are partitions.
@@ -63,6 +63,11 @@ impl Group {
 
 /// Secor keeps a znode of this name beside its offsets. It is no commit.
 pub const SECOR_LAST_SEEN: &str = "lastSeen";
+
+/// A partition's znode under a group's owners or offsets.
+pub fn partition_under(top: &ZnodePath, partition: &TopicPartition) -> ZnodePath {
+    top.join(&partition.topic).join(partition.partition)
+}
 
 /// The partition that `<topic>/<partition>` at the end of a path stands for.
 pub fn partition_of(path: &ZnodePath) -> Result<TopicPartition, PayloadError> {

@@ -103,6 +103,19 @@ pub struct Declared {
     pub storm_root: Option<ZnodePath>,
 }
 
+impl Declared {
+    /// What is declared here, and where nothing is, what `earlier` has.
+    #[must_use]
+    pub fn or(&self, earlier: &Self) -> Self {
+        Self {
+            rename: self.rename.clone().or(earlier.rename.clone()),
+            last_read: self.last_read.or(earlier.last_read),
+            offsets_znode: self.offsets_znode.or(earlier.offsets_znode),
+            storm_root: self.storm_root.clone().or(earlier.storm_root.clone()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct Record {
     pub phase: Phase,

@@ -1,0 +1,149 @@
+//! The steps of every command that writes: read both stores, plan, save the old values, write, read back, and
+//! only then record the phase. Each can be interrupted and run again.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use ottla_zk_schema::session::Write;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use super::{CONCURRENCY, Context};
+use crate::reconcile::{Finding, Kind, Plan};
+use crate::report::{Outcome, Progress};
+use crate::stores::files::SavedFrom;
+use crate::stores::zookeeper::Archive;
+use crate::stores::{Look, Snapshot, StoreError, Target};
+
+/// How often a group is read anew after losing a race with a consumer or a mirror.
+const RACES: u32 = 8;
+const RACE_PAUSE: Duration = Duration::from_millis(25);
+const WAIT_PAUSE: Duration = Duration::from_millis(500);
+
+/// What a command means to do to one group.
+#[derive(Default)]
+pub(super) struct Work {
+    pub plan: Plan,
+    /// Znodes to put back, before the phase is recorded.
+    pub restore: Vec<Write>,
+    /// Znodes to delete, after it.
+    pub delete: Archive,
+}
+
+impl From<Plan> for Work {
+    fn from(plan: Plan) -> Self {
+        Self { plan, ..Self::default() }
+    }
+}
+
+pub(super) trait Planner {
+    fn look(&self, _target: &Target) -> Look<'_> {
+        Look::default()
+    }
+
+    /// Whether to wait for consumers to stop, and for how long at most.
+    fn wait(&self) -> Option<Option<Duration>> {
+        None
+    }
+
+    async fn plan(
+        &self,
+        context: &Context,
+        target: &Target,
+        snapshot: &mut Snapshot,
+    ) -> Result<Work, StoreError>;
+}
+
+/// A group that waits does not hold up the others.
+pub(super) async fn run(context: &Context, targets: &[Target], planner: &impl Planner) -> Vec<Outcome> {
+    let (progress, permits, started) =
+        (Progress::new(context.command, targets.len()), Semaphore::new(CONCURRENCY), Instant::now());
+    let may_wait = || {
+        !context.dry_run
+            && planner.wait().is_some_and(|limit| limit.is_none_or(|limit| started.elapsed() < limit))
+    };
+    let change = async |target: &Target| {
+        let mut outcome = Outcome { name: target.name.clone(), ..Outcome::default() };
+        let (mut races, mut waiting_for) = (0, None);
+        loop {
+            let permit = permits.acquire().await;
+            let result = attempt(context, target, planner, &mut outcome).await;
+            drop(permit);
+            let errors = || outcome.plan.findings.iter().filter(|finding| finding.is_error());
+            match (result, errors().next()) {
+                (Err(error), _) if error.is_race() && races < RACES => {
+                    races += 1;
+                    tokio::time::sleep(RACE_PAUSE * races).await;
+                }
+                (Err(error), _) => break outcome.plan.findings.push(error.finding()),
+                (Ok(()), Some(reason)) if may_wait() && errors().all(Finding::passes_with_time) => {
+                    if waiting_for.replace(reason.kind) != Some(reason.kind) {
+                        progress.waiting(&target.name, reason);
+                    }
+                    tokio::time::sleep(WAIT_PAUSE).await;
+                }
+                (Ok(()), _) => break,
+            }
+        }
+        progress.finished(&target.name);
+        outcome
+    };
+    join_all(targets.iter().map(change)).await
+}
+
+/// Adds what it writes to `outcome`, even if it then fails.
+async fn attempt(
+    context: &Context,
+    target: &Target,
+    planner: &impl Planner,
+    outcome: &mut Outcome,
+) -> Result<(), StoreError> {
+    let stores = &context.stores;
+    outcome.plan.findings.clear();
+    let session = stores.session().await?;
+    let mut snapshot = stores.observe(&session, target, planner.look(target)).await?;
+    let Work { mut plan, restore, delete } = planner.plan(context, target, &mut snapshot).await?;
+    if !outcome.changed() {
+        outcome.group = Some(snapshot.group.clone());
+    }
+    let Some(undo) = &context.undo else {
+        (outcome.plan, outcome.znodes_restored, outcome.znodes_deleted) =
+            (plan, restore.len(), delete.znodes.len());
+        return Ok(());
+    };
+    outcome.plan.findings.clone_from(&plan.findings);
+    if plan.changes_offsets() || plan.phase.is_some() || !delete.znodes.is_empty() {
+        let group = SavedFrom { group: &snapshot.group, declared: &snapshot.declared };
+        if let Err(error) = undo.save(group, &plan, false, &delete.znodes).await {
+            outcome
+                .plan
+                .findings
+                .push(Finding::new(Kind::WriteFailed, format!("nothing was written, for lack of {error}")));
+            return Ok(());
+        }
+    }
+
+    if !plan.is_empty() {
+        let findings = plan.findings.len();
+        let applied = stores.apply(target, &mut snapshot, &mut plan).await;
+        plan.phase.take_if(|_| plan.findings.len() > findings);
+        outcome.plan.findings.clone_from(&plan.findings);
+        outcome.plan.zookeeper.extend(plan.zookeeper.clone());
+        outcome.plan.kafka.extend(plan.kafka.clone());
+        applied?;
+    }
+    for result in session.write_all(&restore, None).await {
+        result?;
+        outcome.znodes_restored += 1;
+    }
+    if plan.changes_offsets() || plan.phase.is_some() {
+        stores.read_back(target, &snapshot, &plan).await?;
+    }
+    if let Some(phase) = plan.phase {
+        snapshot.set_phase(phase).await?;
+        outcome.plan.phase = Some(phase);
+    }
+    delete.delete(&session).await?;
+    outcome.znodes_deleted += delete.znodes.len();
+    Ok(())
+}

@@ -1,0 +1,270 @@
+//! One group's task.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ottla_wire::ids::{Offset, TopicPartition, java_hash};
+use ottla_zk_schema::ottla::migration::Paths;
+use ottla_zk_schema::session::{Error, Mode, Session};
+use tokio::time::Instant;
+
+use super::alarms::Alarms;
+use super::inbox::Inbox;
+use super::{RETRY_PAUSE, Shared};
+use crate::reconcile::{Finding, Goal, Kind, Phase, Plan, Rules, Side, plan};
+use crate::report::Event;
+use crate::stores::files::SavedFrom;
+use crate::stores::zookeeper::{Change, Layout, Watcher};
+use crate::stores::{Look, Snapshot, StoreError, Target};
+
+/// Each group is also read whole this often, in case a prompt was missed.
+const SWEEP: Duration = Duration::from_secs(300);
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+/// A record can be read from the topic before the coordinator serves it, or belong to a transaction that is
+/// still open or was aborted. It is asked for this many times.
+const LOOKS: u8 = 12;
+
+/// Ends, with the group's name, when a group that was only matched has gone from ZooKeeper.
+pub(super) async fn run(shared: Arc<Shared>, target: Target) -> String {
+    let mut alarms = Alarms::new(&target.name, shared.context.output);
+    let (paths, layout) = match Paths::new(&target.name)
+        .and_then(|paths| Ok((paths, Layout::new(&target.name, &target.declared)?)))
+    {
+        Ok(found) => found,
+        Err(cause) => {
+            alarms.update(&[Finding::new(Kind::NoSuchGroup, cause)], |_| true);
+            return std::future::pending().await;
+        }
+    };
+    let mut mirror = Mirror { shared: &shared, target: &target, alarms, saved: false };
+    loop {
+        let session = shared.context.stores.zookeeper.session().await;
+        let inbox = Arc::new(Inbox::default());
+        let result = tokio::select! {
+            () = session.ended() => Err(Error::SessionEnded),
+            result = mirror.hold(&session, &paths, &layout, &inbox) => result,
+        };
+        shared.inboxes.lock().retain(|_, other| !Arc::ptr_eq(other, &inbox));
+        match result {
+            Ok(()) => return target.name.clone(),
+            Err(Error::SessionEnded) => {}
+            Err(error) => {
+                mirror.alarms.update(&[StoreError::from(error).finding()], |_| false);
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+}
+
+struct Mirror<'a> {
+    shared: &'a Shared,
+    target: &'a Target,
+    alarms: Alarms,
+    /// Whether this run's undo file has the group.
+    saved: bool,
+}
+
+/// What is owed between passes.
+#[derive(Default)]
+struct Backlog {
+    everything: bool,
+    /// Partitions that a pass could not bring into step.
+    unsettled: BTreeSet<TopicPartition>,
+    /// Commits seen in the topic and not yet from the coordinator, with the looks that each has had.
+    expected: BTreeMap<TopicPartition, (Option<Offset>, u8)>,
+    /// Kafka's offsets as the last pass left them.
+    seen: HashMap<TopicPartition, Offset>,
+    /// Whether the last pass ended with an error.
+    troubled: bool,
+    /// As of the last pass.
+    phase: Option<Phase>,
+}
+
+impl Mirror<'_> {
+    async fn hold(
+        &mut self,
+        session: &Session,
+        paths: &Paths,
+        layout: &Layout,
+        inbox: &Arc<Inbox>,
+    ) -> Result<(), Error> {
+        self.lock(session, paths).await?;
+        if self.target.clash.is_none() {
+            self.shared.inboxes.lock().insert(self.target.kafka_name().into(), inbox.clone());
+        }
+        let permits = self.shared.watch_requests.clone();
+        let watcher = Watcher::start(session.clone(), layout.clone(), paths.record(), permits).await?;
+        tokio::select! {
+            failure = forward(watcher, inbox) => failure.map(|never| match never {}),
+            () = self.serve(session, inbox) => session.delete(&paths.mirror(), None).await,
+        }
+    }
+
+    async fn lock(&self, session: &Session, paths: &Paths) -> Result<(), Error> {
+        let (path, mut announced) = (paths.mirror(), false);
+        loop {
+            match session.create_with_parents(&path, &[], Mode::Ephemeral).await {
+                Err(Error::Exists(_) | Error::OutcomeUnknown(_)) => {}
+                result => return result.map(drop),
+            }
+            match session.watch_stat(&path).await? {
+                (Some(stat), _) if stat.owner == Some(session.id()) => return Ok(()),
+                (Some(_), released) => {
+                    if !std::mem::replace(&mut announced, true) {
+                        self.alarms.tell(&Event::Standby);
+                    }
+                    released.await;
+                }
+                (None, _) => {}
+            }
+        }
+    }
+
+    async fn serve(&mut self, session: &Session, inbox: &Inbox) {
+        let mut backlog = Backlog { everything: true, ..Backlog::default() };
+        // Sweeps are spread, so that they do not all come at once.
+        let mut sweep =
+            Instant::now() + SWEEP + SWEEP / 256 * (java_hash(&self.target.name).cast_unsigned() % 256);
+        let (mut retry, mut pause) = (Some(Instant::now()), FIRST_RETRY);
+        loop {
+            let _ = tokio::time::timeout_at(retry.unwrap_or(sweep).min(sweep), inbox.arrival()).await;
+            let (mut mail, now) = (inbox.take(), Instant::now());
+            if now >= sweep {
+                (backlog.everything, sweep) = (true, now + SWEEP);
+            }
+            // Consumers commit the same offsets over and over, and our own commits come back too.
+            let selected = |id: &TopicPartition| {
+                self.target.settings.topics.as_ref().is_none_or(|all| all.contains(&id.topic))
+            };
+            mail.commits.retain(|id, offset| {
+                backlog.phase == Some(Phase::Dual) && selected(id) && backlog.seen.get(id) != offset.as_ref()
+            });
+            backlog.everything |= mail.everything;
+            let prompted =
+                mail.everything || mail.members || !mail.znodes.is_empty() || !mail.commits.is_empty();
+            if !prompted && retry.map_or(!backlog.everything, |retry| now < retry) {
+                continue;
+            }
+            if !mail.commits.is_empty() {
+                pause = FIRST_RETRY;
+            }
+            backlog.unsettled.extend(mail.znodes);
+            backlog.expected.extend(mail.commits.into_iter().map(|(id, offset)| (id, (offset, 0))));
+
+            match self.pass(session, &mut backlog).await {
+                Ok(false) => return,
+                Ok(true) => {}
+                Err(error) => {
+                    backlog.troubled = true;
+                    self.alarms.update(&[error.finding()], |_| false);
+                }
+            }
+            let owing = backlog.everything || backlog.troubled || !backlog.expected.is_empty();
+            retry = owing.then(|| Instant::now() + pause);
+            pause = if owing { LONGEST_RETRY.min(pause * 2) } else { FIRST_RETRY };
+        }
+    }
+
+    /// Says whether the group is still there.
+    async fn pass(&mut self, session: &Session, backlog: &mut Backlog) -> Result<bool, StoreError> {
+        let stores = &self.shared.context.stores;
+        // Whether a group is to be taken on can be told only from all of it.
+        let whole = backlog.everything || backlog.phase.is_none_or(|phase| phase == Phase::Zookeeper);
+        let _permit = if whole { self.shared.whole_reads.acquire().await.ok() } else { None };
+        let scope: BTreeSet<_> = backlog.unsettled.iter().chain(backlog.expected.keys()).cloned().collect();
+        let also: Vec<_> = scope.iter().filter(|_| whole).cloned().collect();
+        let look =
+            Look { only: Some(&scope).filter(|_| !whole), also: &also, sparing: true, ..Look::default() };
+        let mut snapshot = stores.observe(session, self.target, look).await?;
+        let group = &snapshot.group;
+        if !whole && backlog.phase != Some(group.phase) {
+            backlog.everything = true;
+            return Ok(true);
+        }
+        if !group.has_znodes && !group.named && group.phase == Phase::Zookeeper && snapshot.is_unrecorded() {
+            return Ok(false);
+        }
+
+        let mut plan =
+            plan(group, Goal::Mirror, &Rules { prefer: self.target.settings.prefer, ..Rules::default() });
+        let held_back = plan.findings.iter().any(|finding| finding.kind == Kind::BothLive);
+        let written = self.write(&mut snapshot, &mut plan, whole).await?;
+        let phase = plan.phase.filter(|_| written).unwrap_or(snapshot.group.phase);
+        if backlog.phase.replace(phase) != Some(phase) {
+            self.alarms.tell(&match phase {
+                Phase::Dual => Event::Mirroring,
+                Phase::Zookeeper if held_back => Event::Watching("old and new consumers are both running"),
+                Phase::Zookeeper => Event::Watching("it has no offsets in ZooKeeper yet"),
+                _ => Event::Watching("it is cut over, so ZooKeeper is only watched for stragglers"),
+            });
+        }
+
+        for (id, partition) in &snapshot.group.partitions {
+            let committed = plan.kafka.get(id).and_then(|commit| commit.as_ref().map(|commit| commit.offset));
+            match committed.or(partition.offset(Side::Kafka)) {
+                Some(offset) => backlog.seen.insert(id.clone(), offset),
+                None => backlog.seen.remove(id),
+            };
+        }
+        backlog.expected.retain(|id, (offset, looks)| {
+            *looks += 1;
+            backlog.seen.get(id) != offset.as_ref() && *looks < LOOKS
+        });
+        let named =
+            plan.findings.iter().filter(|finding| finding.is_error()).filter_map(|f| f.partition.clone());
+        backlog.unsettled = if held_back { scope } else { named.collect() };
+        backlog.everything = whole && held_back && phase == Phase::Dual || !written;
+        backlog.troubled = plan.has_errors();
+        // A znode that belongs to no partition is come upon only by reading everything.
+        self.alarms.update(&plan.findings, |kind| {
+            whole || !matches!(kind, Kind::BadZnode | Kind::Misplaced | Kind::BeforeStart)
+        });
+        Ok(true)
+    }
+
+    /// Says whether the plan was carried out.
+    async fn write(
+        &mut self,
+        snapshot: &mut Snapshot,
+        plan: &mut Plan,
+        whole: bool,
+    ) -> Result<bool, StoreError> {
+        let context = &self.shared.context;
+        let mirrored = plan.phase.unwrap_or(snapshot.group.phase) == Phase::Dual;
+        if let Some(undo) = context.undo.as_ref().filter(|_| whole && mirrored && !self.saved) {
+            if let Err(error) = undo
+                .save(SavedFrom { group: &snapshot.group, declared: &snapshot.declared }, plan, true, &[])
+                .await
+            {
+                *plan = Plan { findings: vec![Finding::new(Kind::WriteFailed, error)], ..Plan::default() };
+                return Ok(false);
+            }
+            self.saved = true;
+        }
+        if !plan.is_empty() {
+            let applied = context.stores.apply(self.target, snapshot, plan).await;
+            self.shared.to_kafka.fetch_add(plan.kafka.len(), Ordering::Relaxed);
+            self.shared.to_zookeeper.fetch_add(plan.zookeeper.len(), Ordering::Relaxed);
+            applied?;
+        }
+        if let Some(phase) = plan.phase {
+            snapshot.set_phase(phase).await?;
+        }
+        Ok(true)
+    }
+}
+
+async fn forward(mut watcher: Watcher, inbox: &Inbox) -> Result<Infallible, Error> {
+    loop {
+        let Some(change) = watcher.next().await? else { continue };
+        inbox.post(|mail| match change {
+            Change::Offset(id) => drop(mail.znodes.insert(id)),
+            Change::Members => mail.members = true,
+            Change::Other => mail.everything = true,
+        });
+    }
+}

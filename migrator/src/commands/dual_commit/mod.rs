@@ -1,0 +1,138 @@
+//! `dual-commit`: keeps both stores in step until it is stopped.
+//!
+//! Each group has a task. Watches on its znodes and a reader of the offsets topic only tell that task where to
+//! look; it then reads both stores afresh and applies the same rule as every other command. So it keeps nothing
+//! that a kill could lose.
+
+mod alarms;
+mod inbox;
+mod mirror;
+mod tail;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use ottla_zk_schema::ZnodePath;
+use ottla_zk_schema::session::{Session, Watch};
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::copy::Once;
+use super::{Context, Failure, Outcomes, change};
+use crate::reconcile::Goal;
+use crate::report::Exit;
+use crate::stores::{Among, StoreError};
+use inbox::Inbox;
+
+/// Requests for watches that are in flight at once.
+const WATCH_REQUESTS: usize = 500;
+/// Groups that are read whole at once, which leaves room for the commits of the others.
+const WHOLE_READS: usize = 16;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What the groups' tasks share.
+struct Shared {
+    context: Arc<Context>,
+    /// By the group's name in Kafka.
+    inboxes: Mutex<HashMap<String, Arc<Inbox>>>,
+    watch_requests: Arc<Semaphore>,
+    whole_reads: Semaphore,
+    to_kafka: AtomicUsize,
+    to_zookeeper: AtomicUsize,
+}
+
+pub(super) async fn dry_run(context: &Context) -> Outcomes {
+    Ok(change::run(context, &context.targets().await?, &Once(Goal::Mirror)).await)
+}
+
+pub(super) async fn run(context: Arc<Context>) -> Result<Exit, Failure> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::Signals)?;
+    let shared = Arc::new(Shared {
+        context,
+        inboxes: Mutex::default(),
+        watch_requests: Arc::new(Semaphore::new(WATCH_REQUESTS)),
+        whole_reads: Semaphore::new(WHOLE_READS),
+        to_kafka: AtomicUsize::new(0),
+        to_zookeeper: AtomicUsize::new(0),
+    });
+    let mut groups = Groups::default();
+    tokio::select! {
+        () = groups.keep(&shared) => {}
+        () = tail::follow(&shared) => {}
+        () = summarise(&shared) => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    groups.tasks.shutdown().await;
+    // The locks go with the session, so a standby takes over at once.
+    shared.context.stores.zookeeper.close().await;
+    Ok(Exit::Done)
+}
+
+#[derive(Default)]
+struct Groups {
+    tasks: JoinSet<String>,
+    running: HashSet<String>,
+}
+
+impl Groups {
+    /// Starts a task for each selected group, now and as they appear.
+    async fn keep(&mut self, shared: &Arc<Shared>) {
+        loop {
+            let session = shared.context.stores.zookeeper.session().await;
+            if let Err(error) = self.keep_during(shared, &session).await {
+                tracing::warn!("cannot list the groups: {error}; trying again");
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    async fn keep_during(&mut self, shared: &Arc<Shared>, session: &Session) -> Result<(), StoreError> {
+        let selection = &shared.context.selection;
+        let fired = |root: ZnodePath, watch: Watch| async move { (watch.await, root).1 };
+        let (mut watches, mut unwatched) = (FuturesUnordered::new(), selection.roots());
+        let mut first = self.running.is_empty();
+        loop {
+            for root in unwatched.drain(..) {
+                let (_, watch) = session.watch_children(&root).await?;
+                watches.push(fired(root, watch));
+            }
+            for target in selection.targets(session, &Among::new()).await? {
+                if self.running.insert(target.name.clone()) {
+                    self.tasks.spawn(mirror::run(shared.clone(), target));
+                }
+            }
+            if std::mem::take(&mut first) && self.running.is_empty() {
+                tracing::warn!("{}; waiting for one", shared.context.no_groups());
+            }
+            tokio::select! {
+                Some(root) = watches.next() => unwatched.push(root),
+                Some(ended) = self.tasks.join_next() => match ended {
+                    Ok(name) => drop(self.running.remove(&name)),
+                    // To go on would leave a group unmirrored in silence, and keep a standby from it.
+                    Err(failure) => std::panic::resume_unwind(failure.into_panic()),
+                },
+            }
+        }
+    }
+}
+
+async fn summarise(shared: &Shared) {
+    loop {
+        tokio::time::sleep(SUMMARY_INTERVAL).await;
+        let (kafka, zookeeper) =
+            (shared.to_kafka.swap(0, Ordering::Relaxed), shared.to_zookeeper.swap(0, Ordering::Relaxed));
+        let groups = shared.inboxes.lock().len();
+        tracing::info!(
+            "groups held: {groups}; offsets in the last minute: {kafka} to Kafka, {zookeeper} to ZooKeeper"
+        );
+    }
+}

@@ -1,0 +1,180 @@
+//! One file for each command. Those that write share [`change`].
+
+mod change;
+mod copy;
+mod cutover;
+mod dual_commit;
+mod export;
+mod import;
+mod inspect;
+mod reset;
+mod retire;
+mod rollback;
+mod status;
+mod verify;
+
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use crate::options::{Arguments, Command, OptionsError, Writing};
+use crate::report::{Exit, Outcome, Output, Progress, Report};
+use crate::stores::files::{FileError, UndoFile};
+use crate::stores::kafka::History;
+use crate::stores::{Among, ConnectError, Selection, StoreError, Stores, Target};
+
+/// Groups that are read or written at once.
+const CONCURRENCY: usize = 128;
+/// An offsets topic that was never compacted can take hours to read.
+const HISTORY_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What stops a command as a whole. What concerns one group is a finding in the report.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Options(#[from] OptionsError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("cannot write an undo file, so choose another --undo-dir: {0}")]
+    UndoFolder(FileError),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("no selected group under {0} has offsets; check the chroot, the path and the patterns")]
+    NoGroups(String),
+    #[error(transparent)]
+    Import(#[from] import::WrongCall),
+    #[error("the kafka-utils format holds one group, and {0} are selected")]
+    SeveralGroups(usize),
+    #[error("cannot write the report: {0}")]
+    Output(std::io::Error),
+    #[error("cannot listen for signals: {0}")]
+    Signals(std::io::Error),
+}
+
+impl Failure {
+    pub fn exit(&self) -> Exit {
+        match self {
+            Self::Connect(error) if !error.is_wrong_call() => Exit::Unreachable,
+            Self::Store(_) => Exit::Unreachable,
+            _ => Exit::WrongCall,
+        }
+    }
+}
+
+/// What every command works with.
+struct Context {
+    command: &'static str,
+    stores: Stores,
+    selection: Selection,
+    dry_run: bool,
+    output: Output,
+    /// `None` where nothing is written.
+    undo: Option<UndoFile>,
+}
+
+pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failure> {
+    let (name, writing, prefer): (_, Option<&Writing>, _) = match &command {
+        Command::Status => ("status", None, None),
+        Command::Verify => ("verify", None, None),
+        Command::Export { .. } => ("export", None, None),
+        Command::Copy { writing, prefer } => ("copy", Some(writing), *prefer),
+        Command::DualCommit { writing, prefer } => ("dual-commit", Some(writing), *prefer),
+        Command::Cutover(options) => ("cutover", Some(&options.writing), options.prefer),
+        Command::Rollback(options) => ("rollback", Some(&options.writing), options.prefer),
+        Command::Reset { writing, .. } => ("reset", Some(writing), None),
+        Command::Retire { writing, .. } => ("retire", Some(writing), None),
+        Command::Import { writing, .. } => ("import", Some(writing), None),
+    };
+    let all_by_default = matches!(command, Command::Status | Command::Import { .. });
+    let (addresses, selection) =
+        scope.resolve(prefer, writing.and_then(|writing| writing.retention), all_by_default)?;
+    // Files are looked at before any server is.
+    let saved = match &command {
+        Command::Import { file, to, .. } => import::read(file, *to, &selection)?,
+        _ => import::Saved::default(),
+    };
+    let selection = saved.selection().unwrap_or(selection);
+    let undo = writing.filter(|_| !scope.dry_run).map(|writing| UndoFile::new(&writing.undo_dir, name));
+    let undo = undo.transpose().map_err(Failure::UndoFolder)?;
+    let stores = Stores::connect(addresses, &selection.roots()).await?;
+    let context = Arc::new(Context {
+        command: name,
+        stores,
+        selection,
+        dry_run: scope.dry_run,
+        output: scope.output,
+        undo,
+    });
+
+    let outcomes = match command {
+        Command::Status => status::run(&context).await,
+        Command::Verify => verify::run(&context).await,
+        Command::Copy { .. } => copy::run(&context).await,
+        Command::DualCommit { .. } if scope.dry_run => dual_commit::dry_run(&context).await,
+        Command::DualCommit { .. } => return dual_commit::run(context).await,
+        Command::Cutover(options) => cutover::run(&context, &options).await,
+        Command::Rollback(options) => rollback::run(&context, &options).await,
+        Command::Reset { to_offset, to_datetime, to_earliest, .. } => {
+            reset::run(&context, reset::To::new(to_offset, to_datetime, to_earliest)).await
+        }
+        Command::Retire { force, .. } => retire::run(&context, force).await,
+        Command::Export { file, format, from } => export::run(&context, &file, format, from).await,
+        Command::Import { force, .. } => import::run(&context, &saved, force).await,
+    };
+    context.stores.zookeeper.close().await;
+    let undo_file = context.undo.as_ref().and_then(UndoFile::path);
+    let report = Report { command: name, dry_run: scope.dry_run, undo_file, outcomes: outcomes? };
+    match std::io::stdout().write_all(report.render(scope.output).as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::Output(error)),
+        _ => Ok(report.exit()),
+    }
+}
+
+impl Context {
+    /// The selected groups that ZooKeeper knows, or that are named. To find none is a wrong call.
+    async fn targets(&self) -> Result<Vec<Target>, Failure> {
+        let targets = self.selection.targets(&self.stores.session().await?, &Among::new()).await?;
+        if targets.is_empty() { Err(self.no_groups()) } else { Ok(targets) }
+    }
+
+    fn no_groups(&self) -> Failure {
+        Failure::NoGroups(
+            self.selection.roots().iter().map(ToString::to_string).collect::<Vec<_>>().join(" or "),
+        )
+    }
+
+    /// What the offsets topic says of these groups, or of all. To be without it is no error.
+    async fn history(&self, targets: Option<&[Target]>) -> Option<History> {
+        let groups: Option<BTreeSet<String>> =
+            targets.map(|all| all.iter().map(|t| t.kafka_name().into()).collect());
+        let cause =
+            match tokio::time::timeout(HISTORY_TIMEOUT, self.stores.kafka.history(groups.as_ref())).await {
+                Ok(Ok(history)) => return Some(history),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("it takes over {HISTORY_TIMEOUT:?}"),
+            };
+        tracing::warn!(
+            "cannot read __consumer_offsets ({cause}), so commit times are unknown, and before Kafka 0.10 so are \
+             groups that only Kafka has"
+        );
+        None
+    }
+
+    /// Works on several groups at once, and shows progress.
+    async fn each<T>(&self, targets: &[Target], work: impl AsyncFn(&Target) -> T) -> Vec<T> {
+        let progress = Progress::new(self.command, targets.len());
+        let one = async |target| {
+            let result = work(target).await;
+            progress.finished(&target.name);
+            result
+        };
+        stream::iter(targets).map(one).buffered(CONCURRENCY).collect().await
+    }
+}
+
+type Outcomes = Result<Vec<Outcome>, Failure>;

@@ -1,0 +1,83 @@
+//! `reset`: both stores to an offset, a time, the start or the end.
+
+use std::collections::BTreeMap;
+
+use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
+
+use super::change::{self, Planner, Work};
+use super::{Context, Outcomes};
+use crate::reconcile::{Finding, Kind, Log, plan_reset};
+use crate::stores::kafka::Point;
+use crate::stores::{Look, Snapshot, StoreError, Target};
+
+#[derive(Clone, Copy)]
+pub(super) enum To {
+    Offset(Offset),
+    Point(Point),
+}
+
+impl To {
+    /// The command line allows exactly one, so with none of these it is the end.
+    pub fn new(offset: Option<i64>, time: Option<Timestamp>, start: bool) -> Self {
+        match (offset, time) {
+            (Some(offset), _) => Self::Offset(Offset(offset)),
+            (_, Some(time)) => Self::Point(Point::Time(time)),
+            _ => Self::Point(if start { Point::Start } else { Point::End }),
+        }
+    }
+}
+
+struct Reset {
+    to: To,
+    /// By group, the partitions of the topics that the user named, which it may have no offsets for yet.
+    named: BTreeMap<String, Vec<TopicPartition>>,
+}
+
+impl Planner for Reset {
+    fn look(&self, target: &Target) -> Look<'_> {
+        Look {
+            also: self.named.get(&target.name).map_or(&[], Vec::as_slice),
+            exhaustive: true,
+            ..Look::default()
+        }
+    }
+
+    async fn plan(&self, context: &Context, _: &Target, snapshot: &mut Snapshot) -> Result<Work, StoreError> {
+        let (kafka, group) = (&context.stores.kafka, &mut snapshot.group);
+        let (mut times, mut coarse) = (BTreeMap::new(), false);
+        if let To::Point(time @ Point::Time(_)) = self.to {
+            times = kafka.find(&Vec::from_iter(group.partitions.keys().cloned()), time).await?;
+            coarse = !kafka.finds_times_exactly().await?;
+        }
+        let mut offsets = BTreeMap::new();
+        for (id, partition) in &mut group.partitions {
+            let Log::Range(log) = partition.log.clone() else { continue };
+            let offset = match (self.to, times.remove(id)) {
+                (To::Offset(offset), _) => Ok(offset),
+                (To::Point(Point::Start), _) => Ok(*log.start()),
+                (To::Point(Point::End), _) => Ok(*log.end()),
+                (_, Some(Ok(found))) => Ok(found.clamp(*log.start(), *log.end())),
+                (_, Some(Err(error))) => Err(Log::Unreadable(error.to_string())),
+                (_, None) => Err(Log::Missing),
+            };
+            match offset {
+                Ok(offset) => drop(offsets.insert(id.clone(), offset)),
+                Err(log) => partition.log = log,
+            }
+        }
+        let mut plan = plan_reset(group, &offsets);
+        plan.findings.extend(coarse.then(|| Finding::new(Kind::CoarseTime, "the broker has no time index")));
+        Ok(plan.into())
+    }
+}
+
+pub(super) async fn run(context: &Context, to: To) -> Outcomes {
+    let (targets, mut named) = (context.targets().await?, BTreeMap::new());
+    for (target, topics) in
+        targets.iter().filter(|target| target.named).filter_map(|t| Some((t, t.settings.topics.as_ref()?)))
+    {
+        // Reading a group fills in the rest of each topic's partitions, and finds a topic that is missing.
+        named.insert(target.name.clone(), topics.iter().map(|topic| topic.partition(0)).collect());
+    }
+    Ok(change::run(context, &targets, &Reset { to, named }).await)
+}

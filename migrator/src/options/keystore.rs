@@ -1,0 +1,103 @@
+//! Certificates and keys in the three kinds of store that Kafka takes: PEM, PKCS #12 and JKS.
+
+use std::io::Read;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ottla_wire::client::{CertificateDer, Identity, PemObject, PrivateKeyDer};
+use p12_keystore::{KeyStore, KeyStoreEntry};
+
+use super::jks;
+
+const MAX_STORE_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum StoreError {
+    #[error("its password is wrong or missing, or it is no PEM, PKCS #12 or JKS store")]
+    Locked,
+    #[error("the password of its key is wrong")]
+    KeyPassword,
+    #[error("it is damaged")]
+    Damaged,
+    #[error("its PEM key is encrypted; decrypt it with `openssl pkey`, or use a PKCS #12 store")]
+    EncryptedPem,
+}
+
+#[derive(Default)]
+pub(super) struct Store {
+    /// Every one, those of the key's chain too.
+    pub certificates: Vec<CertificateDer<'static>>,
+    pub identity: Option<Identity>,
+}
+
+impl Store {
+    /// The first key counts.
+    pub fn add_key(&mut self, key: Vec<u8>, chain: Vec<CertificateDer<'static>>) {
+        self.certificates.extend(chain.iter().cloned());
+        self.identity.get_or_insert((chain, PrivateKeyDer::Pkcs8(key.into())));
+    }
+}
+
+pub(super) fn read_file(path: &str) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_STORE_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(super) fn open(bytes: &[u8], password: &str, key_password: &str) -> Result<Store, StoreError> {
+    if bytes.starts_with(&jks::MAGIC) {
+        return jks::open(bytes, password, key_password);
+    }
+    if let Some(text) = str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
+        return open_pem(text);
+    }
+    let mut store = Store::default();
+    let certificate = |found: &p12_keystore::Certificate| CertificateDer::from(found.as_der().to_vec());
+    for (_, entry) in KeyStore::from_pkcs12(bytes, password).map_err(|_| StoreError::Locked)?.entries() {
+        match entry {
+            KeyStoreEntry::Certificate(found) => store.certificates.push(certificate(found)),
+            KeyStoreEntry::PrivateKeyChain(own) => {
+                store.add_key(own.key().to_vec(), own.chain().iter().map(certificate).collect())
+            }
+            KeyStoreEntry::Secret(_) => {}
+        }
+    }
+    Ok(store)
+}
+
+/// In a properties file PEM text is all on one line, so the lines are made anew.
+fn open_pem(text: &str) -> Result<Store, StoreError> {
+    if text.contains("ENCRYPTED") {
+        return Err(StoreError::EncryptedPem);
+    }
+    let mut lines = String::new();
+    for piece in text.split("-----") {
+        match piece.starts_with("BEGIN ") || piece.starts_with("END ") {
+            true => lines += &format!("\n-----{piece}-----\n"),
+            false => lines.extend(piece.split_whitespace()),
+        }
+    }
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(lines.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|_| StoreError::Damaged)?;
+    let key = PrivateKeyDer::from_pem_slice(lines.as_bytes()).ok().filter(|_| !certificates.is_empty());
+    Ok(Store { identity: key.map(|key| (certificates.clone(), key)), certificates })
+}
+
+/// The ZooKeeper client takes PEM only.
+pub(super) fn certificates_pem(certificates: &[CertificateDer<'_>]) -> String {
+    certificates.iter().map(|certificate| pem("CERTIFICATE", certificate)).collect()
+}
+
+pub(super) fn key_pem(key: &PrivateKeyDer<'_>) -> String {
+    let label = match key {
+        PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
+        PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",
+        _ => "PRIVATE KEY",
+    };
+    pem(label, key.secret_der())
+}
+
+fn pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
+}

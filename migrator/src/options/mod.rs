@@ -1,0 +1,129 @@
+//! What the user asks for: the command line, a plan file, and client properties.
+
+mod cli;
+mod client_config;
+mod jks;
+mod keystore;
+mod plan_file;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ottla_zk_schema::ottla::migration::{Declared, OffsetsZnode};
+
+pub use cli::{Arguments, Command, Destination, Finishing, Scope, Writing};
+
+use crate::reconcile::Side;
+use crate::stores::{Addresses, Choice, Entry, GroupSettings, Selection};
+
+#[derive(Debug, thiserror::Error)]
+pub enum OptionsError {
+    #[error("{}: {cause}", file.display())]
+    Read { file: PathBuf, cause: ottla_wire::text_file::TextError },
+    #[error("{}: {cause}", file.display())]
+    Plan { file: PathBuf, cause: serde_yaml::Error },
+    #[error("{}: {cause}", file.display())]
+    Client { file: PathBuf, cause: client_config::ClientConfigError },
+    #[error("--{0} is needed, on the command line or in the plan")]
+    Missing(&'static str),
+    #[error("say which groups, with --group, --all-groups or --plan")]
+    NoGroups,
+    #[error("group {0:?} is not in the plan")]
+    NotInPlan(String),
+    #[error("{0:?} is not a broker's address, such as kafka1:9092")]
+    Address(String),
+}
+
+impl Scope {
+    /// The command line overrides the plan. With no groups named at all, `all_by_default` means every group.
+    pub fn resolve(
+        &self,
+        prefer: Option<Side>,
+        retention: Option<Duration>,
+        all_by_default: bool,
+    ) -> Result<(Addresses, Selection), OptionsError> {
+        let plan = self.plan.as_deref().map(plan_file::read).transpose()?.unwrap_or_default();
+        let entry = |choice| Entry { choice, settings: GroupSettings::default() };
+        let mut selection = plan.selection;
+        if !self.group.is_empty() {
+            let named = |name: &String| match selection.entry_for(name) {
+                Some(found) => {
+                    Ok(Entry { choice: Choice::Name(name.clone()), settings: found.settings.clone() })
+                }
+                None if self.plan.is_some() => Err(OptionsError::NotInPlan(name.clone())),
+                None => Ok(entry(Choice::Name(name.clone()))),
+            };
+            selection.entries = self.group.iter().map(named).collect::<Result<_, _>>()?;
+        } else if self.all_groups || all_by_default && self.plan.is_none() {
+            selection.entries.push(entry(Choice::Pattern("*".into())));
+        } else if selection.entries.is_empty() {
+            return Err(OptionsError::NoGroups);
+        }
+        let declared = Declared {
+            rename: None,
+            last_read: self.last_read,
+            offsets_znode: self.offsets_znode,
+            storm_root: self.storm_root.clone(),
+        };
+        for Entry { settings, .. } in &mut selection.entries {
+            settings.declared = declared.or(&settings.declared);
+            settings.prefer = prefer.or(settings.prefer);
+            settings.retention = retention.or(settings.retention);
+            if !self.topic.is_empty() {
+                settings.topics = Some(self.topic.iter().cloned().collect());
+            }
+        }
+
+        let zookeeper =
+            self.zookeeper.clone().or(plan.zookeeper).ok_or(OptionsError::Missing("zookeeper"))?;
+        let bootstrap = self.bootstrap_server.clone().or(plan.bootstrap_server);
+        let bootstrap = brokers(&bootstrap.ok_or(OptionsError::Missing("bootstrap-server"))?)?;
+        let mut addresses = client_config::defaults(
+            &zookeeper,
+            bootstrap,
+            self.separate_zookeeper || plan.separate_zookeeper,
+        );
+        if let Some(file) = self.command_config.clone().or(plan.command_config) {
+            let text = read_settings(&file)?;
+            client_config::apply(&text, &mut addresses)
+                .map_err(|cause| OptionsError::Client { file, cause })?;
+        }
+        Ok((addresses, selection))
+    }
+}
+
+fn read_settings(file: &std::path::Path) -> Result<String, OptionsError> {
+    ottla_wire::text_file::read(file, 16).map_err(|cause| OptionsError::Read { file: file.into(), cause })
+}
+
+/// Kafka's clients let a listener's name stand before an address, and pass over it.
+fn brokers(list: &str) -> Result<Vec<String>, OptionsError> {
+    let address = |item: &str| {
+        let address = item.split_once("://").map_or(item, |(_, address)| address);
+        let valid = address
+            .rsplit_once(':')
+            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+        if valid { Ok(address.to_owned()) } else { Err(OptionsError::Address(item.into())) }
+    };
+    list.trim().trim_end_matches(',').split(',').map(str::trim).map(address).collect()
+}
+
+fn offsets_znode(text: &str) -> Result<OffsetsZnode, &'static str> {
+    match text {
+        "offsets" => Ok(OffsetsZnode::Offsets),
+        "offset" => Ok(OffsetsZnode::Offset),
+        _ => Err("it is offsets or offset"),
+    }
+}
+
+/// At most a hundred years, which no broker's arithmetic overflows on.
+fn retention(text: &str) -> Result<Duration, String> {
+    let retention = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_secs(3600)..=Duration::from_secs(36_525 * 24 * 3600);
+    if allowed.contains(&retention) { Ok(retention) } else { Err("a retention is from 1h to 100y".into()) }
+}
+
+fn check_group_name(name: &str) -> Result<(), &'static str> {
+    let fits = (1..=ottla_wire::offsets_topic::MAX_TEXT_BYTES).contains(&name.len());
+    if fits { Ok(()) } else { Err("a group's name cannot be empty, or longer than 32767 bytes") }
+}

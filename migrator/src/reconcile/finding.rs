@@ -1,0 +1,125 @@
+//! What the operator must be told about a group.
+
+use ottla_wire::ids::TopicPartition;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+macro_rules! kinds {
+    ($($kind:ident, $name:literal, $severity:ident, $meaning:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind {
+            $($kind,)*
+        }
+
+        impl Kind {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$kind,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name,)*
+                }
+            }
+
+            pub fn severity(self) -> Severity {
+                match self {
+                    $(Self::$kind => Severity::$severity,)*
+                }
+            }
+
+            /// What it means, and what to do about it.
+            pub fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $meaning,)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Unreadable, "unreadable", Error, "A store could not be reached or read. Run the command again once it is back.";
+    BothLive, "both-live", Error,
+        "Old and new consumers are both reading, so records are handled twice and nothing is mirrored. Stop one kind.";
+    CommitsRefused, "commits-refused", Error,
+        "Kafka does not take this group's offsets, so it is falling behind ZooKeeper.";
+    OldConsumers, "old-consumers", Error, "Old consumers are still running. Stop them first.";
+    NewConsumers, "new-consumers", Error, "New consumers are running. Stop them first.";
+    RecentWrites, "recent-writes", Error,
+        "Something committed within the quiet period, and some clients show no other sign of life. Use --wait, or \
+         --quiet-period 0s if you know that all have stopped.";
+    WrongPhase, "wrong-phase", Error, "The group's phase does not allow this command.";
+    NoSuchGroup, "no-such-group", Error, "There are no offsets to work on. Check the name, the chroot and --topic.";
+    Declaration, "declaration", Error, "The settings for this group contradict its migration or another's.";
+    BadZnode, "bad-znode", Error, "A znode could not be understood, and was left alone. Mend or delete it.";
+    TwoZnodes, "two-znodes", Error,
+        "Kafka 1.1.0 wrote a newer offset under offset/ than the one under offsets/. Choose with --offsets-znode.";
+    Conflict, "conflict", Error,
+        "The stores differ and neither is known to be newer. Choose with --prefer zookeeper or --prefer kafka.";
+    KafkaNewer, "kafka-newer", Error,
+        "Kafka's offset is the newer, and was left. Keep it with --prefer kafka, or overwrite it with --prefer zookeeper.";
+    Differs, "differs", Error, "The stores differ.";
+    Straggler, "straggler", Error,
+        "ZooKeeper was written after the cutover; Kafka was left alone. Find the old consumer and stop it.";
+    LateCommit, "late-commit", Error,
+        "A delayed copy reached Kafka after the cutover, so records will be read again. Use reset to skip them.";
+    NotInKafka, "not-in-kafka", Error,
+        "Kafka has no offset here, so a new consumer goes by auto.offset.reset and may skip records. Stop it and run \
+         cutover, after rollback if the group was cut over.";
+    UnknownPartition, "unknown-partition", Error,
+        "The cluster has no such topic or partition, so its offset is not written. Leave it out with --topic.";
+    PastEnd, "past-end", Error,
+        "The offset is past the end of the log, so it is not written. Was the topic made anew? Use reset.";
+    LogUnreadable, "log-unreadable", Error, "The partition's log range could not be read, so nothing is written for it.";
+    Rewind, "rewind", Error, "The file would move an offset backwards, and it was left. Use --force if that is meant.";
+    MovedSince, "moved-since", Error, "This has changed since the file was saved, and was left. Use --force to restore it.";
+    CannotUndo, "cannot-undo", Error, "Kafka had no offset here before, and this broker cannot delete one.";
+    WriteFailed, "write-failed", Error, "A write did not take effect. It is safe to run the command again.";
+    NotExported, "not-exported", Error, "The format cannot hold this group, so it was left out. Use the ottla format.";
+    BeforeStart, "before-start", Warning,
+        "The offset is before the start of the log, so a consumer goes by auto.offset.reset.";
+    MaybeLastRead, "maybe-last-read", Warning,
+        "Every offset is one short of its log's end. If these consumers store the last record read, use --last-read.";
+    Misplaced, "misplaced", Warning, "Kafka 1.1.0 wrote offsets under offset/ and not offsets/.";
+    NoOffset, "no-offset", Warning, "Neither store has an offset, so a consumer goes by auto.offset.reset.";
+    StillRunning, "still-running", Warning,
+        "Old consumers are running, so the copy will fall behind. Use dual-commit, and cutover at the end.";
+    NoMirror, "no-mirror", Warning, "The phase is dual, but dual-commit is not running. Start it.";
+    Expiring, "expiring", Warning, "Kafka's offset expires within a week, and no consumer is there to renew it.";
+    LeftOut, "left-out", Warning, "The group has offsets for topics that were not selected.";
+    LeftAlone, "left-alone", Warning, "The group is already cut over, and was left alone.";
+    CoarseTime, "coarse-time", Warning,
+        "Before 0.10.1 Kafka finds a time only to the log segment, so records from before it may be read.";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub kind: Kind,
+    pub partition: Option<TopicPartition>,
+    pub detail: String,
+}
+
+impl Finding {
+    pub fn new(kind: Kind, detail: impl ToString) -> Self {
+        Self { kind, partition: None, detail: detail.to_string() }
+    }
+
+    pub fn at(kind: Kind, partition: &TopicPartition, detail: impl ToString) -> Self {
+        Self { kind, partition: Some(partition.clone()), detail: detail.to_string() }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.kind.severity() == Severity::Error
+    }
+
+    /// Whether stopping consumers, or just waiting, puts it right.
+    pub fn passes_with_time(&self) -> bool {
+        matches!(self.kind, Kind::OldConsumers | Kind::NewConsumers | Kind::BothLive | Kind::RecentWrites)
+    }
+}

@@ -1,0 +1,85 @@
+//! The report for programs. Fields may be added; none is removed or changes its meaning.
+
+use ottla_wire::ids::{Timestamp, TopicPartition};
+use serde_json::{Value, json};
+
+use super::{Exit, Outcome, Report, lag, time, writing};
+use crate::reconcile::{Finding, Group, Log, Partition, Side};
+
+pub(super) const VERSION: u32 = 1;
+
+pub(super) fn render(report: &Report, now: Timestamp) -> String {
+    let groups: Vec<Value> = report.outcomes.iter().map(|outcome| group(outcome, now)).collect();
+    let report = json!({
+        "version": VERSION,
+        "command": report.command,
+        "dry_run": report.dry_run,
+        "undo_file": report.undo_file.as_ref().map(|path| path.to_string_lossy()),
+        "groups": groups,
+    });
+    format!("{report}\n")
+}
+
+fn group(outcome: &Outcome, now: Timestamp) -> Value {
+    let group = outcome.group.as_ref();
+    let partitions = group.map(|group| {
+        group
+            .partitions
+            .iter()
+            .map(|(id, found)| partition(outcome, group, id, found, now))
+            .collect::<Vec<_>>()
+    });
+    json!({
+        "group": outcome.name,
+        "kafka_group": group.map(|group| &group.kafka_name),
+        "ok": outcome.exit() == Exit::Done,
+        "changed": outcome.changed(),
+        "phase": group.map(|group| group.phase),
+        "new_phase": outcome.plan.phase,
+        "old_members": group.map(|group| &group.old_members),
+        "new_members": group.map(|group| &group.new_members),
+        "mirror_running": group.map(|group| group.mirror_running),
+        "next_step": outcome.next_step,
+        "findings": outcome.plan.findings.iter().map(finding).collect::<Vec<_>>(),
+        "partitions": partitions,
+    })
+}
+
+fn partition(
+    outcome: &Outcome,
+    group: &Group,
+    id: &TopicPartition,
+    partition: &Partition,
+    now: Timestamp,
+) -> Value {
+    let log = if let Log::Range(log) = &partition.log { Some(log) } else { None };
+    let sides = [("zookeeper", Side::Zookeeper), ("kafka", Side::Kafka)].into_iter();
+    let written: serde_json::Map<_, _> =
+        sides.filter_map(|(name, side)| Some((name.into(), json!(outcome.written(id, side)?)))).collect();
+    json!({
+        "topic": id.topic,
+        "partition": id.partition,
+        "zookeeper": partition.offset(Side::Zookeeper),
+        "kafka": partition.offset(Side::Kafka),
+        "written": written,
+        "log_start": log.map(|log| log.start()),
+        "log_end": log.map(|log| log.end()),
+        "lag": lag(group, partition),
+        "owner": partition.owner,
+        "writing": writing([partition].into_iter(), now),
+        "zookeeper_time": partition.zookeeper.map(|znode| time(znode.written)),
+        "kafka_time": partition.kafka.as_ref().and_then(|value| value.committed).map(time),
+        "expires": partition.kafka.as_ref().and_then(|value| value.expires).map(time),
+    })
+}
+
+pub(super) fn finding(finding: &Finding) -> Value {
+    json!({
+        "kind": finding.kind.name(),
+        "severity": finding.kind.severity(),
+        "topic": finding.partition.as_ref().map(|id| &id.topic),
+        "partition": finding.partition.as_ref().map(|id| id.partition),
+        "detail": finding.detail,
+        "meaning": finding.kind.meaning(),
+    })
+}

@@ -1,0 +1,154 @@
+//! What a command found and did: as tables, as JSON, and as an exit status.
+
+mod events;
+mod json;
+mod progress;
+mod table;
+
+use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
+
+use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
+
+pub use events::Event;
+pub use progress::Progress;
+
+use crate::reconcile::{Finding, Group, Kind, Log, Partition, Plan, Side};
+
+/// A store counts as being written for this long after a consumer's commit. Old JVM consumers commit once a minute.
+const WRITING_MS: i64 = 120_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done = 0,
+    /// Some group differs, was refused or failed.
+    Attention = 1,
+    WrongCall = 2,
+    Unreachable = 3,
+}
+
+/// What became of one group.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub name: String,
+    /// As it was found, if it could be read.
+    pub group: Option<Group>,
+    /// What was written, or in a dry run would be, and the findings.
+    pub plan: Plan,
+    pub znodes_deleted: usize,
+    pub znodes_restored: usize,
+    pub next_step: Option<String>,
+}
+
+impl Outcome {
+    pub fn of(group: Group, findings: Vec<Finding>) -> Self {
+        Self {
+            name: group.name.clone(),
+            group: Some(group),
+            plan: Plan { findings, ..Plan::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn failed(name: &str, finding: Finding) -> Self {
+        Self {
+            name: name.into(),
+            plan: Plan { findings: vec![finding], ..Plan::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn changed(&self) -> bool {
+        self.plan.changes_offsets()
+            || self.plan.phase.is_some()
+            || self.znodes_deleted + self.znodes_restored > 0
+    }
+
+    fn exit(&self) -> Exit {
+        match self.plan.findings.iter().any(|finding| finding.kind == Kind::Unreadable) {
+            true => Exit::Unreachable,
+            false if self.plan.has_errors() => Exit::Attention,
+            false => Exit::Done,
+        }
+    }
+
+    /// What is written to one side of a partition, if anything. `Some(None)` is a removal.
+    fn written(&self, id: &TopicPartition, side: Side) -> Option<Option<Offset>> {
+        match side {
+            Side::Zookeeper => self.plan.zookeeper.get(id).copied(),
+            Side::Kafka => self.plan.kafka.get(id).map(|commit| commit.as_ref().map(|commit| commit.offset)),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Report {
+    pub command: &'static str,
+    pub dry_run: bool,
+    pub undo_file: Option<PathBuf>,
+    pub outcomes: Vec<Outcome>,
+}
+
+impl Report {
+    pub fn exit(&self) -> Exit {
+        self.outcomes.iter().map(Outcome::exit).max().unwrap_or(Exit::Done)
+    }
+
+    pub fn render(&self, output: Output) -> String {
+        match output {
+            Output::Table => table::render(self, Timestamp::now()),
+            Output::Json => json::render(self, Timestamp::now()),
+        }
+    }
+}
+
+/// How many records a consumer of the group has yet to read, going by the store that its phase says.
+fn lag(group: &Group, partition: &Partition) -> Option<i64> {
+    let Log::Range(log) = &partition.log else { return None };
+    let (zookeeper, kafka) = (partition.offset(Side::Zookeeper), partition.offset(Side::Kafka));
+    let offset = if group.is_cut_over() || !group.new_members.is_empty() {
+        kafka.or(zookeeper)
+    } else {
+        zookeeper.or(kafka)
+    };
+    Some(log.end().0.saturating_sub(offset?.max(*log.start()).0)).filter(|lag| *lag >= 0)
+}
+
+/// The stores that consumers have lately written.
+fn writing<'a>(
+    partitions: impl Iterator<Item = &'a Partition> + Clone,
+    now: Timestamp,
+) -> Option<&'static str> {
+    let lately = |side| {
+        let mut times = partitions.clone().filter_map(|partition| partition.written_by_consumer(side));
+        times.any(|time| now.0.saturating_sub(time.0) < WRITING_MS)
+    };
+    match (lately(Side::Zookeeper), lately(Side::Kafka)) {
+        (true, true) => Some("both"),
+        (true, false) => Some("zookeeper"),
+        (false, true) => Some("kafka"),
+        (false, false) => None,
+    }
+}
+
+/// In UTC. A time beyond what can be spelled so is held to the nearest that can.
+fn time(time: Timestamp) -> String {
+    const END_OF_9999_MS: i64 = 253_402_300_799_000;
+    let since = Duration::from_millis(time.0.clamp(0, END_OF_9999_MS).unsigned_abs());
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
+}
+
+/// Other people's text, with nothing left in it that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}

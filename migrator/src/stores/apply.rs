@@ -1,0 +1,151 @@
+//! Carrying out a plan.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use ottla_wire::ids::TopicPartition;
+use ottla_zk_schema::session::{Error, Fence, Write};
+
+use super::kafka::KafkaError;
+use super::observe::{Znodes, changed_setting};
+use super::{Look, Snapshot, StoreError, Stores, Target};
+use crate::reconcile::{Finding, Kind, Phase, Plan, Side};
+
+const RETENTION: Duration = Duration::from_secs(365 * 24 * 3600);
+
+impl Stores {
+    /// Writes ZooKeeper, then Kafka, then the baselines, and not the phase. Whatever became of it, `plan` is left
+    /// with just the offsets that were written, and a finding for each that was refused.
+    pub async fn apply(
+        &self,
+        target: &Target,
+        snapshot: &mut Snapshot,
+        plan: &mut Plan,
+    ) -> Result<(), StoreError> {
+        let mut commits = std::mem::take(&mut plan.kafka);
+        let offsets = std::mem::take(&mut plan.zookeeper);
+        let session = &snapshot.session;
+        let recorded = snapshot.group.has_znodes
+            || !offsets.is_empty()
+            || !plan.baselines.is_empty()
+            || plan.phase.is_some();
+        let mut raced = None;
+        let mut fence: Option<Fence> = None;
+        if let Some(Znodes { layout, offsets: read, ledger }) = snapshot.znodes.as_mut().filter(|_| recorded)
+        {
+            if ledger.stat.is_some() && changed_setting(&ledger.record.declared, &snapshot.declared).is_some()
+            {
+                ledger.forget_baselines(session).await?;
+            }
+            fence = Some(ledger.open(session, &snapshot.declared).await?);
+            let writes: Vec<Write> =
+                offsets.iter().map(|(id, offset)| layout.write(read, id, *offset)).collect();
+            let creates = writes.iter().filter(|write| matches!(write, Write::Create { .. }));
+            session
+                .ensure_all(&creates.filter_map(|write| write.path().parent()).collect::<Vec<_>>())
+                .await?;
+            for ((id, offset), result) in
+                offsets.into_iter().zip(session.write_all(&writes, fence.as_ref()).await)
+            {
+                match result {
+                    Ok(written) => {
+                        if let Some(Some(baseline)) = plan.baselines.get_mut(&id) {
+                            baseline.written = written.version();
+                        }
+                        plan.zookeeper.insert(id, offset);
+                    }
+                    Err(error @ (Error::Denied(_) | Error::Refused { .. })) => {
+                        refuse(plan, Kind::WriteFailed, &id, &error)
+                    }
+                    Err(error) => {
+                        plan.baselines.remove(&id);
+                        raced = Some(error);
+                    }
+                }
+            }
+        } else if let Some(id) = offsets.keys().next() {
+            refuse(plan, Kind::WriteFailed, id, &"no znode can have this group's name");
+        }
+
+        // A partition that is to move in both stores must not move in Kafka alone.
+        for failure in plan.findings.iter().filter(|finding| finding.kind == Kind::WriteFailed) {
+            failure.partition.as_ref().and_then(|id| commits.remove(id));
+        }
+        if raced.is_some() || session.has_ended() {
+            plan.baselines.retain(|id, _| !commits.contains_key(id));
+            commits.clear();
+        }
+        let retention = target.settings.retention.unwrap_or(RETENTION);
+        for (id, error) in self.kafka.commit(&snapshot.group.kafka_name, &commits, retention).await? {
+            commits.remove(&id);
+            let joined = matches!(error, KafkaError::Answer { error: ResponseError::UnknownMemberId, .. });
+            refuse(
+                plan,
+                Kind::CommitsRefused,
+                &id,
+                &format_args!("{error}{}", if joined { "; a consumer has joined" } else { "" }),
+            );
+        }
+        plan.kafka = commits;
+
+        if let Some((znodes, fence)) = snapshot.znodes.as_ref().zip(fence) {
+            znodes.ledger.save(session, &fence, &plan.baselines).await?;
+        }
+        match raced {
+            Some(error) => Err(error.into()),
+            None if session.has_ended() => Err(Error::SessionEnded.into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads back what `plan` wrote. Before a change of phase, every other offset must have stayed as well.
+    pub async fn read_back(
+        &self,
+        target: &Target,
+        snapshot: &Snapshot,
+        plan: &Plan,
+    ) -> Result<(), StoreError> {
+        let before = &snapshot.group;
+        let also: Vec<TopicPartition> = before.partitions.keys().cloned().collect();
+        let look = Look { also: &also, sparing: true, ..Look::default() };
+        let after = self.observe(&snapshot.session, target, look).await?.group;
+        let leaving = match plan.phase {
+            Some(Phase::Kafka) if before.phase < Phase::Kafka => Some(Side::Zookeeper),
+            Some(Phase::Zookeeper) => Some(Side::Kafka),
+            _ => None,
+        };
+        let joined = match leaving {
+            Some(Side::Zookeeper) => after.old_members.len() > before.old_members.len(),
+            Some(Side::Kafka) => after.new_members.len() > before.new_members.len(),
+            None => false,
+        };
+        let holds = |id: &TopicPartition, side| {
+            let written = match side {
+                Side::Zookeeper => plan.zookeeper.get(id).map(|offset| before.as_stored(*offset)),
+                Side::Kafka => plan.kafka.get(id).map(|commit| commit.as_ref().map(|commit| commit.offset)),
+            };
+            let kept =
+                (leaving == Some(side)).then(|| before.partitions.get(id).and_then(|p| p.offset(side)));
+            let now = after.partitions.get(id);
+            written.or(kept).is_none_or(|expected| expected == now.and_then(|now| now.offset(side)))
+        };
+        let all_hold = after.partitions.keys().all(|id| holds(id, Side::Zookeeper) && holds(id, Side::Kafka));
+        if all_hold && !joined { Ok(()) } else { Err(StoreError::Moved) }
+    }
+}
+
+impl Snapshot {
+    /// Fails if another command has changed the record since it was read.
+    pub async fn set_phase(&mut self, phase: Phase) -> Result<(), StoreError> {
+        if let Some(znodes) = &mut self.znodes {
+            znodes.ledger.open(&self.session, &self.declared).await?;
+            znodes.ledger.set_phase(&self.session, phase).await?;
+        }
+        Ok(())
+    }
+}
+
+fn refuse(plan: &mut Plan, kind: Kind, id: &TopicPartition, cause: &dyn std::fmt::Display) {
+    plan.baselines.remove(id);
+    plan.findings.push(Finding::at(kind, id, cause));
+}

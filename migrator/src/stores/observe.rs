@@ -1,0 +1,206 @@
+//! Reading one group from both stores.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ottla_wire::ids::{Topic, TopicPartition};
+use ottla_zk_schema::ottla::migration::{Declared, Paths};
+use ottla_zk_schema::session::Session;
+
+use super::kafka::{History, KafkaError};
+use super::zookeeper::{Layout, Ledger, Offsets, members, owners};
+use super::{StoreError, Stores, Target};
+use crate::reconcile::{Commit, Finding, Group, KafkaValue, Kind, Partition, Phase, Side};
+
+/// How much to read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Look<'a> {
+    /// Just these partitions, and no owners.
+    pub only: Option<&'a BTreeSet<TopicPartition>>,
+    /// Partitions to read even if neither store knows of them.
+    pub also: &'a [TopicPartition],
+    pub history: Option<&'a History>,
+    /// With no history, ask an old broker about every topic, lest an offset that only Kafka has be missed.
+    pub exhaustive: bool,
+    /// Read log ranges only where the stores differ.
+    pub sparing: bool,
+}
+
+/// A group, with what is needed to write to it on the condition that it has not changed.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub group: Group,
+    pub declared: Declared,
+    /// Topics that have offsets in ZooKeeper and were not selected.
+    left_out: BTreeSet<Topic>,
+    pub(super) session: Session,
+    /// `None` for a name that Kafka accepts and ZooKeeper does not.
+    pub(super) znodes: Option<Znodes>,
+}
+
+#[derive(Debug)]
+pub(super) struct Znodes {
+    pub layout: Layout,
+    pub offsets: Offsets,
+    pub ledger: Ledger,
+}
+
+impl Snapshot {
+    pub fn layout(&self) -> Option<&Layout> {
+        self.znodes.as_ref().map(|znodes| &znodes.layout)
+    }
+
+    /// Whether no command has written for this group yet.
+    pub fn is_unrecorded(&self) -> bool {
+        self.znodes.as_ref().is_none_or(|znodes| znodes.ledger.stat.is_none())
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// For the commands that move a whole group.
+    pub fn warn_of_left_out(&self) -> impl Iterator<Item = Finding> {
+        self.left_out.iter().map(|topic| Finding::new(Kind::LeftOut, topic))
+    }
+}
+
+impl Stores {
+    /// Baselines are read first: one newer than the offsets would make a stale offset look like a change. Kafka
+    /// is read last, since a write to it cannot be made conditional.
+    pub async fn observe(
+        &self,
+        session: &Session,
+        target: &Target,
+        look: Look<'_>,
+    ) -> Result<Snapshot, StoreError> {
+        if let Some(other) = &target.clash {
+            return Err(StoreError::Clash(other.clone()));
+        }
+        let mut snapshot = read_zookeeper(session, target, look).await?;
+        let group = &mut snapshot.group;
+        let selected =
+            |id: &TopicPartition| target.settings.topics.as_ref().is_none_or(|all| all.contains(&id.topic));
+        for id in look.also.iter().chain(look.only.into_iter().flatten()).filter(|id| selected(id)) {
+            group.partitions.entry(id.clone()).or_default();
+        }
+
+        let (commits, members) =
+            tokio::try_join!(self.read_commits(group, look), self.kafka.members(&group.kafka_name))?;
+        group.new_members = members;
+        for (id, commit) in commits.into_iter().filter(|(id, _)| selected(id)) {
+            let value = match look.history {
+                Some(history) => history.date(&group.kafka_name, &id, commit),
+                None => KafkaValue { commit, committed: None, expires: None },
+            };
+            group.partitions.entry(id).or_default().kafka = Some(value);
+        }
+        if !look.sparing {
+            let topics = group.partitions.keys().map(|id| id.topic.clone()).collect();
+            for id in self.kafka.partitions(Some(&topics)).await? {
+                group.partitions.entry(id).or_default();
+            }
+        }
+        let differs =
+            |partition: &Partition| partition.offset(Side::Zookeeper) != partition.offset(Side::Kafka);
+        let wanted = group.partitions.iter().filter(|(_, partition)| !look.sparing || differs(partition));
+        for (id, log) in self.kafka.logs(&wanted.map(|(id, _)| id.clone()).collect::<Vec<_>>()).await? {
+            group.partitions.entry(id).or_default().log = log;
+        }
+
+        if let Some(Znodes { layout, offsets, ledger }) = &snapshot.znodes {
+            let redeclared = changed_setting(&ledger.record.declared, &snapshot.declared).is_some();
+            for (id, partition) in &mut group.partitions {
+                partition.baseline = ledger.baseline(id).filter(|_| !redeclared);
+                partition.bad_znode |= layout.is_bad(offsets, id);
+            }
+        }
+        Ok(snapshot)
+    }
+
+    async fn read_commits(
+        &self,
+        group: &Group,
+        look: Look<'_>,
+    ) -> Result<BTreeMap<TopicPartition, Commit>, KafkaError> {
+        let name = &group.kafka_name;
+        let mut asked: BTreeSet<TopicPartition> = group.partitions.keys().cloned().collect();
+        if look.only.is_none() {
+            if self.kafka.lists_offsets(name).await? {
+                return self.kafka.offsets(name, None).await;
+            }
+            asked.extend(look.history.into_iter().flat_map(|history| history.partitions(name)).cloned());
+            let topics = asked.iter().map(|id| id.topic.clone()).collect();
+            let everything = look.exhaustive && look.history.is_none();
+            asked.extend(self.kafka.partitions(Some(&topics).filter(|_| !everything)).await?);
+        }
+        self.kafka.offsets(name, Some(&Vec::from_iter(asked))).await
+    }
+}
+
+async fn read_zookeeper(session: &Session, target: &Target, look: Look<'_>) -> Result<Snapshot, StoreError> {
+    let mut snapshot = Snapshot {
+        group: Group {
+            name: target.name.clone(),
+            kafka_name: target.kafka_name().into(),
+            named: target.named,
+            ..Group::default()
+        },
+        declared: target.declared.clone(),
+        left_out: BTreeSet::new(),
+        session: session.clone(),
+        znodes: None,
+    };
+    let Ok(paths) = Paths::new(&target.name) else { return Ok(snapshot) };
+    session.sync().await?;
+    // Storm's offsets are always read whole, and so must their baselines be.
+    let ledger =
+        Ledger::read(session, paths, look.only.filter(|_| target.declared.storm_root.is_none())).await?;
+    let (phase, stored) = (ledger.record.phase, &ledger.record.declared);
+    let declared = target.settings.declared.or(stored);
+    if let Some(setting) = changed_setting(stored, &declared).filter(|_| phase != Phase::Zookeeper) {
+        return Err(StoreError::Redeclared { setting, phase });
+    }
+    let Ok(layout) = Layout::new(&target.name, &declared) else { return Ok(snapshot) };
+
+    let mut offsets = layout.read(session, target.settings.topics.as_ref(), look.only).await?;
+    let group = &mut snapshot.group;
+    group.partitions = std::mem::take(&mut offsets.partitions);
+    group.findings = std::mem::take(&mut offsets.findings);
+    // A commit made after a cutover must not be taken for one made before it.
+    let top = layout.top();
+    let (stat, ()) = tokio::try_join!(session.stat(&top), ledger.confirm(session))?;
+    if let Some(registry) = layout.registry() {
+        group.old_members = members(session, registry).await?;
+        let owners = if look.only.is_none() { owners(session, registry).await? } else { BTreeMap::new() };
+        for (id, owner) in owners {
+            match &target.settings.topics {
+                // An owner is a live consumer, whichever topics are selected.
+                Some(topics) if !topics.contains(&id.topic) && group.old_members.is_empty() => {
+                    group.old_members.push(owner)
+                }
+                Some(topics) if !topics.contains(&id.topic) => {}
+                _ => group.partitions.entry(id).or_default().owner = Some(owner),
+            }
+        }
+    }
+    group.kafka_name = declared.rename.clone().unwrap_or_else(|| target.name.clone());
+    group.phase = phase;
+    group.phase_zxid = ledger.stat.unwrap_or_default().mzxid;
+    group.has_znodes = stat.is_some();
+    group.last_read = declared.last_read == Some(true);
+    group.mirror_running = ledger.mirror_running;
+    snapshot.declared = declared;
+    snapshot.left_out = std::mem::take(&mut offsets.left_out);
+    snapshot.znodes = Some(Znodes { layout, offsets, ledger });
+    Ok(snapshot)
+}
+
+/// A setting whose change makes the baselines meaningless. Choosing between `offsets` and `offset` does not.
+pub(super) fn changed_setting(before: &Declared, after: &Declared) -> Option<&'static str> {
+    let changes = [
+        ("the rename", before.rename != after.rename),
+        ("last-read", before.last_read.unwrap_or(false) != after.last_read.unwrap_or(false)),
+        ("storm-root", before.storm_root != after.storm_root),
+    ];
+    changes.into_iter().find_map(|(setting, changed)| changed.then_some(setting))
+}

@@ -1,0 +1,13 @@
+//! A group in ZooKeeper: its offsets in any layout, its members, and the record of its migration.
+
+mod archive;
+mod layout;
+mod ledger;
+mod members;
+mod watcher;
+
+pub use archive::Archive;
+pub use layout::{Layout, Offsets};
+pub use ledger::{Ledger, server_time};
+pub use members::{members, owners};
+pub use watcher::{Change, Watcher};

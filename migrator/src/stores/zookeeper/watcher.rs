@@ -1,0 +1,135 @@
+//! Says what has changed in a group's znodes. It only prompts: what is acted on is always read afresh.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use ottla_wire::ids::TopicPartition;
+use ottla_zk_schema::ZnodePath;
+use ottla_zk_schema::session::{Error, Session, Watch};
+use tokio::sync::Semaphore;
+
+use super::Layout;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Offset(TopicPartition),
+    Members,
+    /// The record, or a znode that cannot be told apart by its path.
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Record,
+    Members,
+    /// At this depth below one of the layout's roots.
+    Parent(usize),
+    Offset,
+}
+
+enum Event {
+    Fired(ZnodePath, Role),
+    Watching(ZnodePath, Role, Result<(Vec<String>, Watch), Error>),
+}
+
+pub struct Watcher {
+    session: Session,
+    layout: Layout,
+    /// Bounds the requests in flight over all groups.
+    permits: Arc<Semaphore>,
+    /// A deleted znode stays, watched for its return.
+    known: HashSet<ZnodePath>,
+    events: FuturesUnordered<BoxFuture<'static, Event>>,
+    /// Those whose first watch is not set yet.
+    unanswered: HashSet<ZnodePath>,
+}
+
+impl Watcher {
+    /// Returns once everything is watched, so that a read which follows misses nothing.
+    pub async fn start(
+        session: Session,
+        layout: Layout,
+        record: ZnodePath,
+        permits: Arc<Semaphore>,
+    ) -> Result<Self, Error> {
+        let mut watcher = Self {
+            session,
+            layout,
+            permits,
+            known: HashSet::new(),
+            events: FuturesUnordered::new(),
+            unanswered: HashSet::new(),
+        };
+        watcher.watch(record, Role::Record);
+        if let Some(group) = watcher.layout.registry() {
+            watcher.watch(group.ids(), Role::Members);
+        }
+        for root in watcher.layout.roots() {
+            watcher.watch(root, Role::Parent(0));
+        }
+        // Busy consumers can keep some request open for ever, so only first answers are counted.
+        while !watcher.unanswered.is_empty() {
+            watcher.next().await?;
+        }
+        Ok(watcher)
+    }
+
+    /// A change is told only once its znode is watched again. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<Change>, Error> {
+        let (path, role, result) = match self.events.next().await.ok_or(Error::SessionEnded)? {
+            Event::Fired(path, role) => {
+                self.request(path, role);
+                return Ok(None);
+            }
+            Event::Watching(path, role, result) => (path, role, result),
+        };
+        self.unanswered.remove(&path);
+        let (names, watch) = match result {
+            Ok(found) => found,
+            // The next reading of the whole group names it.
+            Err(Error::Denied(_)) => return Ok(Some(Change::Other)),
+            Err(error) => return Err(error),
+        };
+        let change = match role {
+            Role::Record => Some(Change::Other),
+            Role::Members => Some(Change::Members),
+            Role::Offset => Some(self.layout.partition_of(&path).map_or(Change::Other, Change::Offset)),
+            Role::Parent(depth) => {
+                for child in names.iter().filter_map(|name| path.child(name).ok()) {
+                    let leaf = self.layout.is_leaf(&child, depth + 1);
+                    self.watch(child, if leaf { Role::Offset } else { Role::Parent(depth + 1) });
+                }
+                None
+            }
+        };
+        self.events.push(watch.map(move |()| Event::Fired(path, role)).boxed());
+        Ok(change)
+    }
+
+    fn watch(&mut self, path: ZnodePath, role: Role) {
+        if self.known.insert(path.clone()) {
+            self.unanswered.insert(path.clone());
+            self.request(path, role);
+        }
+    }
+
+    fn request(&mut self, path: ZnodePath, role: Role) {
+        let (session, permits) = (self.session.clone(), self.permits.clone());
+        self.events.push(Box::pin(async move {
+            let _permit = permits.acquire().await;
+            let result = match role {
+                Role::Record | Role::Offset => {
+                    session.watch_data(&path).await.map(|(_, watch)| (Vec::new(), watch))
+                }
+                _ => session
+                    .watch_children(&path)
+                    .await
+                    .map(|(names, watch)| (names.unwrap_or_default(), watch)),
+            };
+            Event::Watching(path, role, result)
+        }));
+    }
+}
