@@ -23,5 +23,6 @@ lint: peers
 
 # Runs that are too long for `make test`.
 soak: peers
+	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
 
 bench: peers

@@ -48,7 +48,8 @@ impl Kafka {
         let class = match tool {
             Tool::Topics if old => "kafka.admin.TopicCommand",
             Tool::Topics => "org.apache.kafka.tools.TopicCommand",
-            Tool::Configs => "kafka.admin.ConfigCommand",
+            Tool::Configs if self < Self::V4 => "kafka.admin.ConfigCommand",
+            Tool::Configs => "org.apache.kafka.tools.ConfigCommand",
             Tool::ConsumerGroups if old => "kafka.admin.ConsumerGroupCommand",
             Tool::ConsumerGroups => "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
             Tool::ConsoleProducer if self < Self::V4 => "kafka.tools.ConsoleProducer",
