@@ -124,6 +124,10 @@ pub struct PartitionState {
     pub leader_epoch: LeaderEpoch,
     /// In no order.
     pub isr: Vec<BrokerId>,
+    /// Ours alone: replicas that left the ISR when it was too small to commit, and so still have every
+    /// committed record. It lives here because it must change in one step with the ISR. Kafka drops it
+    /// when it writes, which is right, as Kafka would not keep it true.
+    pub eligible: Vec<BrokerId>,
     pub controller_epoch: ControllerEpoch,
     pub unknown: Unknown,
 }
@@ -142,18 +146,39 @@ impl PartitionState {
         let Stored { leader, leader_epoch, isr, controller_epoch, mut unknown } =
             from_json("partition state", data)?;
         unknown.shift_remove("version");
-        Ok(Self { leader: BrokerId::from_wire(leader), leader_epoch, isr, controller_epoch, unknown })
+        let ours = unknown.shift_remove("ottla").filter(|ours| ours["version"] == 1);
+        // To know of none is always safe.
+        let eligible = ours.and_then(|ours| Vec::deserialize(&ours["eligible"]).ok()).unwrap_or_default();
+        Ok(Self {
+            leader: BrokerId::from_wire(leader),
+            leader_epoch,
+            isr,
+            eligible,
+            controller_epoch,
+            unknown,
+        })
+    }
+
+    /// With another ISR. Records are committed only while it has `quorum` members.
+    #[must_use]
+    pub fn with_isr(mut self, isr: Vec<BrokerId>, quorum: usize) -> Self {
+        self.eligible.append(&mut self.isr);
+        self.eligible.retain(|broker| isr.len() < quorum && !isr.contains(broker));
+        Self { isr, ..self }
     }
 
     /// Every release has the same format.
     pub fn encode(&self, _: ClusterVersion) -> Vec<u8> {
-        let known = json!({
+        let mut known = json!({
             "controller_epoch": self.controller_epoch,
             "leader": BrokerId::to_wire(self.leader),
             "version": 1,
             "leader_epoch": self.leader_epoch,
             "isr": self.isr,
         });
+        if !self.eligible.is_empty() {
+            known["ottla"] = json!({"version": 1, "eligible": self.eligible});
+        }
         to_json(known, &self.unknown)
     }
 }

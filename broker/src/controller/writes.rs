@@ -171,12 +171,14 @@ fn log_change(
     let isr: Vec<i32> = after.isr.iter().map(|broker| broker.0).collect();
     match after.leader {
         None if isr.is_empty() => tracing::warn!(
-            "partition {id} has no leader: its last in-sync replica may have lost records, so it waits for all of \
-             its replicas and takes the longest log; an unclean election ends the wait"
+            "partition {id} has no leader: its last in-sync replica may have lost records, so it waits for a \
+             replica known to have every committed one, or else for all replicas; an unclean election ends the wait"
         ),
         None => tracing::warn!("partition {id} has no leader until one of brokers {isr:?} is back"),
         Some(leader)
-            if before.is_some_and(|before| !before.isr.is_empty() && !before.isr.contains(&leader)) =>
+            if before.is_some_and(|before| {
+                !before.isr.is_empty() && !before.isr.iter().chain(&before.eligible).any(|id| *id == leader)
+            }) =>
         {
             tracing::warn!(
                 "partition {id}: broker {leader} leads by an unclean election, which may lose records"

@@ -298,11 +298,10 @@ impl Fetcher {
             ListOffsetsRequest::default().with_replica_id(self.me()).with_topics(topics.collect())
         };
         let version = versions::list_offsets(self.context.version);
-        let responses = [
-            connection.call(&request(EARLIEST), version).await?,
-            connection.call(&request(LATEST), version).await?,
-        ];
-        let [starts, ends] = responses.each_ref().map(|response| {
+        let (earliest, latest) = (request(EARLIEST), request(LATEST));
+        let (starts, ends) =
+            tokio::try_join!(connection.call(&earliest, version), connection.call(&latest, version))?;
+        let [starts, ends] = [&starts, &ends].map(|response| {
             response.topics.iter().flat_map(|topic| {
                 topic.partitions.iter().map(|p| {
                     let offset = Offset::from_wire(p.old_style_offsets.first().copied().unwrap_or(p.offset));

@@ -4,6 +4,7 @@ use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
 
 /// What the machines need to know of their own log.
 pub trait LogShape {
+    fn start(&self) -> Offset;
     fn end(&self) -> Offset;
     fn high_watermark(&self) -> Offset;
     /// `None` if the log is empty or in a format without epochs.
@@ -34,8 +35,8 @@ pub enum Cut {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     Reconciling(LeaderEpoch),
+    Ranging,
     Fetching,
-    OutOfRange,
 }
 
 #[derive(Clone, Debug)]
@@ -57,13 +58,14 @@ impl Follower {
         match self.stage {
             Stage::Reconciling(epoch) => Question::EpochEnd(epoch),
             Stage::Fetching => Question::Records(log.end()),
-            Stage::OutOfRange => Question::Range,
+            Stage::Ranging => Question::Range,
         }
     }
 
     /// `answer` is the leader's largest epoch that is not above the one asked for, and its end.
     pub fn epoch_ended(&mut self, answer: Option<(LeaderEpoch, Offset)>, log: &impl LogShape) -> Option<Cut> {
-        let asked = std::mem::replace(&mut self.stage, Stage::Fetching);
+        // A leader forgets epochs with their records, so the answer holds only above its log's start.
+        let asked = std::mem::replace(&mut self.stage, Stage::Ranging);
         // A leader whose log is in an old format has no epochs to compare.
         let Some((their_epoch, their_end)) = answer else { return cut_at(log.high_watermark(), log) };
         let Some((our_epoch, our_end)) = log.epoch_end(their_epoch) else { return cut_at(their_end, log) };
@@ -76,12 +78,13 @@ impl Follower {
 
     /// The leader has no such offset as the one fetched.
     pub fn out_of_range(&mut self) {
-        self.stage = Stage::OutOfRange;
+        self.stage = Stage::Ranging;
     }
 
     pub fn ranged(&mut self, their_start: Offset, their_end: Offset, log: &impl LogShape) -> Option<Cut> {
         self.stage = Stage::Fetching;
-        if log.end() < their_start { Some(Cut::Restart(their_start)) } else { cut_at(their_end, log) }
+        let all_expired = log.start() < their_start && log.end() <= their_start;
+        if all_expired { Some(Cut::Restart(their_start)) } else { cut_at(their_end, log) }
     }
 }
 

@@ -60,8 +60,7 @@ impl IsrWriter {
                 Ok(Some((state, stat)))
                     if stat.version == change.version && state.leader_epoch == change.leader_epoch =>
                 {
-                    let data =
-                        PartitionState { isr: change.isr.clone(), ..state }.encode(self.context.version);
+                    let data = state.with_isr(change.isr.clone(), change.quorum).encode(self.context.version);
                     writes.push(Write::Set { path, data, version: Some(change.version) });
                     writing.push((partition, change));
                 }

@@ -18,6 +18,8 @@ pub struct IsrChange {
     pub leader_epoch: LeaderEpoch,
     pub version: ZnodeVersion,
     pub isr: Vec<BrokerId>,
+    /// The size of ISR that this leader needs in order to commit.
+    pub quorum: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -108,7 +110,11 @@ impl Leader {
 
     /// Whether the ISR that ZooKeeper holds is large enough for records to be committed.
     pub fn has_quorum(&self, min_insync: usize) -> bool {
-        self.isr.len() >= min_insync.min(self.followers.len() + 1)
+        self.isr.len() >= self.quorum(min_insync)
+    }
+
+    fn quorum(&self, min_insync: usize) -> usize {
+        min_insync.min(self.followers.len() + 1)
     }
 
     /// The offset below which everything is committed, if that can be told.
@@ -157,16 +163,21 @@ impl Leader {
     }
 
     /// Proposes a follower for the ISR, once it has all that may be committed.
-    pub fn expand(&mut self, follower: BrokerId, high_watermark: Offset) -> Option<IsrChange> {
+    pub fn expand(
+        &mut self,
+        follower: BrokerId,
+        high_watermark: Offset,
+        min_insync: usize,
+    ) -> Option<IsrChange> {
         let end = self.followers.get(&follower)?.end?;
         if self.isr.contains(&follower) || end < high_watermark.max(self.epoch_start) {
             return None;
         }
-        self.propose(self.isr.iter().copied().chain([follower]).collect())
+        self.propose(self.isr.iter().copied().chain([follower]).collect(), min_insync)
     }
 
     /// Proposes an ISR without the followers that have lagged for too long.
-    pub fn shrink(&mut self, log_end: Offset, now: Uptime) -> Option<IsrChange> {
+    pub fn shrink(&mut self, log_end: Offset, min_insync: usize, now: Uptime) -> Option<IsrChange> {
         let keeps_up = |id: &BrokerId| {
             self.followers.get(id).map_or(*id == self.me, |progress| {
                 progress.end == Some(log_end) || self.is_recent(progress.caught_up, now)
@@ -175,15 +186,20 @@ impl Leader {
         if self.isr.iter().all(keeps_up) {
             return None;
         }
-        self.propose(self.isr.iter().copied().filter(keeps_up).collect())
+        self.propose(self.isr.iter().copied().filter(keeps_up).collect(), min_insync)
     }
 
-    fn propose(&mut self, isr: Vec<BrokerId>) -> Option<IsrChange> {
+    fn propose(&mut self, isr: Vec<BrokerId>, min_insync: usize) -> Option<IsrChange> {
         if self.proposed.is_some() {
             return None;
         }
         self.proposed = Some(isr.clone());
-        Some(IsrChange { leader_epoch: self.epoch, version: self.version, isr })
+        Some(IsrChange {
+            leader_epoch: self.epoch,
+            version: self.version,
+            isr,
+            quorum: self.quorum(min_insync),
+        })
     }
 
     fn is_recent(&self, moment: Option<Uptime>, now: Uptime) -> bool {

@@ -144,6 +144,10 @@ pub struct Partition {
 }
 
 impl LogShape for Log {
+    fn start(&self) -> Offset {
+        self.offsets().start
+    }
+
     fn end(&self) -> Offset {
         self.offsets().end
     }
@@ -240,6 +244,7 @@ impl Partition {
         may_join: bool,
     ) -> Result<(), ResponseError> {
         let mut state = self.state.lock();
+        let min_insync = state.settings.min_insync_replicas;
         let leader = state.replica.leader(epoch)?;
         let offsets = self.log.offsets();
         if !leader.has_follower(follower) {
@@ -255,7 +260,7 @@ impl Partition {
             tokio::task::spawn_blocking(move || log.verify(offset, VERIFIED_BYTES));
         }
         if may_join {
-            self.propose(leader.expand(follower, offsets.high_watermark));
+            self.propose(leader.expand(follower, offsets.high_watermark, min_insync));
         }
         self.advance(&mut state);
         Ok(())
@@ -343,8 +348,9 @@ impl Partition {
 
     pub(super) fn drop_laggards(self: &Arc<Self>) {
         let mut state = self.state.lock();
+        let min_insync = state.settings.min_insync_replicas;
         if let Ok(leader) = state.replica.leader(None) {
-            self.propose(leader.shrink(self.log.end(), now()));
+            self.propose(leader.shrink(self.log.end(), min_insync, now()));
             self.advance(&mut state);
         }
     }
@@ -414,7 +420,7 @@ impl Partition {
                 tracing::info!("partition {}: cutting the log from {} to {offset}", self.id, offsets.end)
             }
             Cut::Restart(offset) => {
-                tracing::warn!(
+                tracing::info!(
                     "partition {}: behind the leader's retention; starting again at {offset}",
                     self.id
                 );

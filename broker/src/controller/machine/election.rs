@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
+use ottla_zk_schema::topics::PartitionState;
 
 /// How far a replica's log goes. The order of the fields is the order of merit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,8 +29,8 @@ pub struct Reasons {
 pub struct Election<'a> {
     /// In order of preference.
     pub replicas: &'a [BrokerId],
-    pub leader: Option<BrokerId>,
-    pub isr: &'a [BrokerId],
+    pub state: &'a PartitionState,
+    pub min_insync: usize,
     /// Replicas whose broker is registered and whose disk works.
     pub live: Vec<BrokerId>,
     /// Replicas that are shutting down, or being moved away, and should give up what they can.
@@ -43,18 +44,15 @@ pub struct Election<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Keep,
-    /// Start a new epoch.
-    Change {
-        leader: Option<BrokerId>,
-        isr: Vec<BrokerId>,
-    },
+    /// Store this, in a new epoch.
+    Change(PartitionState),
     /// Find out how far these replicas' logs go, and come back.
     Ask(Vec<BrokerId>),
 }
 
 impl Election<'_> {
     pub fn decide(&self) -> Verdict {
-        let trusted = narrow(self.isr.to_vec(), |id| !self.reasons.lost_tail.contains(id));
+        let trusted = narrow(self.state.isr.clone(), |id| !self.reasons.lost_tail.contains(id));
         let up = narrow(trusted.clone(), |id| self.live.contains(id));
         let (leader, isr) = if up.is_empty() {
             // Each of the absent members has every committed record, so all stay eligible.
@@ -67,37 +65,55 @@ impl Election<'_> {
         let must_fence = self.reasons.reassigned
             || !self.reasons.lost_tail.is_empty()
             || leader.is_some_and(|leader| self.reasons.bounced.contains(&leader));
-        if must_fence || leader != self.leader || isr.len() != self.isr.len() {
-            Verdict::Change { leader, isr }
+        let state = self.state_with(leader, isr);
+        if must_fence || state != *self.state {
+            Verdict::Change(state)
         } else if leader.is_none() {
-            self.choose_by_log()
+            self.choose_outside_isr()
         } else {
             Verdict::Keep
         }
+    }
+
+    fn state_with(&self, leader: Option<BrokerId>, isr: Vec<BrokerId>) -> PartitionState {
+        let mut state = self.state.clone().with_isr(isr, self.min_insync.min(self.replicas.len()));
+        state.eligible.retain(|id| self.replicas.contains(id) && !self.reasons.lost_tail.contains(id));
+        PartitionState { leader, ..state }
     }
 
     fn choose_among(&self, up: Vec<BrokerId>) -> (Option<BrokerId>, Vec<BrokerId>) {
         let steady = prefer(up, |id| !self.leaving.contains(id));
         let isr = prefer(steady, |id| !self.reasons.bounced.contains(id));
         let preferred = self.replicas.first().filter(|_| self.reasons.prefer_first);
-        let mut candidates = preferred.into_iter().chain(&self.leader).chain(self.replicas).chain(&isr);
+        let mut candidates = preferred.into_iter().chain(&self.state.leader).chain(self.replicas).chain(&isr);
         (candidates.find(|id| isr.contains(id)).copied(), isr)
     }
 
-    /// With no member of the ISR to lead, the longest log does.
-    fn choose_by_log(&self) -> Verdict {
-        // An empty ISR says that its last member lost its tail. Some replica has all that was
-        // committed, and only a comparison of them all tells which.
-        let all_present = self.isr.is_empty() && self.live.len() == self.replicas.len();
-        if !(all_present || self.unclean_allowed || self.reasons.forced) {
+    /// With no member of the ISR to lead, the longest log of those that may be trusted does.
+    fn choose_outside_isr(&self) -> Verdict {
+        // An empty ISR says that its last member lost its tail. The longest log of all is only a last
+        // resort: it may belong to a leader that was deposed before it could commit.
+        let eligible = narrow(self.live.clone(), |id| self.state.eligible.contains(id));
+        let all_present = self.live.len() == self.replicas.len();
+        let is_safe = self.state.isr.is_empty() && (all_present || !eligible.is_empty());
+        if !(is_safe || self.unclean_allowed || self.reasons.forced) {
             return Verdict::Keep;
         }
-        let unheard = narrow(self.live.clone(), |id| !self.log_ends.contains_key(id));
-        if self.live.len() > 1 && !unheard.is_empty() {
+        let candidates = if eligible.is_empty() { self.live.clone() } else { eligible };
+        let unheard = narrow(candidates.clone(), |id| !self.log_ends.contains_key(id));
+        if candidates.len() > 1 && !unheard.is_empty() {
             return Verdict::Ask(unheard);
         }
-        match self.live.iter().rev().max_by_key(|id| self.log_ends.get(id)) {
-            Some(best) => Verdict::Change { leader: Some(*best), isr: vec![*best] },
+        // A log that retention has emptied has no epoch to show, but no shorter log may pass it.
+        let floor = self.log_ends.values().filter(|end| end.last_epoch.is_none()).map(|end| end.offset).max();
+        let merit = |id: &&BrokerId| self.log_ends.get(id).filter(|end| Some(end.offset) >= floor);
+        match candidates.iter().rev().max_by_key(merit) {
+            Some(best) => {
+                let mut state = self.state_with(Some(*best), vec![*best]);
+                // After an unclean election the new leader's log is the truth, and theirs is not.
+                state.eligible.retain(|_| self.state.eligible.contains(best));
+                Verdict::Change(state)
+            }
             None => Verdict::Keep,
         }
     }

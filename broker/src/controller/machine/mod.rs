@@ -197,6 +197,8 @@ impl Controller {
                     bounced.extend(earlier.map(|_| id));
                     lost_tail.extend(registered.lost_tail.map(|_| id));
                     self.news.needs_everything.insert(id);
+                    // That was its last life.
+                    self.news.shutting_down.remove(&id);
                     Broker { registered, shutting_down: false, failed: BTreeSet::new() }
                 }
             };

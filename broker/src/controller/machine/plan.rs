@@ -85,8 +85,8 @@ impl Controller {
         let leaves = |b: &BrokerId| self.is_shutting_down(*b) || finishing && placement.removing.contains(b);
         let election = Election {
             replicas: &placement.replicas,
-            leader: stored.value.leader,
-            isr: &stored.value.isr,
+            state: &stored.value,
+            min_insync: topic.policy.min_insync,
             leaving: live.iter().copied().filter(leaves).collect(),
             live,
             // The ISR that we know may be stale, and a conditional write proves that it is not.
@@ -102,10 +102,10 @@ impl Controller {
         let Some(partition) = self.partition_mut(id) else { return Step::Done };
         partition.target = None;
         match verdict {
-            Verdict::Change { leader, isr } => {
+            Verdict::Change(state) => {
                 partition.sealing = finishing;
                 let leader_epoch = stored.value.leader_epoch.next();
-                let state = PartitionState { leader, leader_epoch, isr, controller_epoch, ..stored.value };
+                let state = PartitionState { leader_epoch, controller_epoch, ..state };
                 Step::State(state, Some(stored.version))
             }
             Verdict::Keep if finishing => Step::Place(placement.finished()),
@@ -133,7 +133,7 @@ impl Controller {
             leader_epoch: LeaderEpoch(0),
             isr,
             controller_epoch: self.epoch,
-            unknown: Default::default(),
+            ..PartitionState::default()
         };
         Step::State(state, None)
     }
