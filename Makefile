@@ -23,6 +23,7 @@ lint: peers
 
 # Runs that are too long for `make test`.
 soak: peers
+	OTTLA_SEEDS=0..100000 $(CARGO) test --release --locked --workspace --test simulator every_seed -- --nocapture
 	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
 
 bench: peers

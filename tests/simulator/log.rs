@@ -1,0 +1,146 @@
+//! A model of one replica's files, with the real epoch history and producer state. A batch is one record.
+
+use std::rc::Rc;
+
+use ottla_broker::controller::machine::LogEnd;
+use ottla_broker::log::{EpochHistory, Producers};
+use ottla_broker::replica::follower::{Cut, LogShape};
+use ottla_wire::ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use ottla_wire::offsets_topic::Entry;
+use ottla_wire::records::{self, BatchHeader, Codec, Producer};
+use ottla_wire::version::Format;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Payload {
+    /// From the idempotent `acks=all` producer, with its sequence number.
+    Numbered(i32),
+    /// From an `acks=1` producer, and so promised nothing.
+    Casual(u64),
+    Group(Rc<Entry>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    pub epoch: LeaderEpoch,
+    pub payload: Payload,
+}
+
+#[derive(Default)]
+pub struct Log {
+    /// By offset. Those before `start` are gone for the machines, and stay for the checks.
+    pub records: Vec<Record>,
+    pub start: usize,
+    pub high_watermark: usize,
+    /// How far the records are known to equal the committed history.
+    pub agreed: usize,
+    epochs: EpochHistory,
+    producers: Producers,
+    synced: usize,
+    checkpointed_watermark: usize,
+}
+
+pub fn offset(index: usize) -> Offset {
+    Offset(index as i64)
+}
+
+fn header(sequence: i32, at: usize) -> BatchHeader {
+    static BLANK: std::sync::LazyLock<BatchHeader> = std::sync::LazyLock::new(|| {
+        let bytes = records::build(Format::V2, Codec::None, [records::Record::default()]).unwrap();
+        records::batches(&bytes).next().unwrap().unwrap().header
+    });
+    let mut header = *BLANK;
+    header.producer = Some(Producer { id: ProducerId(1), epoch: 0, first_sequence: sequence });
+    (header.base_offset, header.last_offset) = (offset(at), offset(at));
+    header
+}
+
+impl Log {
+    pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
+        self.epochs.assign(epoch, self.end());
+    }
+
+    /// Gives the record's offset, which for a duplicate is that of its original.
+    pub fn append(&mut self, record: Record) -> Result<usize, ottla_broker::log::SequenceError> {
+        if let Payload::Numbered(sequence) = record.payload
+            && let Some(original) = self.producers.check(&header(sequence, 0))?
+        {
+            return Ok(original.first.0 as usize);
+        }
+        self.push(record);
+        Ok(self.records.len() - 1)
+    }
+
+    pub fn push(&mut self, record: Record) {
+        if let Payload::Numbered(sequence) = record.payload {
+            self.producers.apply(&header(sequence, self.records.len()), None, Timestamp(0));
+        }
+        self.begin_epoch(record.epoch);
+        self.records.push(record);
+    }
+
+    /// `committed` stands in for the records that a restart skips.
+    pub fn cut(&mut self, cut: Cut, committed: &[Record]) {
+        let kept = match cut {
+            Cut::At(end) => self.records[..end.0 as usize].to_vec(),
+            Cut::Restart(start) => committed[..start.0 as usize].to_vec(),
+        };
+        let old = std::mem::take(self);
+        kept.into_iter().for_each(|record| self.push(record));
+        let end = self.records.len();
+        (self.synced, self.high_watermark) = (old.synced.min(end), old.high_watermark.min(end));
+        self.checkpointed_watermark = old.checkpointed_watermark.min(end);
+        if let Cut::Restart(_) = cut {
+            (self.epochs, self.start, self.synced, self.high_watermark) =
+                (EpochHistory::default(), end, end, end);
+        } else {
+            self.expire(old.start);
+        }
+    }
+
+    /// Retention, which never passes the high watermark.
+    pub fn expire(&mut self, before: usize) {
+        self.start = self.start.max(before.min(self.high_watermark));
+        self.synced = self.synced.max(self.start);
+        self.epochs.advance_start(offset(self.start));
+    }
+
+    pub fn sync(&mut self) {
+        (self.synced, self.checkpointed_watermark) = (self.records.len(), self.high_watermark);
+    }
+
+    /// What is left after the process dies, or with `loss`, the machine.
+    pub fn crash(&mut self, loss: Option<&mut fastrand::Rng>) {
+        let kept = loss.map_or(self.records.len(), |random| random.usize(self.synced..=self.records.len()));
+        self.cut(Cut::At(offset(kept)), &[]);
+        self.high_watermark = self.checkpointed_watermark.max(self.start);
+    }
+
+    pub fn log_end(&self) -> LogEnd {
+        LogEnd {
+            last_epoch: self.records[self.start..].last().map(|record| record.epoch),
+            offset: self.end(),
+        }
+    }
+}
+
+impl LogShape for Log {
+    fn start(&self) -> Offset {
+        offset(self.start)
+    }
+
+    fn end(&self) -> Offset {
+        offset(self.records.len())
+    }
+
+    fn high_watermark(&self) -> Offset {
+        offset(self.high_watermark)
+    }
+
+    fn latest_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.latest()
+    }
+
+    fn epoch_end(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.epochs.end_of(epoch, self.end())
+    }
+}

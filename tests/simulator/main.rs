@@ -1,0 +1,78 @@
+//! The deterministic simulator: the broker's real controller, replica and group machines, run from a
+//! seed on a model of the network, the disks and ZooKeeper.
+//!
+//! `OTTLA_SEEDS=7` replays one seed and prints its story, and `OTTLA_SEEDS=0..100000` runs a range.
+
+mod checks;
+mod clients;
+mod controller;
+mod coordinator;
+mod faults;
+mod log;
+mod network;
+mod node;
+mod replica;
+mod stories;
+mod world;
+mod zookeeper;
+
+use std::ops::Range;
+
+use checks::Violation;
+use world::{Bug, Setup, World};
+
+const QUICK_SEEDS: Range<u64> = 0..300;
+/// Each planted bug must be caught within this many seeds.
+const TRIAL_SEEDS: Range<u64> = 0..3000;
+
+fn run(seed: u64, bug: Option<Bug>, narrate: bool) -> Result<World, Violation> {
+    let mut world = World::new(Setup { bug, narrate, ..Setup::from_seed(seed) });
+    world.storm()?;
+    world.heal()?;
+    Ok(world)
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("OTTLA_SEEDS") else { return QUICK_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("OTTLA_SEEDS is a seed, or a range such as 0..1000");
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn every_seed_keeps_the_promises() {
+    let seeds = seeds();
+    let (mut faults, mut records, mut commits) = (0, 0, 0);
+    for seed in seeds.clone() {
+        let replay =
+            format!("replay: OTTLA_SEEDS={seed} cargo test --test simulator every_seed -- --nocapture");
+        let outcome = std::panic::catch_unwind(|| run(seed, None, seeds.end - seeds.start == 1));
+        let world = outcome.expect(&replay).unwrap_or_else(|violation| panic!("{violation:?}\n{replay}"));
+        faults += world.faults;
+        records += world.clients.acknowledged;
+        commits += world.clients.commits.len();
+    }
+    println!(
+        "seeds {seeds:?}: {faults} faults, {records} acknowledged records, {commits} acknowledged commits"
+    );
+    assert!(faults > 0 && records > 0 && commits > 0);
+}
+
+#[test]
+fn a_seed_gives_the_same_run_every_time() {
+    let summary =
+        |seed| run(seed, None, false).map(|world| (world.net.now, world.net.sent, world.history.committed));
+    assert_eq!(summary(1), summary(1));
+    assert_ne!(summary(1), summary(2));
+}
+
+/// No check looks for a bug itself: each is caught by the harm that it does.
+#[test]
+fn each_planted_bug_is_caught() {
+    for bug in [Bug::TruncateToWatermark, Bug::UnfencedController, Bug::EagerShrink] {
+        let caught = TRIAL_SEEDS.clone().find_map(|seed| Some((seed, run(seed, Some(bug), false).err()?)));
+        let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
+        println!("seed {seed} catches {bug:?}: {violation:?}");
+        assert!(run(seed, None, false).is_ok(), "seed {seed} fails without the bug too");
+    }
+}
