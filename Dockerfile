@@ -1,0 +1,12 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked --workspace --bins
+
+FROM debian:bookworm-slim
+RUN useradd --system --uid 10001 --create-home --home-dir /var/lib/ottla ottla
+COPY --from=build /src/target/release/ottla-broker /src/target/release/ottla-migrator /usr/local/bin/
+USER 10001
+WORKDIR /var/lib/ottla
+EXPOSE 9092
+ENTRYPOINT ["ottla-broker"]
