@@ -10,6 +10,12 @@ peers:
 	@tests/peers/install.sh
 	@tests/peers/fetch.sh >/dev/null
 
+demo:
+	@tests/peers/install.sh
+	@tests/peers/fetch.sh drivers-0.8.2.2 drivers-4.4.0 >/dev/null
+	$(CARGO) build --locked --workspace --bins --examples
+	@"$${CARGO_TARGET_DIR:-target}/debug/examples/demo"
+
 test: peers
 	$(CARGO) test --locked --workspace --no-fail-fast
 
@@ -20,10 +26,12 @@ lint: peers
 	shellcheck .ci/run tests/peers/*.sh
 	"$$(tests/peers/fetch.sh python)/bin/ruff" check tests/peers/python
 	"$$(tests/peers/fetch.sh python)/bin/ruff" format --check tests/peers/python
+	export NODE_PATH="$$(tests/peers/fetch.sh node)/node_modules" && cd tests/peers/node && "$$NODE_PATH/.bin/eslint" .
 
 # Runs that are too long for `make test`.
 soak: peers
 	OTTLA_SEEDS=0..100000 $(CARGO) test --release --locked --workspace --test simulator every_seed -- --nocapture
 	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
+	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 
 bench: peers

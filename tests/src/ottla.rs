@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::{Finished, run};
+use crate::{Finished, Scratch, run};
 
 /// Cargo builds only the tested package's programs for a test, so the others could be stale.
 static PROGRAMS: LazyLock<BTreeMap<String, PathBuf>> = LazyLock::new(|| {
@@ -45,8 +45,9 @@ pub fn migrator_command() -> Command {
     command("ottla-migrator")
 }
 
-/// Runs the migrator to its end.
+/// Runs the migrator to its end, in a temporary folder that takes its undo files.
 #[track_caller]
 pub fn migrator(arguments: &[&str]) -> Finished {
-    run(migrator_command().args(arguments), "")
+    let folder = Scratch::new("migrator");
+    run(migrator_command().args(arguments).current_dir(folder.path()), "")
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LINES_SHOWN: usize = 25;
+const LINES_SHOWN: usize = 15;
 
 #[derive(Debug)]
 pub struct Scratch {

@@ -1,0 +1,74 @@
+//! The same requests, right and wrong, at every advertised version, to Ottla and to Apache Kafka 3.9.
+
+mod admin;
+mod between_brokers;
+mod deliberate;
+mod groups;
+mod offsets;
+mod records;
+mod side;
+mod tree;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use ottla_tests::{Cluster, Kafka, Program};
+
+use deliberate::DELIBERATE;
+use side::{Advertised, Exchange, Side};
+
+const DOCUMENT: &str = include_str!("../../../../docs/compatibility.md");
+const SETTINGS: &[(&str, &str)] = &[("auto.create.topics.enable", "true"), ("log.retention.ms", "-1")];
+
+fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
+    let mut side = Side::new(cluster, advertised);
+    for script in [records::run, groups::run, offsets::run, admin::run, between_brokers::run] {
+        script(&mut side);
+    }
+    let all = advertised.iter().flat_map(|(key, versions)| versions.clone().map(|version| (*key, version)));
+    let missed: Vec<_> = all.filter(|pair| !side.covered.contains(pair)).collect();
+    assert_eq!(missed, [], "these requests and versions are advertised but were not compared");
+    side.exchanges
+}
+
+#[test]
+fn ottla_answers_as_kafka_does_but_for_the_documented_differences() {
+    let [ottla, kafka] =
+        [Program::Ottla, Program::Kafka(Kafka::V3_9)].map(|program| Cluster::single(program, SETTINGS));
+    let keys = ottla.brokers[0].connect().call(&ApiVersionsRequest::default(), 0).api_keys;
+    let advertised: Advertised =
+        keys.iter().map(|it| (it.api_key, it.min_version..=it.max_version)).collect();
+    let (ours, theirs) = std::thread::scope(|scope| {
+        let theirs = scope.spawn(|| transcript(&kafka, &advertised));
+        (transcript(&ottla, &advertised), theirs.join().unwrap())
+    });
+    assert_eq!(ours.len(), theirs.len());
+
+    let mut unexplained = BTreeMap::<String, BTreeSet<i16>>::new();
+    let mut met = BTreeSet::new();
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        for difference in tree::differences("", Some(&ours.answer), Some(&theirs.answer)) {
+            let line = format!("{:?}, {}: {difference}", ours.api, ours.case);
+            match DELIBERATE.iter().position(|difference| difference.covers(&line)) {
+                Some(index) => drop(met.insert(index)),
+                None => drop(unexplained.entry(line).or_default().insert(ours.version)),
+            }
+        }
+    }
+    let report: String =
+        unexplained.iter().map(|(line, versions)| format!("{line} (at {versions:?})\n")).collect();
+    assert!(report.is_empty(), "{} differences in {} answers:\n{report}", unexplained.len(), ours.len());
+    println!("{} answers compared", ours.len());
+
+    let stale: Vec<_> = DELIBERATE.iter().enumerate().filter(|(index, _)| !met.contains(index)).collect();
+    assert!(stale.is_empty(), "no longer differences: {stale:?}");
+    for difference in DELIBERATE {
+        assert!(DOCUMENT.contains(&format!("| {} |", difference.row)), "not in the document: {difference:?}");
+    }
+    for (key, versions) in advertised {
+        let (first, last) = versions.into_inner();
+        let range = if first == last { first.to_string() } else { format!("{first}-{last}") };
+        let row = format!("| {:?} | {range} |", ApiKey::try_from(key).unwrap());
+        assert!(DOCUMENT.contains(&row), "not in the document: {row}");
+    }
+}
