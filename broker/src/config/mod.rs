@@ -30,7 +30,7 @@ pub use value::{Expected, Kind};
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {cause}", file.display())]
-    Read { file: PathBuf, cause: std::io::Error },
+    Read { file: PathBuf, cause: ottla_wire::text_file::TextError },
     #[error("cannot read {}: {cause}", file.display())]
     Syntax { file: PathBuf, cause: String },
     #[error("--override takes key=value, not {0:?}")]
