@@ -44,32 +44,29 @@ impl Saved {
     }
 }
 
-pub(super) fn read(file: &Path, to: Option<Destination>, selection: &Selection) -> Result<Saved, Failure> {
+/// `named` are the groups on the command line. A plan may have others, that the file has no need of.
+pub(super) fn read(
+    file: &Path,
+    to: Option<Destination>,
+    named: &[String],
+    selection: &Selection,
+) -> Result<Saved, Failure> {
     let mut saved = Saved::default();
-    let names = selection
-        .entries
-        .iter()
-        .filter_map(|entry| if let Choice::Name(name) = &entry.choice { Some(name) } else { None });
     let groups = match files::read(file)? {
         Contents::Ottla { undo: true, .. } if to.is_some() => return Err(WrongCall::UndoDestination.into()),
         Contents::Ottla { groups, .. } => groups,
         Contents::Plain { .. } if to.is_none() => return Err(WrongCall::NoDestination.into()),
         Contents::Plain { format, groups } => {
             saved.raw = format == Format::ZkOffsets;
-            let only = names.clone().next().filter(|_| selection.entries.len() == 1);
+            let only = named.first().filter(|_| named.len() == 1);
             let group = |(name, offsets): (Option<String>, _)| {
                 Ok(plain(name.or(only.cloned()).ok_or(WrongCall::NoGroup)?, offsets))
             };
             groups.into_iter().map(group).collect::<Result<_, WrongCall>>()?
         }
     };
-    // A plan names many groups that an undo file has no need of, so one name that is there will do.
-    if let Some(first) = names
-        .clone()
-        .next()
-        .filter(|_| !groups.iter().any(|group| selection.entry_for(&group.name).is_some()))
-    {
-        return Err(WrongCall::NotInFile(first.clone()).into());
+    if let Some(absent) = named.iter().find(|name| !groups.iter().any(|group| group.name == **name)) {
+        return Err(WrongCall::NotInFile(absent.clone()).into());
     }
     for mut group in groups {
         let Some(Entry { settings, .. }) = selection.entry_for(&group.name) else { continue };

@@ -91,11 +91,14 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Command::Import { writing, .. } => ("import", Some(writing), None),
     };
     let all_by_default = matches!(command, Command::Status | Command::Import { .. });
-    let (addresses, selection) =
+    let (mut addresses, selection) =
         scope.resolve(prefer, writing.and_then(|writing| writing.retention), all_by_default)?;
+    if matches!(command, Command::DualCommit { .. }) && !scope.dry_run {
+        addresses.patience = addresses.patience.min(dual_commit::PATIENCE);
+    }
     // Files are looked at before any server is.
     let saved = match &command {
-        Command::Import { file, to, .. } => import::read(file, *to, &selection)?,
+        Command::Import { file, to, .. } => import::read(file, *to, &scope.group, &selection)?,
         _ => import::Saved::default(),
     };
     let selection = saved.selection().unwrap_or(selection);

@@ -7,6 +7,8 @@ mod merge;
 mod model;
 mod plan;
 mod review;
+#[cfg(test)]
+mod tests;
 
 pub use edit::{Restore, Wanted, WantedPartition, plan_import, plan_reset, plan_retire};
 pub use finding::{Finding, Kind, Severity};

@@ -23,79 +23,36 @@ impl Stores {
         plan: &mut Plan,
     ) -> Result<(), StoreError> {
         let mut commits = std::mem::take(&mut plan.kafka);
-        let offsets = std::mem::take(&mut plan.zookeeper);
-        let session = &snapshot.session;
-        let recorded = snapshot.group.has_znodes
-            || !offsets.is_empty()
-            || !plan.baselines.is_empty()
-            || plan.phase.is_some();
-        let mut raced = None;
-        let mut fence: Option<Fence> = None;
-        if let Some(Znodes { layout, offsets: read, ledger }) = snapshot.znodes.as_mut().filter(|_| recorded)
-        {
-            if ledger.stat.is_some() && changed_setting(&ledger.record.declared, &snapshot.declared).is_some()
-            {
-                ledger.forget_baselines(session).await?;
-            }
-            fence = Some(ledger.open(session, &snapshot.declared).await?);
-            let writes: Vec<Write> =
-                offsets.iter().map(|(id, offset)| layout.write(read, id, *offset)).collect();
-            let creates = writes.iter().filter(|write| matches!(write, Write::Create { .. }));
-            session
-                .ensure_all(&creates.filter_map(|write| write.path().parent()).collect::<Vec<_>>())
-                .await?;
-            for ((id, offset), result) in
-                offsets.into_iter().zip(session.write_all(&writes, fence.as_ref()).await)
-            {
-                match result {
-                    Ok(written) => {
-                        if let Some(Some(baseline)) = plan.baselines.get_mut(&id) {
-                            baseline.written = written.version();
-                        }
-                        plan.zookeeper.insert(id, offset);
-                    }
-                    Err(error @ (Error::Denied(_) | Error::Refused { .. })) => {
-                        refuse(plan, Kind::WriteFailed, &id, &error)
-                    }
-                    Err(error) => {
-                        plan.baselines.remove(&id);
-                        raced = Some(error);
-                    }
-                }
-            }
-        } else if let Some(id) = offsets.keys().next() {
-            refuse(plan, Kind::WriteFailed, id, &"no znode can have this group's name");
-        }
-
+        let (fence, raced) = write_znodes(snapshot, plan).await?;
         // A partition that is to move in both stores must not move in Kafka alone.
         for failure in plan.findings.iter().filter(|finding| finding.kind == Kind::WriteFailed) {
             failure.partition.as_ref().and_then(|id| commits.remove(id));
         }
-        if raced.is_some() || session.has_ended() {
-            plan.baselines.retain(|id, _| !commits.contains_key(id));
-            commits.clear();
-        }
         let retention = target.settings.retention.unwrap_or(RETENTION);
-        for (id, error) in self.kafka.commit(&snapshot.group.kafka_name, &commits, retention).await? {
-            commits.remove(&id);
-            let joined = matches!(error, KafkaError::Answer { error: ResponseError::UnknownMemberId, .. });
-            refuse(
-                plan,
-                Kind::CommitsRefused,
-                &id,
-                &format_args!("{error}{}", if joined { "; a consumer has joined" } else { "" }),
-            );
+        let committed = match raced.or_else(|| snapshot.session.has_ended().then_some(Error::SessionEnded)) {
+            Some(error) => Err(StoreError::from(error)),
+            None => {
+                self.kafka.commit(&snapshot.group.kafka_name, &commits, retention).await.map_err(Into::into)
+            }
+        };
+        match &committed {
+            Ok(refused) => {
+                for (id, error) in refused {
+                    commits.remove(id);
+                    let joined =
+                        matches!(error, KafkaError::Answer { error: ResponseError::UnknownMemberId, .. });
+                    let why = if joined { "; a consumer has joined" } else { "" };
+                    refuse(plan, Kind::CommitsRefused, id, &format_args!("{error}{why}"));
+                }
+                plan.kafka = commits;
+            }
+            // The znodes that were written still need their baselines.
+            Err(_) => plan.baselines.retain(|id, _| !commits.contains_key(id)),
         }
-        plan.kafka = commits;
-
         if let Some((znodes, fence)) = snapshot.znodes.as_ref().zip(fence) {
-            znodes.ledger.save(session, &fence, &plan.baselines).await?;
+            znodes.ledger.save(&snapshot.session, &fence, &plan.baselines).await?;
         }
-        match raced {
-            Some(error) => Err(error.into()),
-            None if session.has_ended() => Err(Error::SessionEnded.into()),
-            None => Ok(()),
-        }
+        committed.map(drop)
     }
 
     /// Reads back what `plan` wrote. Before a change of phase, every other offset must have stayed as well.
@@ -143,6 +100,47 @@ impl Snapshot {
         }
         Ok(())
     }
+}
+
+/// Gives the fence for the baselines, unless the group is Kafka's alone, and the race that some write lost.
+async fn write_znodes(
+    snapshot: &mut Snapshot,
+    plan: &mut Plan,
+) -> Result<(Option<Fence>, Option<Error>), Error> {
+    let (offsets, session) = (std::mem::take(&mut plan.zookeeper), &snapshot.session);
+    let recorded = snapshot.group.has_znodes || !offsets.is_empty() || !plan.is_empty();
+    let Some(Znodes { layout, offsets: read, ledger }) = snapshot.znodes.as_mut().filter(|_| recorded) else {
+        offsets
+            .keys()
+            .for_each(|id| refuse(plan, Kind::WriteFailed, id, &"no znode can have this group's name"));
+        return Ok((None, None));
+    };
+    if ledger.stat.is_some() && changed_setting(&ledger.record.declared, &snapshot.declared).is_some() {
+        ledger.forget_baselines(session).await?;
+    }
+    let fence = ledger.open(session, &snapshot.declared).await?;
+    let writes: Vec<Write> = offsets.iter().map(|(id, offset)| layout.write(read, id, *offset)).collect();
+    let creates = writes.iter().filter(|write| matches!(write, Write::Create { .. }));
+    session.ensure_all(&creates.filter_map(|write| write.path().parent()).collect::<Vec<_>>()).await?;
+    let mut raced = None;
+    for ((id, offset), result) in offsets.into_iter().zip(session.write_all(&writes, Some(&fence)).await) {
+        match result {
+            Ok(written) => {
+                if let Some(Some(baseline)) = plan.baselines.get_mut(&id) {
+                    baseline.written = written.version();
+                }
+                plan.zookeeper.insert(id, offset);
+            }
+            Err(error @ (Error::Denied(_) | Error::Refused { .. })) => {
+                refuse(plan, Kind::WriteFailed, &id, &error)
+            }
+            Err(error) => {
+                plan.baselines.remove(&id);
+                raced = Some(error);
+            }
+        }
+    }
+    Ok((Some(fence), raced))
 }
 
 fn refuse(plan: &mut Plan, kind: Kind, id: &TopicPartition, cause: &dyn std::fmt::Display) {

@@ -30,6 +30,8 @@ use crate::report::Exit;
 use crate::stores::{Among, StoreError};
 use inbox::Inbox;
 
+/// The mirror tries again by itself, and a longer wait inside one call would only delay its alarm.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// Requests for watches that are in flight at once.
 const WATCH_REQUESTS: usize = 500;
 /// Groups that are read whole at once, which leaves room for the commits of the others.

@@ -171,3 +171,6 @@ pub struct SavedFrom<'a> {
 
 /// Groups with their offsets in one store.
 type Rows<'a> = [(&'a Group, Vec<(TopicPartition, Offset)>)];
+
+#[cfg(test)]
+mod tests;

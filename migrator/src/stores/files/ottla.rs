@@ -67,7 +67,13 @@ struct PartitionEntry {
 #[serde(untagged, expecting = "an offset must be a whole number from 0 up")]
 enum Value {
     Saved(u64),
-    Undo { was: Option<u64>, became: Option<u64> },
+    /// Both must be there: a missing one would read as "no offset", and delete it.
+    Undo {
+        #[serde(deserialize_with = "Option::deserialize")]
+        was: Option<u64>,
+        #[serde(deserialize_with = "Option::deserialize")]
+        became: Option<u64>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
