@@ -35,3 +35,4 @@ soak: peers
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 
 bench: peers
+	$(CARGO) bench --locked --workspace --bench mirror

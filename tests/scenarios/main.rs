@@ -4,3 +4,5 @@ mod compatibility;
 mod groups;
 mod harness;
 mod main_job;
+mod migration;
+mod zookeeper_session;

@@ -83,6 +83,11 @@ impl Broker {
         fs::write(self.config_file(), lines).expect("server.properties");
     }
 
+    /// Gives Apache Kafka a JAAS file, for the next start.
+    pub fn set_jaas(&self, contents: &str) {
+        peers::set_jaas(&self.scratch, contents);
+    }
+
     /// Chooses what runs from the next start on, with the same file and data.
     pub fn set_program(&mut self, program: Program) {
         self.program = program;
@@ -107,7 +112,7 @@ impl Broker {
                     crate::run(format.arg(self.config_file()), "").success();
                 }
                 let mut java = peers::java(&kafka.class_path(), "INFO");
-                java.arg("kafka.Kafka");
+                java.args(peers::jaas_option(&self.scratch)).arg("kafka.Kafka");
                 java
             }
         };

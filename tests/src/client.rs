@@ -50,6 +50,7 @@ pub struct Setup {
     auto_commit: bool,
     limit: u64,
     properties: Vec<String>,
+    omitted: Vec<String>,
 }
 
 impl Client {
@@ -62,6 +63,7 @@ impl Client {
             auto_commit: false,
             limit,
             properties: Vec::new(),
+            omitted: Vec::new(),
         }
     }
 
@@ -106,6 +108,12 @@ impl Setup {
         self
     }
 
+    /// Leaves out a property that the harness would set.
+    pub fn without(mut self, name: &str) -> Self {
+        self.omitted.push(format!("{name}="));
+        self
+    }
+
     pub fn codec(self, codec: Codec) -> Self {
         Self { codec, ..self }
     }
@@ -132,7 +140,8 @@ impl Setup {
     fn start(&self, produce: bool, topics: &str, properties: &str) -> Driver {
         let mut command = self.client.command(produce);
         command.args([topics, &self.limit.to_string()]).args(self.connection(produce).split_whitespace());
-        command.args(properties.lines().map(str::trim)).args(&self.properties);
+        let kept = |line: &&str| !self.omitted.iter().any(|name| line.starts_with(name));
+        command.args(properties.lines().map(str::trim).filter(kept)).args(&self.properties);
         Driver::start(command)
     }
 

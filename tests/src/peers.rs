@@ -42,3 +42,13 @@ pub fn java(class_path: &str, log_level: &str) -> Command {
     java.args(["-Djava.net.preferIPv4Stack=true", "-Dzookeeper.sasl.client=false", "-cp", class_path]);
     java
 }
+
+pub fn set_jaas(folder: &crate::Scratch, contents: &str) {
+    std::fs::write(folder.join("jaas.conf"), contents).expect("jaas.conf");
+}
+
+/// The JVM option for what [`set_jaas`] wrote, if it did.
+pub fn jaas_option(folder: &crate::Scratch) -> Option<String> {
+    let file = folder.join("jaas.conf");
+    file.exists().then(|| format!("-Djava.security.auth.login.config={}", file.display()))
+}

@@ -74,6 +74,11 @@ impl ZooKeeper {
         Znodes::connect(&self.connect_string())
     }
 
+    /// Gives every server a JAAS file, for its next start.
+    pub fn set_jaas(&self, contents: &str) {
+        self.servers.iter().for_each(|server| peers::set_jaas(&server.scratch, contents));
+    }
+
     /// For signals.
     pub fn process(&mut self, index: usize) -> &mut Process {
         self.servers[index].process.as_mut().expect("a server that was launched")
@@ -97,6 +102,7 @@ impl ZooKeeper {
         let server = &mut self.servers[index];
         server.process = None;
         let mut java = peers::java(&class_path, "INFO");
+        java.args(peers::jaas_option(&server.scratch));
         java.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain").arg(server.scratch.join("zoo.cfg"));
         server.process = Some(Process::start(&mut java, &server.scratch.log_path()));
     }

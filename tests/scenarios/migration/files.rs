@@ -1,0 +1,116 @@
+//! Exports, imports, undo files and plans.
+
+use ottla_tests::{Kafka, Program};
+
+use super::estate::{Estate, assert_has, expect};
+
+pub fn an_undo_file_restores_what_the_broker_can(estate: &Estate) {
+    estate.set("undone", &[40, 40, 40]);
+    estate.commit("undone", "t", 0, 10);
+    estate.commit("undone", "t", 1, 10);
+    let import = format!("import {}", estate.json(0, "cutover --group undone --quiet-period 0s").undo_file());
+    estate.commit("undone", "t", 1, 55);
+    let cannot_delete = estate.is(&[Kafka::V0_8, Kafka::V0_10]);
+    let (left, third) = if cannot_delete { (vec!["cannot-undo t-2"], 40) } else { (vec![], -1) };
+    assert_eq!(estate.json(1, &import).findings(), [&["moved-since t-1"], &left[..]].concat());
+    assert_eq!(estate.in_kafka("undone"), [10, 55, third]);
+
+    let forced = estate.json(i32::from(cannot_delete), &format!("{import} --force"));
+    assert_eq!(
+        (forced.findings(), estate.in_kafka("undone")),
+        (left.iter().map(|s| s.to_string()).collect(), [10, 10, third])
+    );
+    assert_eq!(forced.group("undone")["new_phase"], "zookeeper");
+    // The undo is no rewind that a later command would spread.
+    estate.run(0, "copy --group undone");
+    assert_eq!((estate.in_kafka("undone"), estate.in_zookeeper("undone")), ([40; 3], [40; 3]));
+}
+
+#[test]
+fn every_format_comes_back_as_it_was_exported() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    for (format, text) in [
+        ("zk-offsets", "/consumers/007/offsets/t/0:1\n/consumers/007/offsets/t/1:2\n"),
+        ("kafka-utils", "{\"groupid\":\"007\",\"offsets\":{\"t\":{\"0\":1,\"1\":2}}}\n"),
+        ("csv", "t,0,1\nt,1,2\n"),
+        ("ottla", "{\"topic\":\"t\",\"partition\":1,\"zookeeper\":2}"),
+    ] {
+        estate.set("007", &[1, 2]);
+        let export = format!("export {format} --group 007 --format {format} --from zookeeper");
+        estate.run(0, &export);
+        assert_has(&estate.read(format), text);
+        assert_has(&estate.run(2, &export).stderr, "exists already");
+        estate.znodes.delete("/consumers/007");
+        estate.run(0, &format!("import {format} --group 007 --to zookeeper"));
+        assert_eq!((estate.in_zookeeper("007"), estate.in_kafka("007")), ([1, 2, -1], [-1; 3]), "{format}");
+    }
+}
+
+#[test]
+fn an_old_file_does_not_move_a_group_backwards_unless_forced() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    estate.set("g", &[100, 3]);
+    estate.write("saved", r#"{"groupid": "g", "offsets": {"t": {"0": 8, "1": 8, "2": 500}}}"#);
+    assert_has(&estate.run(2, "import saved").stderr, "--to");
+    assert_has(
+        &estate.run(2, "import saved --to both --group g --group h").stderr,
+        "\"h\" is not in this file",
+    );
+    assert_eq!(estate.json(1, "import saved --to zookeeper").findings(), ["rewind t-0", "past-end t-2"]);
+    assert_eq!(estate.in_zookeeper("g"), [100, 8, -1]);
+    let forced = estate.json(1, "import saved --to both --force");
+    assert_eq!((estate.in_zookeeper("g"), estate.in_kafka("g")), ([8, 8, -1], [8, 8, -1]));
+    estate.run(0, &format!("import {}", forced.undo_file()));
+    assert_eq!((estate.in_zookeeper("g"), estate.in_kafka("g")), ([100, 8, -1], [-1; 3]));
+}
+
+#[test]
+fn odd_group_names_stay_text() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    let names = ["1e3", "=cmd()", "a,b;c", "größe 1"];
+    names.iter().for_each(|name| estate.set(name, &[5, 5, 5]));
+    estate.znodes.set("/consumers/no-offsets/ids", "");
+    estate.commit("../\u{1b}[2J", "t", 0, 1);
+    assert_eq!(
+        estate.json(1, "export all.csv --all-groups --format csv --from zookeeper").findings(),
+        ["not-exported"]
+    );
+    assert_has(&estate.read("all.csv"), "1e3,t,2,5\n\"a,b;c\",t,0,5\n");
+    assert_eq!(estate.json(0, "import all.csv --to kafka").names(), ["1e3", "a,b;c", "größe 1"]);
+    let table = estate.run(0, "status").stdout;
+    assert!(table.contains("../\\u{1b}[2J") && !table.contains('\u{1b}'), "{table}");
+    estate.run(0, "export all.jsonl --all-groups");
+    estate.run(0, "import all.jsonl");
+}
+
+#[test]
+fn a_plan_holds_connections_patterns_renames_and_settings() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    for group in ["billing", "web-1", "web-2", "web-test", "other"] {
+        estate.set(group, &[10, 10, 10]);
+    }
+    let (zookeeper, brokers) = (estate.cluster.zookeeper.connect_string(), estate.cluster.bootstrap());
+    let plan = format!(
+        "\u{feff}version: 1\r\nzookeeper: {zookeeper}\r\nbootstrap-server: {brokers}\r\nexclude: ['*-test']\r\ngroups:\r\n\
+         - pattern: web-*\r\n- name: web-2\r\n  last-read: true\r\n- name: billing\r\n  rename: invoices\r\n"
+    );
+    estate.write("plan.yaml", &plan);
+    expect(0, &mut estate.bare("cutover --plan plan.yaml --quiet-period 0s"));
+    let firsts =
+        ["web-1", "web-2", "invoices", "billing", "web-test", "other"].map(|group| estate.in_kafka(group)[0]);
+    assert_eq!(firsts, [10, 11, 10, -1, -1, -1]);
+
+    // What was declared holds without the plan, and cannot be contradicted.
+    estate.commit("invoices", "t", 0, 44);
+    assert!(!estate.json(0, "status").names().contains(&"invoices"));
+    assert_eq!(estate.json(1, "verify --group web-2 --last-read=false").findings(), ["declaration"]);
+    estate.run(0, "rollback --group billing --quiet-period 0s");
+    assert_eq!(estate.in_zookeeper("billing"), [44, 10, 10]);
+    estate.set("invoices", &[1]);
+    assert_eq!(estate.json(1, "copy --group invoices").findings(), ["declaration"]);
+
+    assert_has(&expect(2, &mut estate.bare("copy --plan plan.yaml --group other")).stderr, "not in the plan");
+    estate.write("plan.yaml", plan.replace("rename", "renmae"));
+    let error = expect(2, &mut estate.bare("copy --plan plan.yaml")).stderr;
+    assert!(error.contains("renmae") && error.contains("line 10"), "{error}");
+}

@@ -1,0 +1,65 @@
+//! The migrator, as an operator runs it.
+
+mod commands;
+mod connections;
+mod estate;
+mod files;
+mod layouts;
+mod mirror;
+mod secured;
+mod traffic;
+
+use estate::Estate;
+use ottla_tests::{Kafka, Program};
+
+/// Each check is a test of its own on Ottla. On Apache Kafka, which is slow to start, they share one broker.
+macro_rules! on_every_broker {
+    ($($module:ident::$check:ident,)*) => {
+        $(#[test]
+        fn $check() {
+            $module::$check(&Estate::start(Program::Ottla, &[]));
+        })*
+
+        fn every_check(estate: &Estate) {
+            $(eprintln!(stringify!($check));
+            $module::$check(estate);)*
+        }
+    };
+}
+
+on_every_broker! {
+    commands::a_copy_is_shown_made_and_verified,
+    commands::a_copy_leaves_an_offset_that_is_ahead_in_kafka,
+    commands::a_rewind_in_zookeeper_survives_a_copy,
+    commands::an_offset_outside_the_log_is_named,
+    commands::cutover_is_refused_while_there_is_an_owner_or_a_recent_write,
+    commands::a_straggler_is_reported_and_does_not_overwrite_kafka,
+    commands::rollback_brings_back_idle_partitions_and_new_topics,
+    commands::reset_moves_both_stores_or_neither,
+    commands::a_retired_group_comes_back_from_its_archive,
+    commands::status_finds_groups_that_only_kafka_has,
+    files::an_undo_file_restores_what_the_broker_can,
+    mirror::commits_are_mirrored_both_ways_and_rewinds_survive,
+}
+
+#[test]
+fn every_check_holds_on_kafka_0_8() {
+    every_check(&Estate::start(Program::Kafka(Kafka::V0_8), &[]));
+}
+
+#[test]
+fn every_check_holds_on_kafka_0_10() {
+    every_check(&Estate::start(Program::Kafka(Kafka::V0_10), &[]));
+}
+
+#[test]
+fn every_check_holds_on_kafka_3_9() {
+    every_check(&Estate::start(Program::Kafka(Kafka::V3_9), &[]));
+}
+
+#[test]
+fn every_check_holds_on_kafka_4_and_a_stopped_group_resumes_there() {
+    let estate = Estate::start(Program::Kafka(Kafka::V4), &[]);
+    every_check(&estate);
+    traffic::a_stopped_group_resumes_under_the_newest_protocol(&estate);
+}

@@ -1,0 +1,206 @@
+//! TLS and SASL towards Apache Kafka, and digest, SASL and TLS towards ZooKeeper.
+
+use std::process::Command;
+
+use ottla_tests::{Broker, Cluster, Kafka, Port, Program, Scratch, Tool, ZooKeeper, ZooKeeperRelease, run};
+
+use super::estate::{Estate, assert_has, expect};
+
+/// In every password, so that one search finds a leak.
+const SECRET: &str = "hush-hush";
+
+/// `own.p12` and `own.jks` hold one self-signed key for 127.0.0.1, `own.pem` its certificate, and `other.p12` another.
+fn key_stores() -> Scratch {
+    let folder = Scratch::new("keys");
+    let new = "-genkeypair -keyalg EC -alias a -dname CN=test -ext san=ip:127.0.0.1";
+    for arguments in [
+        format!("{new} -keystore own.p12 -storepass {SECRET}"),
+        format!("{new} -keystore other.p12 -storepass {SECRET}"),
+        format!("-exportcert -rfc -alias a -file own.pem -keystore own.p12 -storepass {SECRET}"),
+        format!(
+            "-importkeystore -srckeystore own.p12 -srcstorepass {SECRET} -srcalias a -destkeystore own.jks \
+             -deststoretype JKS -deststorepass {SECRET} -destkeypass key-{SECRET}"
+        ),
+    ] {
+        let mut keytool = Command::new("keytool");
+        run(
+            keytool
+                .current_dir(folder.path())
+                .arg("-J-XX:TieredStopAtLevel=1")
+                .args(arguments.split_whitespace()),
+            "",
+        )
+        .success();
+    }
+    folder
+}
+
+/// Runs `copy` on a fresh offset, checks that it arrives if and only if it should, and gives all that was printed.
+#[track_caller]
+fn copy(estate: &Estate, code: i32, zookeeper: &str, brokers: &str, properties: &str) -> String {
+    let offset = estate.in_zookeeper("g")[0] + 1;
+    estate.set("g", &[offset]);
+    estate.write("client.properties", properties);
+    let arguments = format!(
+        "copy --group g --command-config client.properties --zookeeper {zookeeper} --bootstrap-server {brokers}"
+    );
+    let finished = expect(code, &mut estate.bare(&arguments));
+    let printed = finished.stdout + &finished.stderr;
+    assert!(!printed.contains(SECRET), "{printed}");
+    assert_eq!(estate.in_kafka("g")[0] == offset, code == 0, "{printed}");
+    printed
+}
+
+fn login(protocol: &str, mechanism: &str, password: &str) -> String {
+    format!(
+        "security.protocol={protocol}\nsasl.mechanism={mechanism}\n\
+         sasl.jaas.config=any.Module required username=\"ops\" password=\"{password}\";\n"
+    )
+}
+
+const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+
+fn add_listeners(broker: &mut Broker, listeners: &[(&str, &Port)]) {
+    let added: String =
+        listeners.iter().map(|(name, port)| format!(",{name}://{}", port.address())).collect();
+    broker.set("listeners", format!("PLAINTEXT://{}{added}", broker.address()));
+}
+
+fn launched(zookeeper: ZooKeeper, mut broker: Broker) -> Estate {
+    broker.restart();
+    let estate = Estate::of(Cluster { brokers: vec![broker], zookeeper });
+    estate.topic("t", 3);
+    estate
+}
+
+#[test]
+fn kafka_is_reached_over_tls_and_sasl() {
+    let (keys, zookeeper) = (key_stores(), ZooKeeper::start(ZooKeeperRelease::V3_8));
+    let (tls, sasl) = (Port::reserve(), Port::reserve());
+    let mut broker = Broker::configure(
+        Program::Kafka(Kafka::V3_9),
+        1,
+        &zookeeper,
+        &[("listener.name.ssl.ssl.client.auth", "required")],
+    );
+    add_listeners(&mut broker, &[("SSL", &tls), ("SASL_SSL", &sasl)]);
+    let store = |kind: &str, file: &str| {
+        format!("ssl.{kind}.location={}\nssl.{kind}.password={SECRET}\n", keys.join(file).display())
+    };
+    for line in (store("keystore", "own.p12") + &store("truststore", "own.p12")).lines() {
+        line.split_once('=').into_iter().for_each(|(key, value)| broker.set(key, value));
+    }
+    broker.set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512");
+    broker.set("listener.name.sasl_ssl.plain.sasl.jaas.config", format!("{PLAIN} user_ops=\"{SECRET}\";"));
+    for bits in [256, 512] {
+        let module = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
+        broker.set(&format!("listener.name.sasl_ssl.scram-sha-{bits}.sasl.jaas.config"), module);
+    }
+    let users = format!("SCRAM-SHA-256=[password={SECRET}],SCRAM-SHA-512=[password={SECRET}]");
+    let arguments = format!(
+        "--zookeeper {} --alter --entity-type users --entity-name ops --add-config {users}",
+        zookeeper.hosts()
+    );
+    Kafka::V3_9.tool(Tool::Class("kafka.admin.ConfigCommand"), &arguments).success();
+    let estate = launched(zookeeper, broker);
+    let hosts = estate.cluster.zookeeper.hosts();
+    let copy = |code, address: &str, properties: String| copy(&estate, code, &hosts, address, &properties);
+
+    let mutual = |trusted: &str, own: &str| {
+        format!("security.protocol=SSL\n{}{}", store("truststore", trusted), store("keystore", own))
+    };
+    copy(0, &tls.address(), mutual("own.pem", "own.p12"));
+    copy(0, &tls.address(), mutual("own.jks", "own.jks") + &format!("ssl.key.password=key-{SECRET}"));
+    assert_has(&copy(2, &tls.address(), mutual("own.jks", "own.jks")), "the password of its key is wrong");
+    assert_has(
+        &copy(2, &tls.address(), mutual("own.pem", "own.p12") + "ssl.keystore.password=x"),
+        "password is wrong",
+    );
+    copy(3, &tls.address(), mutual("own.pem", "other.p12"));
+    assert_has(&copy(3, &tls.address(), String::new()), "TLS");
+
+    let (by_name, any_name) =
+        (format!("localhost:{}", tls.number()), "ssl.endpoint.identification.algorithm=");
+    assert_has(&copy(3, &by_name, mutual("own.pem", "own.p12")), "not valid for name");
+    copy(0, &by_name, mutual("own.pem", "own.p12") + any_name);
+    assert_has(&copy(3, &by_name, mutual("other.p12", "own.p12") + any_name), "invalid peer certificate");
+
+    let inline = format!(
+        "ssl.truststore.certificates={}",
+        std::fs::read_to_string(keys.join("own.pem")).unwrap().replace(['\r', '\n'], " ")
+    );
+    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        copy(0, &sasl.address(), login("SASL_SSL", mechanism, SECRET) + &inline);
+        let wrong = login("SASL_SSL", mechanism, &format!("not-{SECRET}")) + &inline;
+        assert_has(&copy(3, &sasl.address(), wrong), "refused the user name or password");
+    }
+}
+
+#[test]
+fn kafka_0_10_is_reached_with_its_older_sasl() {
+    let (zookeeper, sasl) = (ZooKeeper::start(ZooKeeperRelease::V3_4), Port::reserve());
+    let mut broker = Broker::configure(
+        Program::Kafka(Kafka::V0_10),
+        1,
+        &zookeeper,
+        &[("sasl.enabled.mechanisms", "PLAIN")],
+    );
+    add_listeners(&mut broker, &[("SASL_PLAINTEXT", &sasl)]);
+    broker.set_jaas(&format!("KafkaServer {{ {PLAIN} user_ops=\"{SECRET}\"; }};"));
+    let estate = launched(zookeeper, broker);
+    let copy = |code, mechanism, password| {
+        copy(
+            &estate,
+            code,
+            &estate.cluster.zookeeper.hosts(),
+            &sasl.address(),
+            &login("SASL_PLAINTEXT", mechanism, password),
+        )
+    };
+    copy(0, "PLAIN", SECRET);
+    assert_has(&copy(3, "PLAIN", "wrong"), "refused the user name or password");
+    assert_has(&copy(3, "SCRAM-SHA-256", SECRET), "it offers [\"PLAIN\"]");
+}
+
+#[test]
+fn zookeeper_is_reached_with_digest_sasl_and_tls() {
+    let (keys, secure) = (key_stores(), Port::reserve());
+    let mut settings = format!(
+        "secureClientPort={}\nsecureClientPortAddress=127.0.0.1\n\
+         serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
+         authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider\n",
+        secure.number()
+    );
+    let mut tls = "zookeeper.ssl.client.enable=true\n".to_owned();
+    for store in ["keyStore", "trustStore"] {
+        let lines = format!(
+            "ssl.{store}.location={}\nssl.{store}.password={SECRET}\n",
+            keys.join("own.p12").display()
+        );
+        settings += &lines;
+        tls += &lines.replace("ssl.", "zookeeper.ssl.").replace("Store.", "store.");
+    }
+    let mut zookeeper = ZooKeeper::ensemble(ZooKeeperRelease::V3_8, 1, &settings);
+    zookeeper.set_jaas(&format!(
+        "Server {{ org.apache.zookeeper.server.auth.DigestLoginModule required user_ops=\"{SECRET}\"; }};"
+    ));
+    zookeeper.restart(0);
+    let estate = Estate::of(Cluster::start(zookeeper, Program::Ottla, 1, &[]));
+    estate.topic("t", 3);
+    let (plain, brokers) = (estate.cluster.zookeeper.hosts(), estate.cluster.bootstrap());
+    let as_user = |scheme, password| {
+        format!("zookeeper.{scheme}.username=ops\nzookeeper.{scheme}.password={password}\n")
+    };
+
+    // The first run guards the migration's znodes, which either identity may then change.
+    let both = as_user("digest", SECRET) + &as_user("sasl", SECRET);
+    copy(&estate, 0, &plain, &brokers, &(both + "zookeeper.set.acl=true"));
+    copy(&estate, 0, &plain, &brokers, &as_user("digest", SECRET));
+    copy(&estate, 0, &secure.address(), &brokers, &(tls + &as_user("sasl", SECRET)));
+    assert_has(&copy(&estate, 3, &plain, &brokers, &as_user("sasl", "wrong")), "refused the credentials");
+    assert_has(
+        &estate.run(3, "cutover --group g --quiet-period 0s").stderr,
+        "check the ZooKeeper credentials",
+    );
+    assert_eq!(estate.json(0, "status --group g").group("g")["phase"], "zookeeper");
+}
