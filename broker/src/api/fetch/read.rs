@@ -6,6 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
 use ottla_wire::ids::{LeaderEpoch, Offset};
+use ottla_wire::records::Contents;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use crate::api::Piece;
@@ -179,7 +180,9 @@ impl Plan {
         if self.reader == Reader::Replica || slice.contents().suits(self.version) {
             return Ok(Some(Piece::File(slice)));
         }
-        if !partition.settings().down_conversion {
+        // Of a segment from before this start, all that is known is what it may hold.
+        let is_older = || Contents::understood_by(self.version).format < log.produce_rules().format;
+        if !partition.settings().down_conversion && is_older() {
             return Err(ResponseError::UnsupportedVersion);
         }
         if room.is_none() {
