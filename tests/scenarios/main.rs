@@ -1,8 +1,11 @@
 //! Scenarios on real processes, one folder for each subject, in one binary so that it is linked once.
 
+mod admin;
 mod compatibility;
+mod faults;
 mod groups;
 mod harness;
 mod main_job;
 mod migration;
+mod storage;
 mod zookeeper_session;

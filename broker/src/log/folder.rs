@@ -255,11 +255,11 @@ impl Folder {
             self.checkpoint(&Mark::ALL)?;
         }
         let dir: Arc<Path> = self.path.join(partition.to_string()).into();
-        let first = fs::create_dir_all(&dir)
-            .doing("create", &dir)
-            .and_then(|()| Segment::create(&dir, Offset(0), "", version.format()));
+        // Never its parents: a data folder that has vanished must not be made again on another disk.
+        let made = if dir.is_dir() { Ok(()) } else { fs::create_dir(&dir).doing("create", &dir) };
+        let first = made.and_then(|()| Segment::create(&dir, Offset(0), "", version.format()));
         let first = first.inspect_err(|error| {
-            if error.reach() == Reach::Folder {
+            if error.reach() == Reach::Folder || !self.path.is_dir() {
                 self.fail(error);
             }
         })?;

@@ -96,35 +96,36 @@ impl Sieve {
         let aborted = !header.control && self.is_aborted(header);
 
         let records = batch.records()?;
-        let (mut kept, mut all, mut waiting) = (Vec::new(), true, false);
+        let (mut stays, mut waiting) = (Vec::new(), false);
         for record in records.iter() {
             let record = record?;
             let passing = if header.control { spent_marker } else { record.value.is_none() };
-            if record.offset < self.learnt_to
-                && (aborted || (passing && expired) || (!header.control && self.is_replaced(&record)))
-            {
-                all = false;
-            } else {
-                waiting |= passing && learnt;
-                kept.push(record);
-            }
+            let goes = aborted || (passing && expired) || (!header.control && self.is_replaced(&record));
+            let kept = !goes || record.offset >= self.learnt_to;
+            waiting |= kept && passing && learnt;
+            stays.push(kept);
         }
         let horizon = (waiting && header.format == Format::V2)
             .then(|| header.delete_horizon.unwrap_or(self.new_horizon));
         self.next_horizon = self.next_horizon.into_iter().chain(horizon).min();
 
-        if kept.is_empty() && !self.must_leave_trace(header) {
+        if !stays.contains(&true) && !self.must_leave_trace(header) {
             return Ok(());
         }
         if header.transactional && !header.control {
             self.with_data.extend(producer);
         }
-        if all && (horizon.is_none() || horizon == header.delete_horizon) {
+        if !stays.contains(&false) && (horizon.is_none() || horizon == header.delete_horizon) {
             out.extend_from_slice(batch.bytes());
             return Ok(());
         }
         let mut builder = BatchBuilder::like(header).with_delete_horizon(horizon);
-        kept.iter().for_each(|record| builder.push(record));
+        records
+            .iter()
+            .flatten()
+            .zip(stays)
+            .filter(|&(_, kept)| kept)
+            .for_each(|(record, _)| builder.push(&record));
         builder.finish_into(out)
     }
 

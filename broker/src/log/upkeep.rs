@@ -14,6 +14,9 @@ use super::folder::Folder;
 use super::{Log, LogError};
 use crate::config::StorageSettings;
 
+/// As in Kafka, so that a broker which restarts often, or on a nearly full disk, still makes room.
+const FIRST_RETENTION_CHECK: Duration = Duration::from_secs(30);
+
 #[derive(Debug)]
 pub(super) enum Chore {
     Flush(Weak<Log>),
@@ -84,7 +87,8 @@ pub(super) fn tend(folder: &Folder, settings: &StorageSettings) {
         };
         folder.agenda.plan(interval, chore);
     };
-    [Chore::HighWatermarks, Chore::Checkpoints, Chore::Retention].into_iter().for_each(plan_again);
+    [Chore::HighWatermarks, Chore::Checkpoints].into_iter().for_each(plan_again);
+    folder.agenda.plan(settings.retention_check_interval.min(FIRST_RETENTION_CHECK), Chore::Retention);
     let each_log = |act: &dyn Fn(&Log) -> Result<(), LogError>| {
         folder.logs().iter().take_while(|_| !folder.agenda.is_stopped()).for_each(|log| note(act(log)));
     };

@@ -216,7 +216,7 @@ fn rebuild(
         .with_producer(first.producer)
         .with_timestamp_type(rules.timestamp_type);
     let mut out = Vec::with_capacity(records.len() + HEADER_BYTES);
-    let mut count = 0i32;
+    let (mut count, mut plain_bytes) = (0i32, 0);
     for batch in batches(records) {
         let batch = batch?;
         // Old producers' limit is on each message, so a set may need more than one batch.
@@ -224,15 +224,18 @@ fn rebuild(
         if batch.header.is_wrapper() || size > rules.max_batch_bytes {
             builder.finish_into(&mut out)?;
         }
-        for record in batch.records()?.iter() {
+        let opened = batch.records()?;
+        // The bound is on the set, or many small wrappers could each take it in full.
+        plain_bytes += opened.payload.len();
+        if plain_bytes > super::MAX_DECOMPRESSED_BYTES {
+            return Err(RecordError::DecompressedTooLarge);
+        }
+        for record in opened.iter() {
             let record = record?;
             check.check(&record, count)?;
             let timestamp = append_time.or(record.timestamp);
             builder.push(&Record { offset: Offset(count.into()), timestamp, ..record });
             count = count.checked_add(1).ok_or(RecordError::Offsets)?;
-        }
-        if out.len() > super::MAX_DECOMPRESSED_BYTES {
-            return Err(RecordError::DecompressedTooLarge);
         }
     }
     builder.finish_into(&mut out)?;
@@ -280,10 +283,6 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn record_count(&self) -> i64 {
-        self.count
-    }
-
     pub fn size(&self) -> usize {
         self.body.pieces().iter().map(|piece| piece.len()).sum()
     }

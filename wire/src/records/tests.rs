@@ -250,6 +250,9 @@ fn decompression_stops_at_its_bound() {
     let frame = zstd::bulk::compress(&vec![0; 1 << 20], 1).unwrap();
     let bomb = frame.repeat(MAX_DECOMPRESSED_BYTES / (1 << 20) + 1);
     assert_eq!(Codec::Zstd.decompress(&bomb, V2), Err(RecordError::DecompressedTooLarge));
+    let wrapper = build(V0, Codec::Lz4, [record(0, &vec![0; 1 << 20])]).unwrap();
+    let rules = ProduceRules::default();
+    assert_eq!(store(wrapper.repeat(129).into(), 0, &rules, 0), Err(RecordError::DecompressedTooLarge));
     let claims_4_gib = b"\xff\xff\xff\xff\x0f\0";
     assert_eq!(Codec::Snappy.decompress(claims_4_gib, V2), Err(RecordError::Decompress(Codec::Snappy)));
 }

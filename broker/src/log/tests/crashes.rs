@@ -112,6 +112,11 @@ fn damage_found_while_serving_is_reported_and_outlasts_a_restart() {
     assert!(matches!(produce(&rig.log, plain(), 90..91, 1), Err(LogError::Damaged { .. })));
     rig.storage.close().unwrap();
     damage_of(&open(&[rig.dir.path()]));
+
+    // The last resort that the manual gives: the rest of that segment is given up.
+    let LogError::Damaged { path, position, .. } = rig.log.check().unwrap_err() else { panic!("no damage") };
+    edit(&path, |bytes| bytes.truncate(position as usize));
+    assert_eq!(rows(&Rig::at(rig.kill(), small().into()).log), expected((0..9).chain(21..90)));
 }
 
 #[test]

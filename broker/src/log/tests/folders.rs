@@ -54,8 +54,18 @@ fn folders_of_another_broker_or_cluster_or_with_the_same_partition_are_refused()
     ));
     paths.iter().for_each(|path| fs::create_dir(path.join("t-0")).unwrap());
     assert!(matches!(reopen().unwrap().load(ClusterVersion::CURRENT), Err(OpenError::Twice(..))));
+    fs::write(paths[1].join("meta.properties"), "\u{feff}broker.id = 2 \r\nversion=0\r\n").unwrap();
+    assert!(matches!(reopen().unwrap().claim(BrokerId(1), None), Err(OpenError::Foreign { .. })));
     fs::write(paths[1].join("meta.properties"), "version=1\nnode.id=1\n").unwrap();
     assert!(matches!(reopen(), Err(OpenError::Kraft(_))));
+}
+
+#[test]
+fn a_data_folder_that_has_vanished_is_not_made_again() {
+    let rig = Rig::new(small());
+    fs::remove_dir_all(rig.dir.path()).unwrap();
+    assert!(rig.storage.get_or_create(&partition(1), true).is_err());
+    assert!(rig.storage.check().is_err() && !rig.dir.path().exists());
 }
 
 #[test]

@@ -1,0 +1,9 @@
+//! Faults on real processes: one at a time with its log line and its remedy, and many at random.
+
+mod disks;
+mod history;
+mod nemesis;
+mod network;
+mod random;
+mod sessions;
+mod stage;

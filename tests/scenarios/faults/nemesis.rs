@@ -1,0 +1,148 @@
+//! The faults. Each is dealt, held for a while, and undone; the cluster gets no time to heal in between.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use super::network::Node;
+use super::stage::{BROKERS, SESSION, Stage, segments};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillBroker,
+    KillAllBrokers,
+    /// kill -9, with every unsynced byte lost and a new boot id.
+    PowerLoss,
+    PauseBroker,
+    RollBrokers,
+    /// From ZooKeeper and the other brokers. Clients still reach it.
+    Isolate,
+    CutFromZooKeeper,
+    /// Its requests arrive, and ZooKeeper's replies do not.
+    LoseZooKeeperReplies,
+    CutFromPeers,
+    CutOneLink,
+    KillZooKeeperLeader,
+    PauseZooKeeperLeader,
+    LoseZooKeeperQuorum,
+    RollZooKeeper,
+}
+
+use Fault::*;
+
+pub const FAULTS: [Fault; 14] = [
+    KillBroker,
+    KillAllBrokers,
+    PowerLoss,
+    PauseBroker,
+    RollBrokers,
+    Isolate,
+    CutFromZooKeeper,
+    LoseZooKeeperReplies,
+    CutFromPeers,
+    CutOneLink,
+    KillZooKeeperLeader,
+    PauseZooKeeperLeader,
+    LoseZooKeeperQuorum,
+    RollZooKeeper,
+];
+
+pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
+    let id = stage.controller().filter(|_| random.bool()).unwrap_or(random.i32(1..=3));
+    let (victim, others) = (Node::Broker(id), [id % 3 + 1, (id + 1) % 3 + 1].map(Node::Broker));
+    // From well inside the session timeout to well past it.
+    let time = SESSION.mul_f64(0.25 + 1.75 * random.f64());
+    eprintln!("{fault:?}, broker {id}, {time:.1?}");
+    let zookeeper_leader =
+        (0..3).find(|&index| stage.cluster.zookeeper.mode(index).as_deref() == Some("leader")).unwrap_or(0);
+    if fault == PowerLoss {
+        // The promise holds while fewer than min.insync.replicas have lost writes at one time.
+        stage.await_health();
+    }
+    let Stage { cluster, network, .. } = stage;
+    match fault {
+        KillBroker | PowerLoss => {
+            cluster.broker(id).kill();
+            if fault == PowerLoss {
+                lose_unsynced_bytes(cluster.broker(id));
+            }
+            sleep(time / 2);
+            cluster.broker(id).restart();
+        }
+        KillAllBrokers => {
+            cluster.brokers.iter_mut().for_each(|broker| broker.kill());
+            cluster.brokers.iter_mut().for_each(|broker| broker.launch());
+            cluster.brokers.iter_mut().for_each(|broker| broker.wait_ready());
+        }
+        PauseBroker => {
+            cluster.broker(id).process().pause();
+            sleep(time);
+            cluster.broker(id).process().resume();
+        }
+        RollBrokers => {
+            for id in BROKERS {
+                assert!(cluster.broker(id).stop().success(), "broker {id} did not stop cleanly");
+                cluster.broker(id).restart();
+            }
+        }
+        Isolate => {
+            [others[0], others[1], Node::ZooKeeper].into_iter().for_each(|other| network.cut(victim, other))
+        }
+        CutFromZooKeeper => network.cut(victim, Node::ZooKeeper),
+        LoseZooKeeperReplies => {
+            network.cut_one_way(Node::ZooKeeper, victim);
+            // So that it has something to write.
+            network.cut(victim, others[0]);
+        }
+        CutFromPeers => others.into_iter().for_each(|other| network.cut(victim, other)),
+        CutOneLink => network.cut(victim, others[0]),
+        KillZooKeeperLeader => cluster.zookeeper.restart(zookeeper_leader),
+        PauseZooKeeperLeader => {
+            cluster.zookeeper.process(zookeeper_leader).pause();
+            sleep(time);
+            cluster.zookeeper.process(zookeeper_leader).resume();
+        }
+        LoseZooKeeperQuorum => {
+            let down = [zookeeper_leader, (zookeeper_leader + 1) % 3];
+            down.iter().for_each(|&index| cluster.zookeeper.process(index).kill());
+            sleep(time);
+            down.iter().for_each(|&index| cluster.zookeeper.launch(index));
+            down.iter().for_each(|&index| cluster.zookeeper.wait_ready(index));
+        }
+        RollZooKeeper => {
+            for index in 0..3 {
+                cluster.zookeeper.process(index).terminate();
+                cluster.zookeeper.restart(index);
+            }
+        }
+    }
+    if (Isolate..=CutOneLink).contains(&fault) {
+        sleep(time);
+        network.heal();
+    }
+    cluster.brokers.iter_mut().for_each(|broker| broker.process().assert_running());
+    sleep(Duration::from_millis(random.u64(..700)));
+}
+
+/// Cuts each log back to the recovery point in its checkpoint file, which is the worst that a crash of
+/// the machine can do, and takes away the sign that the machine stayed up.
+fn lose_unsynced_bytes(broker: &ottla_tests::Broker) {
+    let checkpoint =
+        fs::read_to_string(broker.data_folder().join("recovery-point-offset-checkpoint")).unwrap_or_default();
+    for line in checkpoint.lines().skip(2) {
+        let (partition, synced) = line.rsplit_once(' ').unwrap();
+        for path in segments(broker, &partition.replace(' ', "-")) {
+            let bytes = fs::read(&path).unwrap();
+            let headers = ottla_wire::records::batches(&bytes).flatten().map(|batch| batch.header);
+            let kept: usize = headers
+                .filter(|header| header.last_offset.0 < synced.parse().unwrap())
+                .map(|header| header.size)
+                .sum();
+            fs::write(&path, &bytes[..kept]).unwrap();
+        }
+    }
+    let run = broker.data_folder().join("ottla-run.json");
+    let mut last_run: serde_json::Value = serde_json::from_slice(&fs::read(&run).unwrap()).unwrap();
+    last_run["boot_id"] = "an earlier boot".into();
+    fs::write(run, last_run.to_string()).unwrap();
+}

@@ -1,0 +1,91 @@
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use ottla_tests::{Broker, Client, Cluster, Port, Program, ZooKeeper, ZooKeeperRelease, text, until};
+
+use super::requests::{append, contents, fetch, records};
+
+fn http(port: &Port, request: &str) -> String {
+    let (mut stream, mut answer) = (TcpStream::connect(port.address()).unwrap(), String::new());
+    stream.write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+#[test]
+fn metrics_show_lag_across_brokers_and_name_a_log_that_cannot_be_compacted() {
+    let (zookeeper, ports) = (ZooKeeper::start(ZooKeeperRelease::V3_8), [Port::reserve(), Port::reserve()]);
+    let start = |(id, port): (i32, &Port)| {
+        Broker::start(
+            Program::Ottla,
+            id,
+            &zookeeper,
+            &[("ottla.metrics.listener", &port.address()), ("log.cleaner.backoff.ms", "50")],
+        )
+    };
+    let mut cluster = Cluster { brokers: (1..).zip(&ports).map(start).collect(), zookeeper };
+    let shown = |line: &str| {
+        let count = || {
+            ports.iter().filter(|port| http(port, "GET /metrics").lines().any(|found| found == line)).count()
+        };
+        until(&format!("one broker to show {line}"), || count() == 1);
+    };
+
+    // Each broker leads one partition, so whichever coordinates must ask the other.
+    cluster.create_topic("t", 2, 1, &[]);
+    let mut producer = Client::Librdkafka.at(&cluster.endpoints()).producer("t");
+    producer.send_numbered(0..100, 2);
+    producer.flush();
+    Client::Librdkafka
+        .at(&cluster.endpoints())
+        .consumer("makes-the-offsets-topic", "t")
+        .wait_for_partitions(2);
+    let offsets = [(0, 10), (1, 45)].map(|(p, offset)| {
+        OffsetCommitRequestPartition::default().with_partition_index(p).with_committed_offset(offset)
+    });
+    let topic = OffsetCommitRequestTopic::default().with_name(text("t")).with_partitions(offsets.into());
+    let commit = OffsetCommitRequest::default().with_group_id(text("a \"b\"\n\\")).with_topics(vec![topic]);
+    until("a commit", || {
+        cluster
+            .brokers
+            .iter()
+            .any(|broker| broker.connect().call(&commit, 2).topics[0].partitions[0].error_code == 0)
+    });
+    shown(r#"ottla_consumer_lag{group="a \"b\"\n\\",topic="t",partition="0"} 40"#);
+    shown(r#"ottla_consumer_lag{group="a \"b\"\n\\",topic="t",partition="1"} 5"#);
+    shown(r#"ottla_consumer_offset{group="a \"b\"\n\\",topic="t",partition="1"} 45"#);
+    shown(r#"ottla_log_end_offset{topic="t",partition="1"} 50"#);
+    shown("ottla_controller_active 1");
+
+    let settings =
+        [("segment.bytes", "200"), ("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")];
+    ["bad", "good"].iter().for_each(|topic| cluster.create_topic(topic, 1, 1, &settings));
+    let broker = cluster.broker(1);
+    let mut wire = broker.connect();
+    append(&mut wire, "bad", records(0..10));
+    let segment = fs::File::options()
+        .write(true)
+        .open(broker.data_folder().join("bad-0/00000000000000000000.log"))
+        .unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&segment, b"rot", 70).unwrap();
+    for topic in ["bad", "good", "good", "good"] {
+        append(&mut wire, topic, records(0..10));
+    }
+    shown(r#"ottla_log_compaction_failed{topic="bad",partition="0"} 1"#);
+    until("the other log to shrink", || {
+        contents(&fetch(&mut wire, 11, "good", 0, 999)).first().is_some_and(|first| first.0 == 10)
+    });
+    fetch(&mut wire, 0, "good", 0, 999);
+    shown(r#"ottla_requests_total{request="Fetch",version="0"} 1"#);
+
+    assert!(http(&ports[0], "GET /metrics?x=1").ends_with("# EOF\n"));
+    assert!(
+        http(&ports[0], "GET /").starts_with("HTTP/1.1 404")
+            && http(&ports[0], "POST /metrics").starts_with("HTTP/1.1 405")
+    );
+}

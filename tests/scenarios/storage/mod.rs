@@ -1,0 +1,8 @@
+//! Records and logs on a real broker.
+
+mod kafkas_files;
+mod metrics;
+mod old_clients;
+pub mod requests;
+mod restarts;
+mod upkeep;
