@@ -14,6 +14,7 @@ pub mod disk_events;
 pub mod ottla;
 mod path;
 mod payload;
+pub mod rebalance;
 pub mod session;
 pub mod storm;
 pub mod topics;

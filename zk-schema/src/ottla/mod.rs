@@ -1,5 +1,6 @@
 //! `/ottla`: state that is ours alone. Kafka never looks here.
 
+pub mod bridge;
 pub mod brokers;
 pub mod migration;
 
