@@ -13,6 +13,11 @@ use super::membership::{Group, Phase};
 use super::turn::Turn;
 use super::{Answer, Caller, Fetched, NewOffset, Ticket};
 
+/// Each record repeats the group's name, so a small request could otherwise ask for a huge write.
+const MAX_COMMIT_BYTES: usize = 32 << 20;
+/// A record's numbers and lengths, roughly.
+const RECORD_OVERHEAD_BYTES: usize = 64;
+
 /// The one place that decides whose commits a group takes.
 pub fn admit(group: &mut Group, caller: &Caller, turn: &Turn) -> Result<(), ResponseError> {
     if caller.generation.is_none() && group.phase == Phase::Empty {
@@ -27,6 +32,12 @@ pub fn admit(group: &mut Group, caller: &Caller, turn: &Turn) -> Result<(), Resp
 }
 
 pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duration>, turn: &mut Turn) {
+    let size = |new: &NewOffset| {
+        turn.group.len() + new.partition.topic.as_str().len() + new.metadata.len() + RECORD_OVERHEAD_BYTES
+    };
+    if offsets.iter().map(size).fold(0, usize::saturating_add) > MAX_COMMIT_BYTES {
+        return turn.refuse(ticket, ResponseError::InvalidCommitOffsetSize);
+    }
     let retention =
         retention.or(Commit::needs_expiry(turn.version).then_some(turn.settings.offsets_retention));
     let entry = |new: NewOffset| {

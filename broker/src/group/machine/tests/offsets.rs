@@ -168,3 +168,12 @@ fn commits_carry_an_expiry_while_old_brokers_could_load_them() {
     bench.restart();
     assert_eq!(bench.commits_of("g")[0].1.expires_at, Some(Timestamp(bench.now.clock.0 + i64::from(DAY_MS))));
 }
+
+#[test]
+fn a_long_name_cannot_blow_a_commit_up() {
+    let mut bench = Bench::new();
+    let offsets = vec![new_offset(partition("t"), 1); 100_000];
+    let ticket =
+        bench.send_to(&"g".repeat(30_000), Request::Commit { caller: outsider(), retention: None, offsets });
+    assert_eq!((bench.reply(ticket), bench.log.len()), (Some(Err(InvalidCommitOffsetSize)), 0));
+}
