@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 
 use crate::{Scratch, eventually};
 
@@ -84,9 +84,14 @@ impl Process {
         self.wait()
     }
 
-    /// SIGSTOP.
+    /// SIGSTOP. Returns once it has stopped: on a busy machine its threads run on for a while.
     pub fn pause(&mut self) {
         self.signal(Signal::STOP);
+        if self.status().is_none() {
+            let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let child = Pid::from_child(&self.child);
+            rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), until)).expect("the status of a child");
+        }
     }
 
     /// SIGCONT.

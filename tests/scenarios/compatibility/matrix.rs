@@ -128,7 +128,7 @@ fn read(cluster: &Cluster, setup: Setup, group: &str, stores: &[Store], logs: &[
 
 #[test]
 fn each_era_reads_what_each_era_wrote() {
-    let cluster = Cluster::single(Program::Ottla, &[]);
+    let cluster = Cluster::single(Program::Ottla, &[("zookeeper.session.timeout.ms", "60000")]);
     let logs = Mutex::new(BTreeMap::new());
     in_parallel(CODECS.into_iter(), |codec| {
         let log = write(&cluster, codec);

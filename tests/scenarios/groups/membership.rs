@@ -50,7 +50,7 @@ fn three_consumers_share_six_partitions_and_two_take_over_from_one_that_is_kille
     let mut consumers = [
         Client::Java(Kafka::V4).at(&at).consumer("g", "weblogs"),
         Client::KafkaPython(None).at(&at).with("session_timeout_ms", 45_000).consumer("g", "weblogs"),
-        Client::Librdkafka.at(&at).with("session.timeout.ms", 6000).consumer("g", "weblogs"),
+        Client::Librdkafka.at(&at).with("session.timeout.ms", 10_000).consumer("g", "weblogs"),
     ];
     wait_for_state(&cluster, "PreparingRebalance", 4);
     consumers.iter_mut().for_each(|consumer| consumer.process().pause());

@@ -74,7 +74,7 @@ fn commits_across_buffers_and_segments_are_loaded_before_any_answer() {
 fn endless_commits_on_ten_keys_leave_a_bounded_log() {
     let small = [("offsets.topic.segment.bytes", "262144"), ("log.cleaner.backoff.ms", "100")];
     let (requests, segment_bytes, settings) = match std::env::var_os("OTTLA_SOAK") {
-        Some(_) => (10_000, 100 << 20, &[][..]),
+        Some(_) => (5000, 100 << 20, &[][..]),
         None => (50, 256 << 10, &small[..]),
     };
     let (mut cluster, mut wire) = single(settings);

@@ -34,7 +34,10 @@ fn kafka_consumer_groups_of_old_lists_and_describes_groups_in_zookeeper() {
 #[test]
 fn kafka_consumer_groups_lists_describes_resets_and_deletes() {
     let cluster = weblogs(60, &[]);
-    let mut consumer = Client::Librdkafka.at(&cluster.endpoints()).consumer("new", "weblogs");
+    let mut consumer = Client::Librdkafka
+        .at(&cluster.endpoints())
+        .with("session.timeout.ms", 290_000)
+        .consumer("new", "weblogs");
     consumer.wait_for_records(60);
     consumer.commit();
     consumer.process().pause();

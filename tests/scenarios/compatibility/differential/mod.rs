@@ -18,7 +18,7 @@ use deliberate::DELIBERATE;
 use side::{Advertised, Exchange, Side};
 
 const DOCUMENT: &str = include_str!("../../../../docs/compatibility.md");
-const SETTINGS: &[(&str, &str)] = &[("auto.create.topics.enable", "true"), ("log.retention.ms", "-1")];
+const SETTINGS: &[(&str, &str)] = &[("zookeeper.session.timeout.ms", "60000"), ("log.retention.ms", "-1")];
 
 fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
     let mut side = Side::new(cluster, advertised);
