@@ -96,7 +96,10 @@ impl ZooKeeper {
             ZooKeeperRelease::V3_4 => Kafka::V0_8.class_path(),
             ZooKeeperRelease::V3_8 => {
                 let jar = std::env::var("ZOOKEEPER_JAR").unwrap_or("/usr/share/java/zookeeper.jar".into());
-                format!("{jar}:/usr/share/java/slf4j-simple.jar")
+                // Debian's jar leaves out the parts of Netty that TLS needs.
+                let more = ["slf4j-simple", "netty-codec", "netty-resolver"]
+                    .map(|name| format!(":/usr/share/java/{name}.jar"));
+                jar + &more.concat()
             }
         };
         let server = &mut self.servers[index];

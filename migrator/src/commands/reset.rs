@@ -44,10 +44,18 @@ impl Planner for Reset {
 
     async fn plan(&self, context: &Context, _: &Target, snapshot: &mut Snapshot) -> Result<Work, StoreError> {
         let (kafka, group) = (&context.stores.kafka, &mut snapshot.group);
-        let (mut times, mut coarse) = (BTreeMap::new(), false);
+        let (mut times, mut first_dated, mut warnings) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         if let To::Point(time @ Point::Time(_)) = self.to {
-            times = kafka.find(&Vec::from_iter(group.partitions.keys().cloned()), time).await?;
-            coarse = !kafka.finds_times_exactly().await?;
+            let partitions = Vec::from_iter(group.partitions.keys().cloned());
+            times = kafka.find(&partitions, time).await?;
+            if kafka.finds_times_exactly().await? {
+                first_dated = kafka.find(&partitions, Point::Time(Timestamp(0))).await?;
+            } else {
+                warnings.push(Finding::new(
+                    Kind::CoarseTime,
+                    "before 0.10.1 it goes by whole segments, so earlier records may be read",
+                ));
+            }
         }
         let mut offsets = BTreeMap::new();
         for (id, partition) in &mut group.partitions {
@@ -56,7 +64,24 @@ impl Planner for Reset {
                 (To::Offset(offset), _) => Ok(offset),
                 (To::Point(Point::Start), _) => Ok(*log.start()),
                 (To::Point(Point::End), _) => Ok(*log.end()),
-                (_, Some(Ok(found))) => Ok(found.clamp(*log.start(), *log.end())),
+                // Records from 0.8 and 0.9 producers have no times, and the broker passes over them all.
+                (_, Some(Ok(found))) => match first_dated.remove(id) {
+                    Some(Ok(first)) if first > *log.end() && log.start() < log.end() => {
+                        Err(Log::Unreadable("its records carry no times; reset it to an offset".into()))
+                    }
+                    Some(Err(error)) => Err(Log::Unreadable(error.to_string())),
+                    first => {
+                        if matches!(first, Some(Ok(first)) if first == found && (log.start().next()..*log.end()).contains(&found))
+                        {
+                            warnings.push(Finding::at(
+                                Kind::CoarseTime,
+                                id,
+                                format!("no record before {found} carries a time"),
+                            ));
+                        }
+                        Ok(found.clamp(*log.start(), *log.end()))
+                    }
+                },
                 (_, Some(Err(error))) => Err(Log::Unreadable(error.to_string())),
                 (_, None) => Err(Log::Missing),
             };
@@ -66,7 +91,7 @@ impl Planner for Reset {
             }
         }
         let mut plan = plan_reset(group, &offsets);
-        plan.findings.extend(coarse.then(|| Finding::new(Kind::CoarseTime, "the broker has no time index")));
+        plan.findings.extend(warnings);
         Ok(plan.into())
     }
 }

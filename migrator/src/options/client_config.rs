@@ -138,12 +138,13 @@ impl Keys {
         Ok(Sasl { mechanism, user, password })
     }
 
-    /// A store's file or, under these keys, its PEM text. Its type is told from its contents.
+    /// A store's file or, under these keys, its PEM text. Its type is told from its contents. With no
+    /// `key_password` its keys are not wanted, and with an empty one they have the store's.
     fn store(
         &mut self,
         prefix: &str,
         inline: &[&str],
-        key_password: Option<String>,
+        key_password: Option<Option<String>>,
     ) -> Result<Option<(Property, Store)>, ClientConfigError> {
         self.text(&format!("{prefix}.type"));
         let password = self.text(&format!("{prefix}.password")).unwrap_or_default();
@@ -162,7 +163,11 @@ impl Keys {
             }
             (None, None) => return Ok(None),
         };
-        let store = keystore::open(&bytes, &password, key_password.as_deref().unwrap_or(&password));
+        let store = keystore::open(
+            &bytes,
+            &password,
+            key_password.as_ref().map(|own| own.as_deref().unwrap_or(&password)),
+        );
         Ok(Some((
             property.clone(),
             store.map_err(|error| wrong(&property, format_args!("cannot be used: {error}")))?,
@@ -183,7 +188,7 @@ impl Keys {
     fn identity(&mut self, prefix: &str) -> Result<Option<Identity>, ClientConfigError> {
         let key_password = self.text(&format!("{prefix}ssl.key.password"));
         let store =
-            self.store(&format!("{prefix}ssl.keystore"), &["key", "certificate.chain"], key_password)?;
+            self.store(&format!("{prefix}ssl.keystore"), &["key", "certificate.chain"], Some(key_password))?;
         store
             .map(|(property, store)| {
                 store.identity.ok_or_else(|| wrong(&property, "holds no key with its certificate"))

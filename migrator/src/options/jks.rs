@@ -12,15 +12,17 @@ const DIGEST_BYTES: usize = 20;
 const SALT: &[u8] = b"Mighty Aphrodite";
 
 /// As in Java, certificates can be read with no password, and then go unchecked.
-pub(super) fn open(bytes: &[u8], password: &str, key_password: &str) -> Result<Store, StoreError> {
+pub(super) fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
     let (body, checksum) = bytes.split_last_chunk::<DIGEST_BYTES>().ok_or(StoreError::Damaged)?;
     if !password.is_empty() && sha1(password, &[SALT, body].concat()) != checksum {
         return Err(StoreError::Locked);
     }
     let mut store = Store::default();
     for (key, chain) in entries(&mut Reader(body)).ok_or(StoreError::Damaged)? {
-        match key {
-            Some(key) => store.add_key(decrypt(key, key_password).ok_or(StoreError::KeyPassword)?, chain),
+        match key.zip(key_password) {
+            Some((key, key_password)) => {
+                store.add_key(decrypt(key, key_password).ok_or(StoreError::KeyPassword)?, chain)
+            }
             None => store.certificates.extend(chain),
         }
     }

@@ -44,7 +44,7 @@ pub(super) fn read_file(path: &str) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(super) fn open(bytes: &[u8], password: &str, key_password: &str) -> Result<Store, StoreError> {
+pub(super) fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
     if bytes.starts_with(&jks::MAGIC) {
         return jks::open(bytes, password, key_password);
     }

@@ -76,7 +76,7 @@ kinds! {
         "The cluster has no such topic or partition, so its offset is not written. Leave it out with --topic.";
     PastEnd, "past-end", Error,
         "The offset is past the end of the log, so it is not written. Was the topic made anew? Use reset.";
-    LogUnreadable, "log-unreadable", Error, "The partition's log range could not be read, so nothing is written for it.";
+    LogUnreadable, "log-unreadable", Error, "The broker could not tell the partition's offsets, so nothing is written for it.";
     Rewind, "rewind", Error, "The file would move an offset backwards, and it was left. Use --force if that is meant.";
     MovedSince, "moved-since", Error, "This has changed since the file was saved, and was left. Use --force to restore it.";
     CannotUndo, "cannot-undo", Error, "Kafka had no offset here before, and this broker cannot delete one.";
@@ -94,8 +94,7 @@ kinds! {
     Expiring, "expiring", Warning, "Kafka's offset expires within a week, and no consumer is there to renew it.";
     LeftOut, "left-out", Warning, "The group has offsets for topics that were not selected.";
     LeftAlone, "left-alone", Warning, "The group is already cut over, and was left alone.";
-    CoarseTime, "coarse-time", Warning,
-        "Before 0.10.1 Kafka finds a time only to the log segment, so records from before it may be read.";
+    CoarseTime, "coarse-time", Warning, "The broker could not find the time exactly. Check the new offsets.";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -154,6 +154,7 @@ pub struct Group {
     pub phase: Phase,
     /// The transaction that recorded the phase.
     pub phase_zxid: i64,
+    pub phase_time: Timestamp,
     pub has_znodes: bool,
     pub last_read: bool,
     /// Whether the user named it, and did not just match it.

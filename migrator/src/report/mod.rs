@@ -13,7 +13,7 @@ use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
 pub use events::Event;
 pub use progress::Progress;
 
-use crate::reconcile::{Finding, Group, Kind, Log, Partition, Plan, Side};
+use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Plan, Side};
 
 /// A store counts as being written for this long after a consumer's commit. Old JVM consumers commit once a minute.
 const WRITING_MS: i64 = 120_000;
@@ -120,14 +120,16 @@ fn lag(group: &Group, partition: &Partition) -> Option<i64> {
     Some(log.end().0.saturating_sub(offset?.max(*log.start()).0)).filter(|lag| *lag >= 0)
 }
 
-/// The stores that consumers have lately written.
+/// The stores that consumers have lately written, but not the one that they have since been moved off.
 fn writing<'a>(
+    group: &Group,
     partitions: impl Iterator<Item = &'a Partition> + Clone,
     now: Timestamp,
 ) -> Option<&'static str> {
     let lately = |side| {
-        let mut times = partitions.clone().filter_map(|partition| partition.written_by_consumer(side));
-        times.any(|time| now.0.saturating_sub(time.0) < WRITING_MS)
+        let left = group.phase != Phase::Dual && group.is_cut_over() == (side == Side::Zookeeper);
+        let since = Timestamp(now.0 - WRITING_MS).max(if left { group.phase_time } else { Timestamp(0) });
+        partitions.clone().any(|partition| partition.written_by_consumer(side) > Some(since))
     };
     match (lately(Side::Zookeeper), lately(Side::Kafka)) {
         (true, true) => Some("both"),

@@ -98,7 +98,7 @@ fn partitions(outcome: &Outcome, group: &Group, status: bool, now: Timestamp) ->
         if status {
             row.extend([
                 cell(lag(group, partition)),
-                cell(writing([partition].into_iter(), now)),
+                cell(writing(group, [partition].into_iter(), now)),
                 cell(expires),
             ]);
             row.push(cell(partition.owner.as_deref().map(printable)));
@@ -138,7 +138,7 @@ fn overview(report: &Report, now: Timestamp) -> String {
             cell(group.and_then(total_lag)),
             cell(group.map(|group| group.old_members.len())),
             cell(group.map(|group| group.new_members.len())),
-            cell(group.and_then(|group| writing(group.partitions.values(), now))),
+            cell(group.and_then(|group| writing(group, group.partitions.values(), now))),
             cell(outcome.next_step.as_ref()),
         ]
     };

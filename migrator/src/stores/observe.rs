@@ -186,6 +186,7 @@ async fn read_zookeeper(session: &Session, target: &Target, look: Look<'_>) -> R
     group.kafka_name = declared.rename.clone().unwrap_or_else(|| target.name.clone());
     group.phase = phase;
     group.phase_zxid = ledger.stat.unwrap_or_default().mzxid;
+    group.phase_time = ledger.stat.unwrap_or_default().mtime;
     group.has_znodes = stat.is_some();
     group.last_read = declared.last_read == Some(true);
     group.mirror_running = ledger.mirror_running;

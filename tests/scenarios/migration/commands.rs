@@ -117,6 +117,7 @@ pub fn a_straggler_is_reported_and_does_not_overwrite_kafka(estate: &Estate) {
     estate.run(0, "cutover --group late --quiet-period 0s");
     estate.commit("late", "t", 0, 60);
     estate.run(0, "verify --group late");
+    assert_eq!(estate.json(0, "status --group late").group("late")["partitions"][0]["writing"], "kafka");
     estate.set("late", &[20, 20]);
     for command in ["status", "verify", "cutover", "retire"] {
         let mut findings = estate.json(1, &format!("{command} --group late")).findings();

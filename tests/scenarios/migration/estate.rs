@@ -47,9 +47,16 @@ impl Estate {
 
     /// A topic with 100 records in each partition, whose values are their offsets.
     pub fn topic(&self, name: &str, partitions: usize) {
+        match self.cluster.brokers[0].program() {
+            Program::Kafka(Kafka::V0_8) => self.topic_from(name, partitions, Format::V0, 0),
+            Program::Kafka(Kafka::V0_10) => self.topic_from(name, partitions, Format::V1, 2),
+            _ => self.topic_from(name, partitions, Format::V2, 3),
+        }
+    }
+
+    /// The same from a producer with this record format and Produce version.
+    pub fn topic_from(&self, name: &str, partitions: usize, format: Format, version: i16) {
         self.cluster.create_topic(name, partitions, self.cluster.brokers.len(), &[]);
-        let (format, version) =
-            if self.is(&[Kafka::V0_8, Kafka::V0_10]) { (Format::V0, 0) } else { (Format::V2, 3) };
         let values: Vec<String> = (0..100).map(|number| number.to_string()).collect();
         let timestamp = Some(Timestamp::now());
         let batch = values.iter().map(|value| Record {

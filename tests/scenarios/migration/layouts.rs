@@ -143,3 +143,12 @@ fn a_thousand_groups_get_a_line_each() {
     assert!((1000..1050).contains(&table.lines().count()), "{table}");
     assert_has(&table, "and 990 more groups");
 }
+
+#[test]
+fn records_with_no_times_are_not_skipped_by_a_reset_to_a_time() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    estate.topic_from("old", 1, ottla_wire::version::Format::V0, 0);
+    estate.znodes.set("/consumers/g/offsets/old/0", "5");
+    assert_has(&estate.run(1, "reset --group g --to-datetime 2001-01-01T00:00:00Z").stdout, "carry no times");
+    assert_eq!(estate.znodes.get("/consumers/g/offsets/old/0").unwrap(), "5");
+}

@@ -172,11 +172,9 @@ fn zookeeper_is_reached_with_digest_sasl_and_tls() {
         secure.number()
     );
     let mut tls = "zookeeper.ssl.client.enable=true\n".to_owned();
-    for store in ["keyStore", "trustStore"] {
-        let lines = format!(
-            "ssl.{store}.location={}\nssl.{store}.password={SECRET}\n",
-            keys.join("own.p12").display()
-        );
+    for (store, file) in [("keyStore", "own.p12"), ("trustStore", "own.pem")] {
+        let lines =
+            format!("ssl.{store}.location={}\nssl.{store}.password={SECRET}\n", keys.join(file).display());
         settings += &lines;
         tls += &lines.replace("ssl.", "zookeeper.ssl.").replace("Store.", "store.");
     }

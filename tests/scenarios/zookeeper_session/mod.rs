@@ -173,7 +173,15 @@ async fn a_lost_reply_is_no_failure_and_an_ended_session_is_replaced(server: &mu
     session.ensure(&counter).await.unwrap();
     let (_, watch) = session.watch_data(&path("/never")).await.unwrap();
     server.process(0).pause();
-    assert_eq!(session.set(&counter, b"", None).await, Err(Error::OutcomeUnknown(counter.clone())));
+    // The signal takes a moment to stop every thread.
+    let mut answered = 0;
+    let error = loop {
+        match session.set(&counter, b"", None).await {
+            Ok(_) => answered += 1,
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(error, Error::OutcomeUnknown(counter.clone()));
     soon(watch).await;
     soon(session.ended()).await;
     assert!(zookeeper.try_session().is_none());
@@ -181,7 +189,7 @@ async fn a_lost_reply_is_no_failure_and_an_ended_session_is_replaced(server: &mu
     let next = soon(zookeeper.session()).await;
     assert_ne!(next.id(), session.id());
     assert!(
-        next.stat(&counter).await.unwrap().unwrap().version <= ZnodeVersion(1),
+        next.stat(&counter).await.unwrap().unwrap().version <= ZnodeVersion(answered + 1),
         "the write was sent again"
     );
 }
