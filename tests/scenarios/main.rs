@@ -1,6 +1,7 @@
 //! Scenarios on real processes, one folder for each subject, in one binary so that it is linked once.
 
 mod admin;
+mod cluster;
 mod compatibility;
 mod faults;
 mod groups;

@@ -16,7 +16,7 @@ use crate::network::{Host, Message, Token};
 use crate::replica::Partition;
 use crate::world::{Surroundings, topic};
 
-static SETTINGS: LazyLock<GroupSettings> = LazyLock::new(|| {
+pub static SETTINGS: LazyLock<GroupSettings> = LazyLock::new(|| {
     let mut source = Source::default();
     source.set("zookeeper.connect", "model", Origin::Override);
     source.set("offsets.commit.timeout.ms", "500", Origin::Override);

@@ -3,6 +3,7 @@
 //!
 //! `OTTLA_SEEDS=7` replays one seed and prints its story, and `OTTLA_SEEDS=0..100000` runs a range.
 
+mod bridge;
 mod checks;
 mod clients;
 mod controller;
@@ -56,6 +57,19 @@ fn every_seed_keeps_the_promises() {
         "seeds {seeds:?}: {faults} faults, {records} acknowledged records, {commits} acknowledged commits"
     );
     assert!(faults > 0 && records > 0 && commits > 0);
+}
+
+#[test]
+fn every_seed_of_the_bridge_has_one_owner_for_each_partition_and_skips_nothing() {
+    // Each of these runs is several times as long as one of the cluster's.
+    let all = seeds();
+    let seeds = all.start..all.start + (all.end - all.start).div_ceil(5);
+    let read = |seed| {
+        bridge::run(seed).unwrap_or_else(|violation| panic!("{violation}\nreplay: OTTLA_SEEDS={seed}"))
+    };
+    let records: i64 = seeds.clone().map(read).sum();
+    println!("bridge seeds {seeds:?}: {records} records read");
+    assert!(records > 0);
 }
 
 #[test]

@@ -95,7 +95,8 @@ impl Membership {
                 endpoints: self.me.endpoints.clone(),
                 rack: self.me.rack.clone(),
                 timestamp: Timestamp::now(),
-                unknown: Default::default(),
+                // Kafka passes over this. It tells the migrator which brokers can keep a bridge.
+                unknown: [("ottla".into(), 1.into())].into_iter().collect(),
             };
             match session.claim(&path, &registration.encode(version)).await {
                 Ok(stat) => {

@@ -1,6 +1,6 @@
 //! Runs a machine on one partition of the offsets topic: loads the log, keeps time, and appends.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ pub enum Message {
     },
     List(oneshot::Sender<Result<Vec<Listed>, ResponseError>>),
     TopicDeleted(Topic),
+    Bridged(BTreeSet<String>),
     /// This broker leads the next epoch too.
     Epoch(LeaderEpoch),
 }
@@ -56,6 +57,8 @@ struct Shard {
     version: ClusterVersion,
     inbox: mpsc::UnboundedReceiver<Message>,
     machine: Machine,
+    /// Kept for the next machine.
+    bridged: BTreeSet<String>,
     started: Instant,
     replies: HashMap<Ticket, oneshot::Sender<Reply>>,
     tickets: u64,
@@ -69,6 +72,7 @@ pub async fn run(
     epoch: LeaderEpoch,
     settings: GroupSettings,
     version: ClusterVersion,
+    bridged: BTreeSet<String>,
     inbox: mpsc::UnboundedReceiver<Message>,
 ) {
     let new_machine = || Machine::new(settings.clone(), version, uuid::Uuid::new_v4().as_u128());
@@ -79,6 +83,7 @@ pub async fn run(
         version,
         inbox,
         machine: new_machine(),
+        bridged,
         started: Instant::now(),
         replies: HashMap::new(),
         tickets: 0,
@@ -105,6 +110,7 @@ pub async fn run(
 
 impl Shard {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Halt> {
+        self.handle(Event::Bridged(self.bridged.clone())).await?;
         self.load().await?;
         loop {
             let deadline = self.machine.deadline().and_then(|uptime| self.started.checked_add(uptime));
@@ -167,6 +173,10 @@ impl Shard {
                 Ok(())
             }
             Message::TopicDeleted(topic) => self.handle(Event::TopicDeleted(topic)).await,
+            Message::Bridged(names) => {
+                self.bridged.clone_from(&names);
+                self.handle(Event::Bridged(names)).await
+            }
             Message::Epoch(epoch) => {
                 self.epoch = self.epoch.max(epoch);
                 self.follow_watermark().await

@@ -96,6 +96,7 @@ impl Sources {
             self.add_cluster(&mut registry);
             self.add_storage(&mut registry);
             add_consumers(&mut registry, &positions);
+            self.add_bridges(&mut registry);
             let mut text = String::new();
             prometheus_client::encoding::text::encode(&mut text, &registry).ok().map(|()| text)
         };
@@ -133,6 +134,23 @@ impl Sources {
             lacking,
         );
         gauge(registry, "leaderless_partitions", "Partitions of the cluster with no leader", leaderless);
+    }
+
+    fn add_bridges(&self, registry: &mut Registry) {
+        let stranded = self
+            .groups
+            .stranded()
+            .into_iter()
+            .map(|(group, count)| (vec![label("group", group)], count as i64));
+        gauges(
+            registry,
+            "bridge_stranded_partitions",
+            "Partitions of a bridged group that lack their owner",
+            stranded,
+        );
+        let joins = Counter::<u64>::default();
+        joins.inc_by(self.groups.unbridged_joins());
+        registry.register("unbridged_joins", "Joins to a group that has old owners and no bridge", joins);
     }
 
     fn add_storage(&self, registry: &mut Registry) {

@@ -5,7 +5,9 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest, ProduceRequest};
-use ottla_tests::{Broker, Cluster, Port, Process, Program, Scratch, Wire, broker_command, eventually, run, text, until};
+use ottla_tests::{
+    Broker, Cluster, Port, Process, Program, Scratch, Wire, broker_command, eventually, run, text, until,
+};
 use ottla_wire::frame::encode_request;
 use serde_json::json;
 
@@ -19,7 +21,11 @@ fn a_wrong_configuration_exits_2_and_names_the_key_and_the_line() {
     std::fs::write(&file, "zookeeper.connect=127.0.0.1:1\nlog.retention.hours=week\n").unwrap();
     let finished = run(broker_command().arg(&file), "");
     assert_eq!(finished.code, Some(2));
-    assert!(finished.stderr.contains("server.properties, line 2: log.retention.hours is \"week\""), "{}", finished.stderr);
+    assert!(
+        finished.stderr.contains("server.properties, line 2: log.retention.hours is \"week\""),
+        "{}",
+        finished.stderr
+    );
 }
 
 #[test]
@@ -28,7 +34,9 @@ fn the_sample_configurations_run_a_broker_of_one() {
     for name in ["server.properties", "server.yaml"] {
         let (scratch, port) = (Scratch::new("sample"), Port::reserve());
         let mut command = broker_command();
-        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../config").join(name)).current_dir(scratch.path());
+        command
+            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../config").join(name))
+            .current_dir(scratch.path());
         command.args(["--override", &format!("zookeeper.connect={}/{name}", zookeeper.hosts())]);
         command.args(["--override", &format!("listeners=PLAINTEXT://{}", port.address())]);
         let mut broker = Process::start(&mut command, &scratch.log_path());
@@ -49,7 +57,8 @@ fn dev_mode_takes_its_zookeeper_with_it_however_it_ends() {
         command.args(["--dev", "--override", &format!("listeners=PLAINTEXT://{}", port.address())]);
         let mut broker = Process::start(command.env("TMPDIR", scratch.path()), &scratch.log_path());
         let mut wire = eventually("the broker", || Wire::open(&port.address()).ok());
-        let topic = kafka_protocol::messages::metadata_request::MetadataRequestTopic::default().with_name(Some(text("t")));
+        let topic = kafka_protocol::messages::metadata_request::MetadataRequestTopic::default()
+            .with_name(Some(text("t")));
         wire.call(&MetadataRequest::default().with_topics(Some(vec![topic])), 0);
         assert_eq!(append(&mut wire, "t", records(0..3)), 0);
 
@@ -68,18 +77,29 @@ fn dev_mode_takes_its_zookeeper_with_it_however_it_ends() {
 
 #[test]
 fn a_broker_of_one_registers_leads_guards_its_place_and_shrugs_off_damaged_requests() {
-    let settings = [("num.io.threads", "8"), ("socket.request.max.bytes", "1000000"), ("zookeeper.session.timeout.ms", "4000")];
+    let settings = [
+        ("num.io.threads", "8"),
+        ("socket.request.max.bytes", "1000000"),
+        ("zookeeper.session.timeout.ms", "4000"),
+    ];
     let mut cluster = Cluster::single(Program::Ottla, &settings);
     cluster.create_topic("t", 1, 1, &[]);
     let (znodes, broker) = (cluster.zookeeper.znodes(), &cluster.brokers[0]);
     let registration = znodes.json("/brokers/ids/1").unwrap();
-    assert_eq!([&registration["version"], &registration["host"], &registration["port"]], [&json!(2), &json!("127.0.0.1"), &json!(broker.port())]);
+    assert_eq!(
+        [&registration["version"], &registration["host"], &registration["port"]],
+        [&json!(2), &json!("127.0.0.1"), &json!(broker.port())]
+    );
     assert_eq!(await_state(&cluster, "t", 1, &[1])["leader_epoch"], 0);
     assert_eq!(broker.log().matches("no effect here: num.io.threads\n").count(), 1);
 
     let same_folder = run(broker_command().arg(broker.config_file()), "");
     assert_eq!(same_folder.code, Some(1));
-    assert!(same_folder.stderr.contains(&broker.data_folder().display().to_string()), "{}", same_folder.stderr);
+    assert!(
+        same_folder.stderr.contains(&broker.data_folder().display().to_string()),
+        "{}",
+        same_folder.stderr
+    );
     let twin = Broker::configure(Program::Ottla, 1, &cluster.zookeeper, &settings);
     let same_id = run(broker_command().arg(twin.config_file()), "");
     assert_eq!(same_id.code, Some(1));
@@ -92,7 +112,11 @@ fn a_broker_of_one_registers_leads_guards_its_place_and_shrugs_off_damaged_reque
     assert!(!broker.log().contains("panicked"), "{}", broker.log());
 
     assert!(cluster.broker(1).stop().success());
-    assert_eq!(znodes.children("/brokers/ids"), [""; 0], "a clean stop does not wait for the session to expire");
+    assert_eq!(
+        znodes.children("/brokers/ids"),
+        [""; 0],
+        "a clean stop does not wait for the session to expire"
+    );
 }
 
 fn damage(broker: &Broker) {
@@ -111,7 +135,10 @@ fn damage(broker: &Broker) {
         let mut wire = broker.connect();
         wire.send_bytes(&bytes).unwrap();
         let error = wire.receive_frame().unwrap_err();
-        assert!(matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset), "{bytes:x?}: {error}");
+        assert!(
+            matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset),
+            "{bytes:x?}: {error}"
+        );
     }
 
     // Every request that is served, at every version, with noise for a body; and sound ones with a byte changed.
@@ -119,13 +146,21 @@ fn damage(broker: &Broker) {
     let mut frames = Vec::new();
     for api in broker.connect().call(&ApiVersionsRequest::default(), 0).api_keys {
         for version in api.min_version..=api.max_version {
-            let noise: Vec<u8> = (0..random.usize(..60)).map(|_| *random.choice(&[0, 0, 0, 1, 2, 0x7f, 0xff]).unwrap()).collect();
+            let noise: Vec<u8> = (0..random.usize(..60))
+                .map(|_| *random.choice(&[0, 0, 0, 1, 2, 0x7f, 0xff]).unwrap())
+                .collect();
             // The controller's own requests would be obeyed if they happened to be sound.
-            frames.extend((!(4..=7).contains(&api.api_key)).then(|| framed(&[&header(api.api_key as u8, version as u8)[..], &noise].concat())));
+            frames.extend(
+                (!(4..=7).contains(&api.api_key))
+                    .then(|| framed(&[&header(api.api_key as u8, version as u8)[..], &noise].concat())),
+            );
         }
     }
     let client = text("damage");
-    let sound = [encode_request(&fetch_request("t", 0, 100), 12, 1, &client), encode_request(&ProduceRequest::default().with_acks(1), 9, 1, &client)];
+    let sound = [
+        encode_request(&fetch_request("t", 0, 100), 12, 1, &client),
+        encode_request(&ProduceRequest::default().with_acks(1), 9, 1, &client),
+    ];
     for frame in sound.map(Result::unwrap) {
         frames.extend((8..frame.len()).map(|at| [&frame[..at], &[0xff], &frame[at + 1..]].concat()));
     }

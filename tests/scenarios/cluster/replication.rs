@@ -9,7 +9,9 @@ use ottla_wire::records::{BatchBuilder, Codec};
 use ottla_wire::version::Format;
 
 use super::{await_state, controller_of, three_brokers};
-use crate::storage::requests::{append, contents, fetch, list_offset, numbered, produce, produce_at, records};
+use crate::storage::requests::{
+    append, contents, fetch, list_offset, numbered, produce, produce_at, records,
+};
 
 fn request(topic: &str, acks: i16, numbers: std::ops::Range<u64>) -> ProduceRequest {
     let partition = PartitionProduceData::default().with_records(Some(records(numbers)));
@@ -19,7 +21,9 @@ fn request(topic: &str, acks: i16, numbers: std::ops::Range<u64>) -> ProduceRequ
 
 /// The error code and the offset that this kind of asker gets for "latest".
 fn latest(wire: &mut Wire, topic: &str, replica: i32) -> (i16, i64) {
-    let asked = ListOffsetsTopic::default().with_name(text(topic)).with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
+    let asked = ListOffsetsTopic::default()
+        .with_name(text(topic))
+        .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
     let request = ListOffsetsRequest::default().with_replica_id(replica.into()).with_topics(vec![asked]);
     let answer = wire.call(&request, 5).topics.remove(0).partitions.remove(0);
     (answer.error_code, answer.offset)
@@ -31,7 +35,11 @@ fn segment(broker: &Broker, topic: &str) -> Vec<u8> {
 
 /// Sessions outlast every pause here, so only the leader can shrink the ISR.
 fn patient_cluster(max_lag_ms: &str) -> Cluster {
-    let settings = [("zookeeper.session.timeout.ms", "40000"), ("replica.lag.time.max.ms", max_lag_ms), ("auto.leader.rebalance.enable", "false")];
+    let settings = [
+        ("zookeeper.session.timeout.ms", "40000"),
+        ("replica.lag.time.max.ms", max_lag_ms),
+        ("auto.leader.rebalance.enable", "false"),
+    ];
     three_brokers(ZooKeeperRelease::V3_8, &settings)
 }
 
@@ -48,7 +56,8 @@ fn the_isr_shrinks_and_grows_and_acks_all_needs_its_minimum() {
     for (acks, number) in [(-1, 1), (0, 2), (1, 3)] {
         wire.send(&request("t", acks, number..number + 1), 9).unwrap();
     }
-    let mut answer = || wire.receive::<ProduceRequest>(9).unwrap().responses.remove(0).partition_responses.remove(0);
+    let mut answer =
+        || wire.receive::<ProduceRequest>(9).unwrap().responses.remove(0).partition_responses.remove(0);
     let (first, last) = (answer(), answer());
     assert_eq!((first.error_code, last.error_code, last.base_offset), (20, 0, committed + 2));
     assert_eq!(await_state(&cluster, "t", 1, &[1])["leader_epoch"], 0);
@@ -72,11 +81,18 @@ fn a_failover_cuts_only_the_uncommitted_tail_and_never_shows_a_smaller_end() {
     // The controller must be the one broker that stays awake.
     let next = controller_of(&cluster);
     let (old, slow) = (next % 3 + 1, (next + 1) % 3 + 1);
-    znodes.set("/brokers/topics/t", serde_json::json!({"version": 1, "partitions": {"0": [old, next, slow]}}).to_string());
+    znodes.set(
+        "/brokers/topics/t",
+        serde_json::json!({"version": 1, "partitions": {"0": [old, next, slow]}}).to_string(),
+    );
     let mut wire = cluster.broker(old).connect();
     for round in 0..5 {
         append(&mut wire, "t", records(round * 2..round * 2 + 1));
-        let old_format = numbered(BatchBuilder::new(Format::V0, Codec::None), round * 2 + 1..round * 2 + 2, Timestamp::now());
+        let old_format = numbered(
+            BatchBuilder::new(Format::V0, Codec::None),
+            round * 2 + 1..round * 2 + 2,
+            Timestamp::now(),
+        );
         assert_eq!(produce_at(0, &mut wire, "t", old_format, 60_000).error_code, 0);
     }
 
@@ -92,13 +108,21 @@ fn a_failover_cuts_only_the_uncommitted_tail_and_never_shows_a_smaller_end() {
     znodes.delete(&format!("/brokers/ids/{old}"));
     cluster.broker(next).process().resume();
     until("the new leader", || latest(&mut successor, "t", -1).0 != 6);
-    assert_eq!(latest(&mut successor, "t", -1), (78, -1), "its watermark may be behind what clients have seen");
+    assert_eq!(
+        latest(&mut successor, "t", -1),
+        (78, -1),
+        "its watermark may be behind what clients have seen"
+    );
 
     cluster.broker(slow).process().resume();
     append(&mut successor, "t", records(12..15));
     cluster.broker(old).restart();
     await_state(&cluster, "t", next, &[1, 2, 3]);
-    let values: Vec<Vec<u8>> = contents(&fetch(&mut successor, 11, "t", 0, 1 << 20)).into_iter().map(|(_, value)| value).filter(|value| value != b"900").collect();
+    let values: Vec<Vec<u8>> = contents(&fetch(&mut successor, 11, "t", 0, 1 << 20))
+        .into_iter()
+        .map(|(_, value)| value)
+        .filter(|value| value != b"900")
+        .collect();
     assert_eq!(values, (0..15).map(|number| number.to_string().into_bytes()).collect::<Vec<_>>());
     assert!(cluster.brokers.iter().all(|broker| segment(broker, "t") == segment(&cluster.brokers[0], "t")));
 }

@@ -23,6 +23,17 @@ impl Subscription {
         Ok(Self { topics: blob.array(Reader::text)? })
     }
 
+    /// What a cooperative member goes on reading while it joins. Version 0 cannot say, and keeps nothing.
+    pub fn owned(bytes: &[u8]) -> Assignment {
+        let read = |mut blob: Reader| {
+            let version = blob.i16()?;
+            blob.array(Reader::text)?;
+            blob.bytes()?;
+            if version >= 1 { Assignment::read(&mut blob) } else { Ok(Assignment::default()) }
+        };
+        read(Reader::new("subscription", bytes)).unwrap_or_default()
+    }
+
     pub fn encode(&self) -> Result<Bytes, EntryError> {
         let mut blob = Writer::new(0);
         blob.count(self.topics.len())?;
@@ -43,13 +54,18 @@ pub struct Assignment {
 impl Assignment {
     /// No bytes at all, which a member gets when its leader leaves it out, are no partitions.
     pub fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
+        if bytes.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut blob = Reader::new("assignment", bytes);
+        blob.i16()?;
+        Self::read(&mut blob)
+    }
+
+    fn read(blob: &mut Reader) -> Result<Self, EntryError> {
         let mut assignment = Self::default();
-        if !bytes.is_empty() {
-            let mut blob = Reader::new("assignment", bytes);
-            blob.i16()?;
-            for (topic, partitions) in blob.array(|blob| Ok((blob.text()?, blob.array(Reader::i32)?)))? {
-                assignment.partitions.entry(topic).or_default().extend(partitions);
-            }
+        for (topic, partitions) in blob.array(|blob| Ok((blob.text()?, blob.array(Reader::i32)?)))? {
+            assignment.partitions.entry(topic).or_default().extend(partitions);
         }
         Ok(assignment)
     }

@@ -213,6 +213,10 @@ impl Group {
 
     /// The one place where a generation's assignment is settled. Members see it once it is replicated.
     fn assign(&mut self, assignments: BTreeMap<String, Bytes>, turn: &mut Turn) {
+        let assignments = match &mut turn.bridge {
+            Some(bridge) => bridge.assign(self, assignments),
+            None => assignments,
+        };
         for (id, member) in &mut self.members {
             member.record.assignment = assignments.get(id).cloned().unwrap_or_default();
         }

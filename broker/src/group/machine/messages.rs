@@ -7,6 +7,8 @@ use kafka_protocol::ResponseError;
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, TopicPartition};
 use ottla_wire::offsets_topic::{Commit, MemberRecord};
 
+use super::bridge::{Plan, Seen};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     /// Answered with [`Answer::Joined`] or [`Answer::JoinAgainAs`].
@@ -27,6 +29,8 @@ pub enum Request {
     Delete,
     /// Answered with [`Answer::Each`].
     DeleteOffsets(Vec<TopicPartition>),
+    /// From the bridge's shell, and no client. Answered with [`Answer::Bridge`].
+    Bridge(Box<Seen>),
 }
 
 pub type Reply = Result<Answer, ResponseError>;
@@ -41,6 +45,7 @@ pub enum Answer {
     Each(Vec<Result<(), ResponseError>>),
     Offsets(Vec<Fetched>),
     Description(Description),
+    Bridge(Plan),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -5,6 +5,7 @@
 //!
 //! The [`ledger`] is what the replicated log says; [`membership`] runs ahead of it, in memory.
 
+pub mod bridge;
 mod join;
 mod ledger;
 mod membership;
@@ -28,6 +29,7 @@ pub use messages::*;
 pub use writes::WriteId;
 
 use crate::config::GroupSettings;
+use bridge::Bridge;
 use ledger::Ledger;
 use membership::{Group, Phase};
 use turn::Turn;
@@ -58,6 +60,8 @@ pub enum Event {
     Appended(WriteId, Result<Offset, ResponseError>),
     HighWatermark(Offset),
     TopicDeleted(Topic),
+    /// Every group of the cluster that is bridged. It must come before `Loaded`, and with each change.
+    Bridged(BTreeSet<String>),
     /// [`Machine::deadline`] has come.
     Tick,
     /// This broker no longer leads the partition. The next spell needs a new machine.
@@ -96,6 +100,7 @@ pub struct Machine {
     groups: BTreeMap<String, Slot>,
     /// Exactly the `wake` times of the slots.
     alarms: BTreeSet<(Duration, String)>,
+    bridges: BTreeMap<String, Bridge>,
     last_id: u128,
     effects: Vec<Effect>,
 }
@@ -118,6 +123,7 @@ impl Machine {
             writes: Writes::default(),
             groups: BTreeMap::new(),
             alarms: BTreeSet::new(),
+            bridges: BTreeMap::new(),
             last_id: first_id,
             effects: Vec::new(),
         }
@@ -131,6 +137,7 @@ impl Machine {
                 }
             }
             (Event::Resigned, _) => self.resign(now),
+            (Event::Bridged(names), _) => self.set_bridged(names, now),
             (Event::Replay(part), Status::Loading { .. }) => {
                 part.into_iter().for_each(|it| self.ledger.apply(it))
             }
@@ -202,10 +209,12 @@ impl Machine {
             (status, _) => status?,
         }
         let known = self.groups.contains_key(name);
-        let moves_deadlines = matches!(request, Request::Join(_) | Request::Sync(_) | Request::Leave(_));
+        let moves_deadlines =
+            matches!(request, Request::Join(_) | Request::Sync(_) | Request::Leave(_) | Request::Bridge(_));
         self.turn(name, now, moves_deadlines, |group, ledger, turn| {
             let answer = match request {
                 Request::Join(join) => {
+                    turn.bridge.as_ref().map_or(Ok(()), |bridge| bridge.admit_member(&join))?;
                     return check_join(&join, known, turn).and_then(|()| group.join(ticket, join, turn));
                 }
                 Request::Sync(sync) => return group.sync(ticket, sync, turn),
@@ -217,11 +226,15 @@ impl Machine {
                     return Err(ResponseError::IllegalGeneration);
                 }
                 Request::Commit { caller, retention, offsets } => {
-                    return offsets::admit(group, &caller, turn)
+                    return offsets::admit(group, &caller, &offsets, turn)
                         .map(|()| offsets::commit(ticket, offsets, retention, turn));
                 }
                 Request::Fetch { partitions, require_stable } => {
                     offsets::fetch(ledger, name, partitions, require_stable)
+                }
+                Request::Bridge(seen) => {
+                    let bridge = turn.bridge.take().ok_or(ResponseError::GroupIdNotFound)?;
+                    Answer::Bridge(bridge.plan(*seen, group, ledger, turn))
                 }
                 Request::Describe => {
                     Answer::Description(if known { group.describe() } else { Description::default() })
@@ -247,7 +260,7 @@ impl Machine {
             | Request::Heartbeat(Caller { name, .. }) => (true, Some(name)),
             Request::Commit { caller, .. } => (false, Some(&caller.name)),
             Request::Leave(_) | Request::DeleteOffsets(_) => (true, None),
-            Request::Fetch { .. } | Request::Describe | Request::Delete => (false, None),
+            Request::Fetch { .. } | Request::Describe | Request::Delete | Request::Bridge(_) => (false, None),
         };
         if name.len() > MAX_TEXT_BYTES || (needs_name && name.is_empty()) {
             return Err(ResponseError::InvalidGroupId);
@@ -268,8 +281,10 @@ impl Machine {
         moves_deadlines: bool,
         act: impl FnOnce(&mut Group, &Ledger, &mut Turn) -> T,
     ) -> T {
-        let Self { settings, version, ledger, writes, groups, alarms, last_id, effects, .. } = self;
-        let mut turn = Turn { now, group: name, settings, version: *version, writes, effects, last_id };
+        let Self { settings, version, ledger, writes, groups, alarms, bridges, last_id, effects, .. } = self;
+        let bridge = bridges.get_mut(name);
+        let mut turn =
+            Turn { now, group: name, settings, version: *version, writes, effects, last_id, bridge };
         let was_known = groups.contains_key(name);
         let Slot { group, wake } = groups.entry(name.into()).or_default();
         let result = act(group, ledger, &mut turn);
@@ -295,6 +310,16 @@ impl Machine {
             groups.remove(name);
         }
         result
+    }
+
+    fn set_bridged(&mut self, names: BTreeSet<String>, now: Now) {
+        let ended: Vec<_> = self.bridges.extract_if(.., |name, _| !names.contains(name)).collect();
+        for (name, bridge) in ended {
+            if self.serving().is_ok() {
+                self.turn(&name, now, true, |group, _, turn| bridge.end(group, turn));
+            }
+        }
+        names.into_iter().for_each(|name| _ = self.bridges.entry(name).or_default());
     }
 
     fn start_serving(&mut self, now: Now) {

@@ -19,7 +19,15 @@ const MAX_COMMIT_BYTES: usize = 32 << 20;
 const RECORD_OVERHEAD_BYTES: usize = 64;
 
 /// The one place that decides whose commits a group takes.
-pub fn admit(group: &mut Group, caller: &Caller, turn: &Turn) -> Result<(), ResponseError> {
+pub fn admit(
+    group: &mut Group,
+    caller: &Caller,
+    offsets: &[NewOffset],
+    turn: &Turn,
+) -> Result<(), ResponseError> {
+    if let Some(bridge) = turn.bridge.as_ref().filter(|_| caller.generation.is_none()) {
+        return bridge.admit_commit(offsets);
+    }
     if caller.generation.is_none() && group.phase == Phase::Empty {
         return Ok(());
     }
@@ -38,6 +46,10 @@ pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duratio
     if offsets.iter().map(size).fold(0, usize::saturating_add) > MAX_COMMIT_BYTES {
         return turn.refuse(ticket, ResponseError::InvalidCommitOffsetSize);
     }
+    turn.write_then_answer(entries(offsets, retention, turn), ticket, Answer::Done);
+}
+
+pub fn entries(offsets: Vec<NewOffset>, retention: Option<Duration>, turn: &Turn) -> Vec<Entry> {
     let retention =
         retention.or(Commit::needs_expiry(turn.version).then_some(turn.settings.offsets_retention));
     let entry = |new: NewOffset| {
@@ -49,8 +61,7 @@ pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duratio
         let commit = Some(Commit { offset, leader_epoch, metadata, committed_at, expires_at });
         Entry::Offset { group: turn.group.into(), partition, commit }
     };
-    let entries = offsets.into_iter().map(entry).collect();
-    turn.write_then_answer(entries, ticket, Answer::Done);
+    offsets.into_iter().map(entry).collect()
 }
 
 pub fn fetch(
@@ -161,7 +172,7 @@ fn tombstone(group: &str, partition: &TopicPartition) -> Entry {
 }
 
 /// The group's partitions with a write that is not yet replicated, or not yet decided.
-fn unsettled(ledger: &Ledger, turn: &Turn) -> BTreeSet<TopicPartition> {
+pub fn unsettled(ledger: &Ledger, turn: &Turn) -> BTreeSet<TopicPartition> {
     let partition = |entry: &Entry| match entry {
         Entry::Offset { group, partition, .. } if group == turn.group => Some(partition.clone()),
         _ => None,

@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::version::ClusterVersion;
 
+use super::bridge::Bridge;
 use super::writes::{Waiter, Writes};
 use super::{Answer, Effect, Now, Ticket};
 use crate::config::GroupSettings;
@@ -22,6 +23,7 @@ pub struct Turn<'a> {
     pub writes: &'a mut Writes,
     pub effects: &'a mut Vec<Effect>,
     pub last_id: &'a mut u128,
+    pub bridge: Option<&'a mut Bridge>,
 }
 
 impl Turn<'_> {

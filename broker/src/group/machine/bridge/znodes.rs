@@ -1,0 +1,68 @@
+//! What the bridge is shown of a group's znodes, and what it asks to have changed.
+
+use std::collections::BTreeMap;
+
+use ottla_wire::ids::{Offset, TopicPartition, ZnodeVersion};
+use ottla_zk_schema::rebalance::{PartitionCounts, Strategy, Threads};
+
+/// The offsets must be read after the owners: an old consumer commits before it lets go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub strategy: Strategy,
+    pub counts: PartitionCounts,
+    /// The children of `ids`. `None` for one that cannot be understood.
+    pub members: BTreeMap<String, Option<Threads>>,
+    pub owners: BTreeMap<TopicPartition, Owner>,
+    /// Of every partition that has an owner, or whose topic a member reads.
+    pub offsets: BTreeMap<TopicPartition, OffsetZnode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Old,
+    /// At version 0 its offset has yet to be handed over. An old consumer's znode is at version 0 too,
+    /// so a delete that is conditional on a later one can never hit that.
+    Claim {
+        stand_in: String,
+        version: ZnodeVersion,
+    },
+}
+
+impl Owner {
+    pub fn is_confirmed(&self) -> bool {
+        matches!(self, Self::Claim { version, .. } if version.0 > 0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OffsetZnode {
+    /// `None` if there is no znode.
+    pub version: Option<ZnodeVersion>,
+    pub offset: Option<Offset>,
+    /// It holds something that is no offset, so its partition waits for the operator.
+    pub damaged: bool,
+}
+
+/// Each is fenced by the bridge's znode, and may fail or be lost: the next look will tell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    AddStandIn(String, Threads),
+    RemoveStandIn(String),
+    Claim(TopicPartition, String),
+    /// Set the claim to this stand-in, if it is at this version.
+    Confirm(TopicPartition, String, ZnodeVersion),
+    Release(TopicPartition, ZnodeVersion),
+    /// Set at this version, or create if there is none.
+    SetOffset(TopicPartition, Offset, Option<ZnodeVersion>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub changes: Vec<Change>,
+    /// Something is under way that no watch will tell of, so look again soon.
+    pub is_busy: bool,
+    /// Partitions that have been without their rightful owner for too long.
+    pub stranded: Vec<TopicPartition>,
+    /// The old consumers have just been prompted to rebalance, which the operator should hear.
+    pub prompted: bool,
+}

@@ -1,0 +1,168 @@
+//! The bridge under the simulator: the real group machine, between models of old and new consumers.
+//!
+//! A random actor takes one small step at a time, so any two of their znode operations can interleave.
+
+mod coordinator;
+mod new;
+mod old;
+mod tree;
+
+use std::collections::BTreeMap;
+
+use coordinator::Coordinator;
+use new::NewConsumer;
+use old::OldConsumer;
+use ottla_zk_schema::rebalance::Strategy;
+use tree::Tree;
+
+const PARTITIONS: i32 = 5;
+const STORM_MS: u64 = 40_000;
+const HEALING_MS: u64 = 400_000;
+
+/// The next offset to read, for each partition that a consumer is reading.
+type Positions = BTreeMap<i32, i64>;
+
+struct World {
+    random: fastrand::Rng,
+    now: u64,
+    tree: Tree,
+    coordinator: Coordinator,
+    old: Vec<OldConsumer>,
+    new: Vec<NewConsumer>,
+    started: u32,
+    /// The first record of each partition that nobody has read.
+    unread: [i64; PARTITIONS as usize],
+    /// An old consumer deleted a znode that was not its own, which nothing can keep from causing an overlap.
+    was_robbed: bool,
+}
+
+impl World {
+    fn step(&mut self) -> Result<(), String> {
+        self.now += self.random.u64(..10);
+        let actor = self.random.usize(..self.old.len() + self.new.len() + 2);
+        if let Some(old) = self.old.get_mut(actor) {
+            old.step(&mut self.tree, self.now);
+        } else if let Some(new) = self.new.get_mut(actor - self.old.len()) {
+            new.step(&mut self.coordinator, self.now);
+        } else {
+            self.coordinator.step(&mut self.tree, self.now, &mut self.random);
+        }
+        self.old.retain(|old| !old.is_gone());
+        self.new.retain(|new| !new.is_gone());
+
+        let partition = self.random.i32(0..PARTITIONS);
+        let positions = self
+            .old
+            .iter_mut()
+            .map(|old| &mut old.positions)
+            .chain(self.new.iter_mut().map(|new| &mut new.positions));
+        let unread = &mut self.unread[partition as usize];
+        for position in positions.filter_map(|positions| positions.get_mut(&partition)) {
+            if *position > *unread {
+                return Err(format!("records {unread} to {position} of partition {partition} are skipped"));
+            }
+            *position += 1;
+            *unread = (*unread).max(*position);
+        }
+        (0..PARTITIONS).filter(|_| !self.was_robbed).try_for_each(|partition| self.check_owner(partition))
+    }
+
+    fn readers(&self, partition: i32) -> (usize, usize) {
+        let old = self.old.iter().filter(|old| old.positions.contains_key(&partition)).count();
+        (old, self.new.iter().filter(|new| new.positions.contains_key(&partition)).count())
+    }
+
+    fn check_owner(&self, partition: i32) -> Result<(), String> {
+        match (self.readers(partition), self.tree.owners.get(&partition)) {
+            ((0, 0), _) => Ok(()),
+            ((1, 0), Some(owner)) if owner.session.is_some() => Ok(()),
+            ((0, 1), Some(owner)) if owner.session.is_none() => Ok(()),
+            (readers, owner) => Err(format!(
+                "partition {partition} has (old, new) readers {readers:?} and the owner {owner:?}"
+            )),
+        }
+    }
+
+    fn run_until(&mut self, what: &str, done: impl Fn(&Self) -> bool) -> Result<(), String> {
+        let deadline = self.now + HEALING_MS;
+        while !done(self) {
+            if self.now > deadline {
+                return Err(format!("{what} never came: {:?}", self.tree));
+            }
+            self.step()?;
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, old: bool, cooperative: bool) {
+        self.started += 1;
+        if old {
+            // Either side of the stand-ins' names.
+            let name = format!("{}{}", self.random.choice(["a", "z"]).unwrap(), self.started);
+            self.old.push(OldConsumer::start(name, self.random.u32(1..3), &mut self.tree));
+        } else {
+            self.new.push(NewConsumer::new(cooperative));
+        }
+    }
+
+    fn disturb(&mut self, cooperative: bool, may_rob: bool) {
+        let (old, new) =
+            (self.random.usize(..self.old.len().max(1)), self.random.usize(..self.new.len().max(1)));
+        match self.random.u8(..12) {
+            0 | 1 if self.old.len() < 3 => self.start(true, cooperative),
+            2..=4 if self.new.len() < 3 => self.start(false, cooperative),
+            5 => self.old.get_mut(old).into_iter().for_each(OldConsumer::stop),
+            6 => self.new.get_mut(new).into_iter().for_each(NewConsumer::stop),
+            7 => self.old.get_mut(old).into_iter().for_each(|old| old.crash(self.now)),
+            8 if !self.new.is_empty() => drop(self.new.remove(new)),
+            9 => self.coordinator.fail_over(self.now),
+            10 => self.coordinator.cut_off_until = self.now + self.random.u64(..12_000),
+            11 if may_rob => {
+                self.was_robbed = true;
+                self.tree.owners.retain(|_, owner| owner.session.is_some() || self.random.bool());
+            }
+            _ => {}
+        }
+    }
+
+    fn is_shared_out(&self) -> bool {
+        let readers: Vec<_> = (0..PARTITIONS).map(|partition| self.readers(partition)).collect();
+        readers.iter().all(|(old, new)| old + new == 1)
+            && self.tree.ids.keys().filter(|id| !id.ends_with("prompt")).count()
+                == self.old.len() + self.new.len()
+    }
+}
+
+pub fn run(seed: u64) -> Result<i64, String> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (cooperative, may_rob) = (random.bool(), random.u8(..4) == 0);
+    let tree = Tree::new(random.choice([Strategy::Range, Strategy::RoundRobin]).unwrap());
+    let (old, new, unread) = Default::default();
+    let world = &mut World {
+        random,
+        now: 0,
+        tree,
+        coordinator: Coordinator::new(),
+        old,
+        new,
+        started: 0,
+        unread,
+        was_robbed: false,
+    };
+    world.start(true, cooperative);
+    while world.now < STORM_MS {
+        let until = world.now + world.random.u64(..3000);
+        world.run_until("time", |world| world.now >= until)?;
+        world.disturb(cooperative, may_rob);
+    }
+
+    // Whatever happened, the group can still be rolled to the new side and back.
+    world.start(false, cooperative);
+    world.run_until("a share for everyone", World::is_shared_out)?;
+    world.old.iter_mut().for_each(OldConsumer::stop);
+    world.run_until("the new side alone", |world| world.old.is_empty() && world.is_shared_out())?;
+    world.start(true, cooperative);
+    world.new.iter_mut().for_each(NewConsumer::stop);
+    world.run_until("the old side alone", |world| world.new.is_empty() && world.is_shared_out())?;
+    Ok(world.unread.iter().sum())
+}
