@@ -88,8 +88,10 @@ impl Membership {
     /// Registers in each new session. It ends only if that is refused, as when the id is taken.
     pub async fn keep(&self, zookeeper: &Zookeeper, version: ClusterVersion) -> Error {
         let path = brokers::registration(self.me.id);
+        let mut own_sessions = std::collections::HashSet::new();
         loop {
             let session = zookeeper.session().await;
+            own_sessions.insert(session.id());
             let registration = Registration {
                 version: 2,
                 endpoints: self.me.endpoints.clone(),
@@ -112,6 +114,8 @@ impl Membership {
                         session.id()
                     );
                 }
+                // However long an ensemble in trouble keeps it, a session of this process is no rival.
+                Err(Error::Taken { owner: Some(owner), .. }) if own_sessions.contains(&owner) => {}
                 Err(error) if error.is_outage() => tokio::time::sleep(RETRY_PAUSE).await,
                 Err(error) => return error,
             }

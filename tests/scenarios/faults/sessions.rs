@@ -1,6 +1,6 @@
 //! Losing ZooKeeper, and coming back with no restart.
 
-use ottla_tests::{Client, Producer, eventually};
+use ottla_tests::{Client, Cluster, Producer, Program, eventually, until};
 
 use super::history::numbers_in;
 use super::network::Node;
@@ -12,6 +12,17 @@ const SESSION_ENDED: &str = "has ended; opening a new one";
 fn producer(stage: &Stage) -> Producer {
     let setup = Client::Librdkafka.at(&stage.cluster.endpoints()).with("enable.idempotence", true);
     setup.with("request.timeout.ms", 2000).producer("t")
+}
+
+#[test]
+fn a_registration_that_restarts_of_zookeeper_keep_alive_is_not_taken_for_a_rival() {
+    // The new run waits 16 s for the old one's 15 s, which each restart of ZooKeeper begins anew.
+    let mut cluster = Cluster::single(Program::Ottla, &[("zookeeper.session.timeout.ms", "15000")]);
+    cluster.broker(1).set("zookeeper.session.timeout.ms", 8000);
+    cluster.broker(1).launch();
+    until("the broker to find the old session", || cluster.broker(1).log().contains("waiting for that"));
+    (0..2).for_each(|_| cluster.zookeeper.restart(0));
+    cluster.broker(1).wait_ready();
 }
 
 #[test]
@@ -49,8 +60,6 @@ fn brokers_outlive_an_expired_session_and_an_outage_of_zookeeper() {
     producer.send_numbered(30..40, 1);
     producer.flush();
     for broker in &stage.cluster.brokers {
-        ottla_tests::until("identical replicas", || {
-            numbers_in(&stored(broker, "t-0")) == (0..40).collect::<Vec<_>>()
-        });
+        until("identical replicas", || numbers_in(&stored(broker, "t-0")) == (0..40).collect::<Vec<_>>());
     }
 }

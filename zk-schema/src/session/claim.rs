@@ -1,6 +1,6 @@
 //! Taking an ephemeral znode that an earlier life of ours may still hold.
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::{Error, Mode, Session, Stat};
 use crate::ZnodePath;
@@ -14,7 +14,8 @@ impl Session {
     /// Nothing tells a crashed holder from a live one but time, so this waits for two session timeouts for
     /// the holder to go before it gives [`Error::Taken`].
     pub async fn claim(&self, path: &ZnodePath, data: &[u8]) -> Result<Stat, Error> {
-        let deadline = Instant::now() + self.timeout() * TIMEOUTS_TO_WAIT;
+        let patience = self.timeout() * TIMEOUTS_TO_WAIT;
+        let (mut deadline, mut connection) = (Instant::now() + patience, self.0.state.clone());
         let mut announced = false;
         loop {
             match self.create_with_parents(path, data, Mode::Ephemeral).await {
@@ -22,7 +23,7 @@ impl Session {
                 Err(error) => return Err(error),
             }
             self.sync().await?;
-            let (stat, changed) = self.watch_stat(path).await?;
+            let (stat, mut changed) = self.watch_stat(path).await?;
             let Some(stat) = stat else { continue };
             let taken = Error::Taken { path: path.clone(), owner: stat.owner };
             match stat.owner {
@@ -33,7 +34,22 @@ impl Session {
                 Some(_) => {}
                 None => return Err(taken),
             }
-            timeout_at(deadline, changed).await.map_err(|_| taken)?;
+            loop {
+                tokio::select! {
+                    biased;
+                    () = &mut changed => break,
+                    // An election drops every connection, and gives every session its full time again.
+                    _ = connection.changed() => deadline = Instant::now() + patience,
+                    () = sleep_until(deadline) => {
+                        // A stalled server expires nothing, and this waits until it is back or replaced.
+                        self.sync().await?;
+                        if deadline.elapsed() < self.timeout() / 2 {
+                            return Err(taken);
+                        }
+                        deadline = Instant::now() + patience;
+                    }
+                }
+            }
         }
     }
 }
