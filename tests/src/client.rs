@@ -76,6 +76,8 @@ impl Client {
         };
         let node = |version: &str, consumer: &str| {
             let mut node = Command::new("node");
+            // kafka-node reports each compressed set when it is unpacked, so more threads reorder records.
+            node.env("UV_THREADPOOL_SIZE", "1");
             node.env("NODE_PATH", peers::fetched("node").join("node_modules")).arg("--no-deprecation");
             node.arg(peers::source("node/driver.js"))
                 .args([version, if produce { "Producer" } else { consumer }]);
