@@ -122,7 +122,24 @@ pub struct Registration {
     pub unknown: Unknown,
 }
 
+/// The field by which Ottla's brokers are told from Kafka's, which pass over it.
+const OTTLA: &str = "ottla";
+
 impl Registration {
+    pub fn of_ottla(endpoints: Vec<Endpoint>, rack: Option<String>, timestamp: Timestamp) -> Self {
+        Self {
+            version: 2,
+            endpoints,
+            rack,
+            timestamp,
+            unknown: [(OTTLA.into(), 1.into())].into_iter().collect(),
+        }
+    }
+
+    pub fn is_ottla(&self) -> bool {
+        self.unknown.contains_key(OTTLA)
+    }
+
     pub fn decode(data: &[u8]) -> Result<Self, PayloadError> {
         #[derive(Deserialize)]
         struct Stored {

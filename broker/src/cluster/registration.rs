@@ -92,14 +92,8 @@ impl Membership {
         loop {
             let session = zookeeper.session().await;
             own_sessions.insert(session.id());
-            let registration = Registration {
-                version: 2,
-                endpoints: self.me.endpoints.clone(),
-                rack: self.me.rack.clone(),
-                timestamp: Timestamp::now(),
-                // Kafka passes over this. It tells the migrator which brokers can keep a bridge.
-                unknown: [("ottla".into(), 1.into())].into_iter().collect(),
-            };
+            let registration =
+                Registration::of_ottla(self.me.endpoints.clone(), self.me.rack.clone(), Timestamp::now());
             match session.claim(&path, &registration.encode(version)).await {
                 Ok(stat) => {
                     tracing::info!(

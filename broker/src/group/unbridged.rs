@@ -40,7 +40,7 @@ impl Lookout {
                     self.clashes.fetch_add(1, Ordering::Relaxed);
                     tracing::warn!(
                         "a consumer has joined group {group:?} while old consumers own its partitions in ZooKeeper, so both \
-                         will read every record; stop one side, or run `ottla-migrator bridge` for the group"
+                         will read every record; stop the new ones, run `ottla-migrator bridge`, and start them again"
                     );
                 }
             }

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use ottla_zk_schema::rebalance::Strategy;
 use ottla_zk_schema::session::Write;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -12,7 +13,7 @@ use super::{CONCURRENCY, Context};
 use crate::reconcile::{Finding, Kind, Plan};
 use crate::report::{Outcome, Progress};
 use crate::stores::files::SavedFrom;
-use crate::stores::zookeeper::Archive;
+use crate::stores::zookeeper::{Archive, BridgeZnodes};
 use crate::stores::{Look, Snapshot, StoreError, Target};
 
 /// How often a group is read anew after losing a race with a consumer or a mirror.
@@ -28,6 +29,8 @@ pub(super) struct Work {
     pub restore: Vec<Write>,
     /// Znodes to delete, after it.
     pub delete: Archive,
+    /// A bridge to put up, last of all.
+    pub put_up: Option<Strategy>,
 }
 
 impl From<Plan> for Work {
@@ -102,7 +105,7 @@ async fn attempt(
     outcome.plan.findings.clear();
     let session = stores.session().await?;
     let mut snapshot = stores.observe(&session, target, planner.look(target)).await?;
-    let Work { mut plan, restore, delete } = planner.plan(context, target, &mut snapshot).await?;
+    let Work { mut plan, restore, delete, put_up } = planner.plan(context, target, &mut snapshot).await?;
     if !outcome.changed() {
         outcome.group = Some(snapshot.group.clone());
     }
@@ -123,6 +126,8 @@ async fn attempt(
         }
     }
 
+    // While a bridge stands the offsets move, so its end is recorded only by the next reading.
+    let takes_down = plan.phase.take_if(|_| snapshot.group.has_bridge_znodes).is_some();
     if !plan.is_empty() {
         let findings = plan.findings.len();
         let applied = stores.apply(target, &mut snapshot, &mut plan).await;
@@ -131,6 +136,11 @@ async fn attempt(
         outcome.plan.zookeeper.extend(plan.zookeeper.clone());
         outcome.plan.kafka.extend(plan.kafka.clone());
         applied?;
+    }
+    let bridge = BridgeZnodes::new(&target.name).filter(|_| !plan.has_errors());
+    if let Some(bridge) = bridge.as_ref().filter(|_| takes_down) {
+        bridge.take_down(&session).await?;
+        return Err(StoreError::Moved);
     }
     for result in session.write_all(&restore, None).await {
         result?;
@@ -145,5 +155,8 @@ async fn attempt(
     }
     delete.delete(&session).await?;
     outcome.znodes_deleted += delete.znodes.len();
+    if let Some((bridge, strategy)) = bridge.zip(put_up) {
+        bridge.put_up(&session, strategy).await?;
+    }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! One file for each command. Those that write share [`change`].
 
+mod bridge;
 mod change;
 mod copy;
 mod cutover;
@@ -84,8 +85,9 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Command::Export { .. } => ("export", None, None),
         Command::Copy { writing, prefer } => ("copy", Some(writing), *prefer),
         Command::DualCommit { writing, prefer } => ("dual-commit", Some(writing), *prefer),
+        Command::Bridge { writing, prefer, .. } => ("bridge", Some(writing), *prefer),
         Command::Cutover(options) => ("cutover", Some(&options.writing), options.prefer),
-        Command::Rollback(options) => ("rollback", Some(&options.writing), options.prefer),
+        Command::Rollback { options, .. } => ("rollback", Some(&options.writing), options.prefer),
         Command::Reset { writing, .. } => ("reset", Some(writing), None),
         Command::Retire { writing, .. } => ("retire", Some(writing), None),
         Command::Import { writing, .. } => ("import", Some(writing), None),
@@ -104,7 +106,8 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
     let selection = saved.selection().unwrap_or(selection);
     let undo = writing.filter(|_| !scope.dry_run).map(|writing| UndoFile::new(&writing.undo_dir, name));
     let undo = undo.transpose().map_err(Failure::UndoFolder)?;
-    let stores = Stores::connect(addresses, &selection.roots()).await?;
+    let needs_kafka = !matches!(command, Command::Rollback { without_coordinator: true, .. });
+    let stores = Stores::connect(addresses, &selection.roots(), needs_kafka).await?;
     let context = Arc::new(Context {
         command: name,
         stores,
@@ -120,8 +123,10 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Command::Copy { .. } => copy::run(&context).await,
         Command::DualCommit { .. } if scope.dry_run => dual_commit::dry_run(&context).await,
         Command::DualCommit { .. } => return dual_commit::run(context).await,
+        Command::Bridge { strategy, .. } => bridge::run(&context, strategy).await,
         Command::Cutover(options) => cutover::run(&context, &options).await,
-        Command::Rollback(options) => rollback::run(&context, &options).await,
+        Command::Rollback { without_coordinator: true, .. } => rollback::without_coordinator(&context).await,
+        Command::Rollback { options, .. } => rollback::run(&context, &options).await,
         Command::Reset { to_offset, to_datetime, to_earliest, .. } => {
             reset::run(&context, reset::To::new(to_offset, to_datetime, to_earliest)).await
         }

@@ -10,9 +10,11 @@ use tokio::time::Instant;
 use super::change::{self, Planner, Work};
 use super::{Context, Outcomes};
 use crate::options::Finishing;
-use crate::reconcile::{Goal, Group, Rules, plan};
+use crate::reconcile::{Finding, Goal, Group, Kind, Phase, Rules, plan};
+use crate::report::Outcome;
 use crate::stores::kafka::History;
-use crate::stores::{Look, Snapshot, StoreError, Target};
+use crate::stores::zookeeper::BridgeZnodes;
+use crate::stores::{Look, Snapshot, StoreError, Target, read_zookeeper};
 
 /// How long one reading of the offsets topic serves.
 const HISTORY_LIFE: Duration = Duration::from_secs(1);
@@ -70,7 +72,10 @@ impl Planner for Rollback<'_> {
         snapshot: &mut Snapshot,
     ) -> Result<Work, StoreError> {
         let quiet_period = self.options.quiet_period;
-        if !quiet_period.is_zero() && snapshot.group.new_members.is_empty() {
+        if !quiet_period.is_zero()
+            && snapshot.group.phase != Phase::Bridged
+            && snapshot.group.new_members.is_empty()
+        {
             self.date_commits(context, &mut snapshot.group).await;
         }
         let rules = Rules { prefer: target.settings.prefer, quiet_period, now: Timestamp::now() };
@@ -78,6 +83,37 @@ impl Planner for Rollback<'_> {
         plan.findings.extend(snapshot.warn_of_left_out());
         Ok(plan.into())
     }
+}
+
+/// Ends bridges with no word from Kafka. The coordinator copied each commit to ZooKeeper within a second,
+/// so no more than that is read again.
+pub(super) async fn without_coordinator(context: &Context) -> Outcomes {
+    let take_down = async |target: &Target, outcome: &mut Outcome| {
+        let session = context.stores.session().await?;
+        let mut snapshot = read_zookeeper(&session, target, Look::default()).await?;
+        let group = outcome.group.insert(snapshot.group.clone());
+        let Some(bridge) = BridgeZnodes::new(&target.name).filter(|_| group.phase == Phase::Bridged) else {
+            outcome
+                .plan
+                .findings
+                .extend(target.named.then(|| Finding::new(Kind::WrongPhase, "it is not bridged")));
+            return Ok(());
+        };
+        if !context.dry_run {
+            bridge.take_down(&session).await?;
+            snapshot.set_phase(Phase::Zookeeper).await?;
+        }
+        outcome.plan.phase = Some(Phase::Zookeeper);
+        Ok::<(), StoreError>(())
+    };
+    let targets = context.targets().await?;
+    let outcomes = context.each(&targets, async |target| {
+        let mut outcome = Outcome { name: target.name.clone(), ..Outcome::default() };
+        let result = take_down(target, &mut outcome).await;
+        outcome.plan.findings.extend(result.err().map(|error| error.finding()));
+        outcome
+    });
+    Ok(outcomes.await)
 }
 
 pub(super) async fn run(context: &Context, options: &Finishing) -> Outcomes {

@@ -7,6 +7,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use ottla_wire::ids::{Timestamp, Topic};
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::ottla::migration::OffsetsZnode;
+use ottla_zk_schema::rebalance::Strategy;
 
 use crate::reconcile::Side;
 use crate::report::Output;
@@ -49,10 +50,27 @@ pub enum Command {
         #[arg(long, value_name = "STORE")]
         prefer: Option<Side>,
     },
+    /// Let old and new consumers share a group, so that they can be replaced one by one (Ottla only)
+    Bridge {
+        #[command(flatten)]
+        writing: Writing,
+        /// The store that wins a conflict
+        #[arg(long, value_name = "STORE")]
+        prefer: Option<Side>,
+        /// The old consumers' partition.assignment.strategy, where their owners do not show it
+        #[arg(long, value_name = "range|roundrobin", value_parser = strategy)]
+        strategy: Option<Strategy>,
+    },
     /// Make the final copy to Kafka, once the old consumers have stopped
     Cutover(Finishing),
     /// Copy Kafka's offsets back to ZooKeeper, once the new consumers have stopped
-    Rollback(Finishing),
+    Rollback {
+        #[command(flatten)]
+        options: Finishing,
+        /// Take a bridge down with ZooKeeper alone, for when the brokers cannot be reached
+        #[arg(long, conflicts_with = "wait")]
+        without_coordinator: bool,
+    },
     /// Move a stopped group's offsets in both stores
     #[command(group(ArgGroup::new("to").required(true)))]
     Reset {
@@ -179,6 +197,14 @@ pub struct Finishing {
 
 fn group(name: &str) -> Result<String, &'static str> {
     super::check_group_name(name).map(|()| name.into())
+}
+
+fn strategy(name: &str) -> Result<Strategy, &'static str> {
+    let known = [Strategy::Range, Strategy::RoundRobin];
+    known
+        .into_iter()
+        .find(|known| crate::reconcile::strategy_name(*known) == name)
+        .ok_or("give range or roundrobin")
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {

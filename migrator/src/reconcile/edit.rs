@@ -65,6 +65,12 @@ pub struct Wanted {
 }
 
 pub fn plan_import(group: &Group, wanted: &Wanted, force: bool, can_delete_commits: bool) -> Plan {
+    if group.has_bridge_znodes {
+        return Plan::refusal(
+            group,
+            [Finding::new(Kind::WrongPhase, "it is bridged; rollback or cutover ends that")],
+        );
+    }
     let mut plan = Plan::refusal(group, []);
     plan.findings
         .retain(|finding| finding.partition.as_ref().is_some_and(|id| wanted.partitions.contains_key(id)));

@@ -55,6 +55,9 @@ kinds! {
         "Something committed within the quiet period, and some clients show no other sign of life. Use --wait, or \
          --quiet-period 0s if you know that all have stopped.";
     WrongPhase, "wrong-phase", Error, "The group's phase does not allow this command.";
+    CannotBridge, "cannot-bridge", Error,
+        "The group cannot be bridged as it is. Without a bridge: run dual-commit, stop every old consumer, run cutover, \
+         and start the new ones.";
     NoSuchGroup, "no-such-group", Error, "There are no offsets to work on. Check the name, the chroot and --topic.";
     Declaration, "declaration", Error, "The settings for this group contradict its migration or another's.";
     BadZnode, "bad-znode", Error, "A znode could not be understood, and was left alone. Mend or delete it.";
@@ -92,8 +95,15 @@ kinds! {
         "Old consumers are running, so the copy will fall behind. Use dual-commit, and cutover at the end.";
     NoMirror, "no-mirror", Warning, "The phase is dual, but dual-commit is not running. Start it.";
     Expiring, "expiring", Warning, "Kafka's offset expires within a week, and no consumer is there to renew it.";
+    Unowned, "unowned", Warning,
+        "A partition of a bridged group has no owner. That is usual for a few seconds; after 10 the coordinator prompts \
+         the old consumers, and its log says more.";
+    BridgeSettings, "bridge-settings", Warning,
+        "A starting old consumer gives up after rebalance.max.retries times rebalance.backoff.ms, 8 s by default. New \
+         consumers must let go sooner: keep heartbeat.interval.ms plus the time between polls under 5 s. Both kinds \
+         must commit before they give partitions up, as automatic commits do.";
     LeftOut, "left-out", Warning, "The group has offsets for topics that were not selected.";
-    LeftAlone, "left-alone", Warning, "The group is already cut over, and was left alone.";
+    LeftAlone, "left-alone", Warning, "The group is bridged or already cut over, and was left alone.";
     CoarseTime, "coarse-time", Warning, "The broker could not find the time exactly. Check the new offsets.";
 }
 

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ottla_wire::ids::{Offset, Timestamp, TopicPartition, ZnodeVersion};
+use ottla_zk_schema::ottla::bridge::{Bridge, is_stand_in};
 pub use ottla_zk_schema::ottla::migration::{Baseline, Phase};
 use serde::{Deserialize, Serialize};
 
@@ -100,6 +101,15 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Whether the bridge holds it for a new consumer.
+    pub fn is_claimed(&self) -> bool {
+        self.owner.as_deref().is_some_and(is_stand_in)
+    }
+
+    pub(super) fn old_owner(&self) -> Option<&String> {
+        self.owner.as_ref().filter(|_| !self.is_claimed())
+    }
+
     pub fn offset(&self, side: Side) -> Option<Offset> {
         match side {
             Side::Zookeeper => self.zookeeper.map(|value| value.offset),
@@ -162,6 +172,9 @@ pub struct Group {
     pub old_members: Vec<String>,
     pub new_members: Vec<String>,
     pub mirror_running: bool,
+    pub bridge: Option<Bridge>,
+    /// Whether the bridge, or any stand-in or claim of one, is in ZooKeeper.
+    pub has_bridge_znodes: bool,
     pub partitions: BTreeMap<TopicPartition, Partition>,
     /// What was wrong with the stores' contents.
     pub findings: Vec<Finding>,
@@ -190,7 +203,7 @@ impl Group {
         let members =
             self.old_members.iter().map(|id| Finding::new(Kind::OldConsumers, format!("member {id}")));
         let owners = self.partitions.iter().filter_map(|(id, partition)| {
-            Some(Finding::at(Kind::OldConsumers, id, format!("owned by {}", partition.owner.as_ref()?)))
+            Some(Finding::at(Kind::OldConsumers, id, format!("owned by {}", partition.old_owner()?)))
         });
         members.chain(owners).collect()
     }

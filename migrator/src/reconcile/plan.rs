@@ -1,4 +1,4 @@
-//! From what the stores hold to what `copy`, `dual-commit`, `cutover` and `rollback` write.
+//! From what the stores hold to what `copy`, `dual-commit`, `bridge`, `cutover` and `rollback` write.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
 
 use super::merge::{Verdict, merge};
 use super::review::{after_cutover, hints};
-use super::{Baseline, Commit, Finding, Group, Kind, Partition, Phase, Side};
+use super::{Baseline, Commit, Finding, Group, Kind, Partition, Phase, Side, bridge};
 
 /// Applied in the order of its fields. `None` in a map removes what is there.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(super) fn refusal(group: &Group, reasons: impl IntoIterator<Item = Finding>) -> Self {
+    pub fn refusal(group: &Group, reasons: impl IntoIterator<Item = Finding>) -> Self {
         Self { findings: group.findings.iter().cloned().chain(reasons).collect(), ..Self::default() }
     }
 
@@ -67,6 +67,8 @@ impl Plan {
 pub enum Goal {
     Copy,
     Mirror,
+    /// Level the stores, as a mirror would, for a bridge to start from.
+    Bridge,
     Cutover,
     Rollback,
 }
@@ -76,7 +78,7 @@ impl Goal {
         match self {
             Self::Copy | Self::Cutover => side == Side::Kafka,
             Self::Rollback => side == Side::Zookeeper,
-            Self::Mirror => true,
+            Self::Mirror | Self::Bridge => true,
         }
     }
 }
@@ -92,6 +94,9 @@ pub struct Rules {
 }
 
 pub fn plan(group: &Group, goal: Goal, rules: &Rules) -> Plan {
+    if group.phase == Phase::Bridged && goal != Goal::Bridge {
+        return bridge::plan(group, goal);
+    }
     if let Some(plan) = gate(group, goal, rules) {
         return plan;
     }
@@ -122,6 +127,7 @@ pub fn plan(group: &Group, goal: Goal, rules: &Rules) -> Plan {
         Goal::Copy if !old_consumers.is_empty() => {
             plan.findings.push(Finding::new(Kind::StillRunning, &old_consumers[0].detail));
         }
+        Goal::Bridge => bridge::fill_gaps(group, &mut plan),
         _ => {}
     }
     if matches!(goal, Goal::Copy | Goal::Cutover) {
@@ -129,6 +135,7 @@ pub fn plan(group: &Group, goal: Goal, rules: &Rules) -> Plan {
     }
     let phase = match goal {
         Goal::Mirror => Some(Phase::Dual),
+        Goal::Bridge if !plan.has_errors() => Some(Phase::Bridged),
         Goal::Cutover if !plan.has_errors() => Some(Phase::Kafka),
         Goal::Rollback if !plan.has_errors() => Some(Phase::Zookeeper),
         _ => None,
@@ -144,6 +151,9 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
         let finding = Finding::new(Kind::WrongPhase, "it is retired; import its archive first");
         return stop(Vec::from_iter(group.named.then_some(finding)));
     }
+    if goal == Goal::Bridge && group.is_cut_over() {
+        return stop(Vec::from_iter(group.named.then(|| Finding::new(Kind::WrongPhase, "it is cut over"))));
+    }
     if goal != Goal::Rollback && group.is_cut_over() {
         let left = Finding::new(Kind::LeftAlone, format!("its phase is {}", group.phase));
         let left = (group.named && goal == Goal::Copy).then_some(left);
@@ -151,6 +161,8 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
     }
     let has_source = match goal {
         Goal::Rollback => group.phase != Phase::Zookeeper || group.has_znodes && group.named,
+        // Old consumers may keep their offsets in Kafka alone.
+        Goal::Bridge => group.phase != Phase::Zookeeper || !group.old_members.is_empty(),
         _ => group.phase == Phase::Dual,
     };
     if !has_source && !group.has_offsets(Side::Zookeeper) {
@@ -161,6 +173,7 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
     }
     let (mut reasons, leaving) = match goal {
         Goal::Copy | Goal::Mirror => return stop(vec![group.both_live()?]),
+        Goal::Bridge => return stop(Some(group.new_consumers()).filter(|new| !new.is_empty())?),
         Goal::Cutover => (group.old_consumers(), Side::Zookeeper),
         Goal::Rollback => (group.new_consumers(), Side::Kafka),
     };

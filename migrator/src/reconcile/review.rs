@@ -6,13 +6,16 @@ use ottla_wire::ids::Timestamp;
 
 use super::merge::{Verdict, merge};
 use super::model::age;
-use super::{Finding, Group, Kind, Log, Phase, Side};
+use super::{Finding, Group, Kind, Log, Phase, Side, bridge};
 
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// For `status`: what needs attention. That a group has yet to be copied does not.
 pub fn review(group: &Group, now: Timestamp) -> Vec<Finding> {
     let mut findings = group.findings.clone();
+    if group.phase == Phase::Bridged {
+        return [findings, bridge::review(group)].concat();
+    }
     findings.extend(unknown(group).into_iter().chain(group.both_live()));
     if group.is_cut_over() {
         findings.extend(after_cutover(group));
@@ -50,6 +53,10 @@ pub fn review(group: &Group, now: Timestamp) -> Vec<Finding> {
 pub fn differences(group: &Group) -> Vec<Finding> {
     let mut findings = group.findings.clone();
     findings.extend(unknown(group));
+    if group.phase == Phase::Bridged {
+        // Under traffic the stores are always a moment apart.
+        return [findings, bridge::review(group)].concat();
+    }
     if group.is_cut_over() {
         findings.extend(after_cutover(group));
         return findings;
@@ -136,6 +143,8 @@ pub fn next_step(group: &Group, findings: &[Finding]) -> String {
         Phase::Dual if old && !group.mirror_running => "dual-commit",
         Phase::Dual if old => "stop the old consumers, then cutover",
         Phase::Zookeeper | Phase::Dual => "cutover",
+        Phase::Bridged if old => "replace the old consumers one by one, then cutover",
+        Phase::Bridged => "cutover",
         Phase::Kafka if new => "retire, once no rollback will be needed",
         Phase::Kafka => "start the new consumers",
         Phase::Retired => "none: done",

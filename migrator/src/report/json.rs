@@ -66,6 +66,7 @@ fn partition(
         "log_end": log.map(|log| log.end()),
         "lag": lag(group, partition),
         "owner": partition.owner,
+    "owner_side": partition.owner.as_ref().map(|_| if partition.is_claimed() { "new" } else { "old" }),
         "writing": writing(group, [partition].into_iter(), now),
         "zookeeper_time": partition.zookeeper.map(|znode| time(znode.written)),
         "kafka_time": partition.kafka.as_ref().and_then(|value| value.committed).map(time),

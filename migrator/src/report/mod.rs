@@ -112,7 +112,9 @@ impl Report {
 fn lag(group: &Group, partition: &Partition) -> Option<i64> {
     let Log::Range(log) = &partition.log else { return None };
     let (zookeeper, kafka) = (partition.offset(Side::Zookeeper), partition.offset(Side::Kafka));
-    let offset = if group.is_cut_over() || !group.new_members.is_empty() {
+    let offset = if group.phase == Phase::Bridged {
+        zookeeper.max(kafka)
+    } else if group.is_cut_over() || !group.new_members.is_empty() {
         kafka.or(zookeeper)
     } else {
         zookeeper.or(kafka)
@@ -127,7 +129,8 @@ fn writing<'a>(
     now: Timestamp,
 ) -> Option<&'static str> {
     let lately = |side| {
-        let left = group.phase != Phase::Dual && group.is_cut_over() == (side == Side::Zookeeper);
+        let left = !matches!(group.phase, Phase::Dual | Phase::Bridged)
+            && group.is_cut_over() == (side == Side::Zookeeper);
         let since = Timestamp(now.0 - WRITING_MS).max(if left { group.phase_time } else { Timestamp(0) });
         partitions.clone().any(|partition| partition.written_by_consumer(side) > Some(since))
     };

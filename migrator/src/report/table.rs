@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use comfy_table::{CellAlignment, Table, presets};
 use ottla_wire::ids::{Timestamp, TopicPartition};
+use ottla_zk_schema::ottla::bridge::STAND_IN_PREFIX;
 
 use super::{Exit, Outcome, Report, lag, printable, time, writing};
-use crate::reconcile::{Finding, Group, Kind, Log, Partition, Severity, Side};
+use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Severity, Side};
 
 /// With more groups than this, partitions are left to the JSON.
 const DETAILED_GROUPS: usize = 10;
@@ -101,7 +102,13 @@ fn partitions(outcome: &Outcome, group: &Group, status: bool, now: Timestamp) ->
                 cell(writing(group, [partition].into_iter(), now)),
                 cell(expires),
             ]);
-            row.push(cell(partition.owner.as_deref().map(printable)));
+            let side = match partition.is_claimed() {
+                _ if group.phase != Phase::Bridged => "",
+                true => "new: ",
+                false => "old: ",
+            };
+            let name = partition.owner.as_deref().map(|owner| owner.trim_start_matches(STAND_IN_PREFIX));
+            row.push(cell(name.map(|name| format!("{side}{}", printable(name)))));
         }
         row
     };

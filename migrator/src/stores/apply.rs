@@ -68,7 +68,8 @@ impl Stores {
         let after = self.observe(&snapshot.session, target, look).await?.group;
         let leaving = match plan.phase {
             Some(Phase::Kafka) if before.phase < Phase::Kafka => Some(Side::Zookeeper),
-            Some(Phase::Zookeeper) => Some(Side::Kafka),
+            // Old consumers that dual-commit go on writing Kafka when a bridge ends.
+            Some(Phase::Zookeeper) if before.phase != Phase::Bridged => Some(Side::Kafka),
             _ => None,
         };
         let joined = match leaving {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use ottla_wire::client::ConnectionOptions;
 use ottla_zk_schema::brokers::{self, Registration};
 use ottla_zk_schema::cluster::{self, ClusterId};
@@ -59,11 +60,16 @@ impl ConnectError {
 }
 
 impl Stores {
-    /// `roots` are the znodes that the chosen groups are under.
-    pub async fn connect(addresses: Addresses, roots: &[ZnodePath]) -> Result<Self, ConnectError> {
+    /// `roots` are the znodes that the chosen groups are under. Unless `needs_kafka`, no broker is asked.
+    pub async fn connect(
+        addresses: Addresses,
+        roots: &[ZnodePath],
+        needs_kafka: bool,
+    ) -> Result<Self, ConnectError> {
         let connect = addresses.zookeeper.connect.clone();
         let kafka = Kafka::new(addresses.bootstrap, addresses.kafka, addresses.patience);
-        let (zookeeper, identity) = tokio::join!(Zookeeper::connect(addresses.zookeeper), kafka.identity());
+        let identity = OptionFuture::from(needs_kafka.then(|| kafka.identity()));
+        let (zookeeper, identity) = tokio::join!(Zookeeper::connect(addresses.zookeeper), identity);
         let stores = Self { zookeeper: zookeeper?, kafka };
         let session = stores.session().await?;
         let exists = async |path: &ZnodePath| {
@@ -81,8 +87,8 @@ impl Stores {
                 });
             }
         }
-        let identity = identity.map_err(StoreError::from)?;
-        if !addresses.separate
+        if let Some(identity) = identity.transpose().map_err(StoreError::from)?
+            && !addresses.separate
             && let Some(why) = mismatch(&session, &identity).await?
         {
             return Err(ConnectError::Foreign { connect, why, others: clusters(&session).await });

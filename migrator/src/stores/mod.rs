@@ -19,7 +19,7 @@ use ottla_zk_schema::{PayloadError, ZnodePath};
 pub use connect::{Addresses, ConnectError};
 pub use discover::{Among, Choice, Entry, Selection};
 use kafka::{Kafka, KafkaError};
-pub use observe::{Look, Snapshot};
+pub use observe::{Look, Snapshot, read_zookeeper};
 
 use crate::reconcile::{Finding, Kind, Side};
 

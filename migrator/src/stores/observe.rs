@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ottla_wire::ids::{Topic, TopicPartition};
+use ottla_zk_schema::ottla::bridge::is_stand_in;
 use ottla_zk_schema::ottla::migration::{Declared, Paths};
 use ottla_zk_schema::session::Session;
 
 use super::kafka::{History, KafkaError};
-use super::zookeeper::{Layout, Ledger, Offsets, members, owners};
+use super::zookeeper::{BridgeZnodes, Layout, Ledger, Offsets, members, owners};
 use super::{StoreError, Stores, Target};
 use crate::reconcile::{Commit, Finding, Group, KafkaValue, Kind, Partition, Phase, Side};
 
@@ -137,7 +138,11 @@ impl Stores {
     }
 }
 
-async fn read_zookeeper(session: &Session, target: &Target, look: Look<'_>) -> Result<Snapshot, StoreError> {
+pub async fn read_zookeeper(
+    session: &Session,
+    target: &Target,
+    look: Look<'_>,
+) -> Result<Snapshot, StoreError> {
     let mut snapshot = Snapshot {
         group: Group {
             name: target.name.clone(),
@@ -171,11 +176,14 @@ async fn read_zookeeper(session: &Session, target: &Target, look: Look<'_>) -> R
     let (stat, ()) = tokio::try_join!(session.stat(&top), ledger.confirm(session))?;
     if let Some(registry) = layout.registry() {
         group.old_members = members(session, registry).await?;
+        group.has_bridge_znodes = group.old_members.extract_if(.., |id| is_stand_in(id)).count() > 0;
         let owners = if look.only.is_none() { owners(session, registry).await? } else { BTreeMap::new() };
         for (id, owner) in owners {
+            let is_claim = is_stand_in(&owner);
+            group.has_bridge_znodes |= is_claim;
             match &target.settings.topics {
                 // An owner is a live consumer, whichever topics are selected.
-                Some(topics) if !topics.contains(&id.topic) && group.old_members.is_empty() => {
+                Some(topics) if !topics.contains(&id.topic) && group.old_members.is_empty() && !is_claim => {
                     group.old_members.push(owner)
                 }
                 Some(topics) if !topics.contains(&id.topic) => {}
@@ -184,7 +192,12 @@ async fn read_zookeeper(session: &Session, target: &Target, look: Look<'_>) -> R
         }
     }
     group.kafka_name = declared.rename.clone().unwrap_or_else(|| target.name.clone());
-    group.phase = phase;
+    if let Some(znodes) = BridgeZnodes::new(&target.name).filter(|_| look.only.is_none()) {
+        group.bridge = znodes.read(session).await?;
+        group.has_bridge_znodes |= group.bridge.is_some();
+    }
+    // Whatever the record says, what is left of a bridge must be taken down before anything else is done.
+    group.phase = if group.has_bridge_znodes { Phase::Bridged } else { phase };
     group.phase_zxid = ledger.stat.unwrap_or_default().mzxid;
     group.phase_time = ledger.stat.unwrap_or_default().mtime;
     group.has_znodes = stat.is_some();

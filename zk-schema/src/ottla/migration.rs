@@ -63,6 +63,8 @@ pub enum Phase {
     Zookeeper,
     /// Either, with a mirror between them.
     Dual,
+    /// Both, with the coordinator between them.
+    Bridged,
     Kafka,
     /// The topic, and the znodes are gone.
     Retired,
@@ -73,6 +75,7 @@ impl fmt::Display for Phase {
         f.pad(match self {
             Self::Zookeeper => "zookeeper",
             Self::Dual => "dual",
+            Self::Bridged => "bridged",
             Self::Kafka => "kafka",
             Self::Retired => "retired",
         })

@@ -199,6 +199,9 @@ impl Mirror<'_> {
                 Phase::Dual => Event::Mirroring,
                 Phase::Zookeeper if held_back => Event::Watching("old and new consumers are both running"),
                 Phase::Zookeeper => Event::Watching("it has no offsets in ZooKeeper yet"),
+                Phase::Bridged => {
+                    Event::Watching("it is bridged, so its coordinator keeps the stores in step")
+                }
                 _ => Event::Watching("it is cut over, so ZooKeeper is only watched for stragglers"),
             });
         }

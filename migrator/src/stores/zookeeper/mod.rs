@@ -1,12 +1,14 @@
 //! A group in ZooKeeper: its offsets in any layout, its members, and the record of its migration.
 
 mod archive;
+mod bridge;
 mod layout;
 mod ledger;
 mod members;
 mod watcher;
 
 pub use archive::Archive;
+pub use bridge::BridgeZnodes;
 pub use layout::{Layout, Offsets};
 pub use ledger::{Ledger, server_time};
 pub use members::{members, owners};

@@ -1,0 +1,145 @@
+//! `bridge`: check a group, level its stores, and have its coordinator share it between both kinds of consumer.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use ottla_zk_schema::ottla::migration::OffsetsZnode;
+use ottla_zk_schema::rebalance::{PartitionCounts, Strategy};
+
+use super::change::{self, Planner, Work};
+use super::{Context, Outcomes};
+use crate::reconcile::{Finding, Goal, Kind, OldSide, Phase, Plan, Rules, plan, strategy_name};
+use crate::report::Outcome;
+use crate::stores::zookeeper::BridgeZnodes;
+use crate::stores::{Look, Snapshot, StoreError, Target};
+
+/// A rebalance, or a dual commit that is half made, looks like a fault for a moment.
+const READINGS: usize = 5;
+const PAUSE: Duration = Duration::from_millis(200);
+const COORDINATOR_PATIENCE: Duration = Duration::from_secs(60);
+
+struct Bridging {
+    stated: Option<Strategy>,
+}
+
+impl Bridging {
+    async fn check(
+        &self,
+        context: &Context,
+        snapshot: &Snapshot,
+    ) -> Result<Result<Strategy, Finding>, StoreError> {
+        let refuse = |detail: &str| Ok(Err(Finding::new(Kind::CannotBridge, detail)));
+        let (group, declared, session) = (&snapshot.group, &snapshot.declared, snapshot.session());
+        let is_plain = declared.rename.is_none()
+            && declared.storm_root.is_none()
+            && !group.last_read
+            && declared.offsets_znode != Some(OffsetsZnode::Offset);
+        let Some(znodes) = BridgeZnodes::new(&group.name).filter(|_| is_plain) else {
+            return refuse("a renamed, last-read, Storm or Kafka 1.1.0 group cannot be shared");
+        };
+        match znodes.unfit_brokers(session).await?.as_deref() {
+            None => return refuse("the brokers do not use this ZooKeeper"),
+            Some([(id, why), ..]) => {
+                return refuse(&format!(
+                    "every replica of its __consumer_offsets partition must be Ottla, and broker {id} {why}"
+                ));
+            }
+            Some([]) => {}
+        }
+        let mut counts = PartitionCounts::new();
+        for id in context.stores.kafka.partitions(None).await? {
+            let count = counts.entry(id.topic).or_default();
+            *count = id.partition.saturating_add(1).max(*count);
+        }
+        let old_side = OldSide {
+            members: znodes.registrations(session).await?,
+            owners: znodes.owners(session).await?,
+            counts,
+        };
+        Ok(old_side.strategy(self.stated))
+    }
+
+    async fn plan_once(
+        &self,
+        context: &Context,
+        target: &Target,
+        snapshot: &Snapshot,
+    ) -> Result<Work, StoreError> {
+        let group = &snapshot.group;
+        if let Some(bridge) = &group.bridge {
+            let other = format!(
+                "it is bridged with the strategy {}; roll it back first",
+                strategy_name(bridge.strategy)
+            );
+            let differs = self.stated.is_some_and(|stated| stated != bridge.strategy);
+            return Ok(Plan::refusal(group, differs.then(|| Finding::new(Kind::CannotBridge, other))).into());
+        }
+        let mut plan =
+            plan(group, Goal::Bridge, &Rules { prefer: target.settings.prefer, ..Rules::default() });
+        if plan.phase.unwrap_or(group.phase) != Phase::Bridged || plan.has_errors() {
+            return Ok(Plan { findings: plan.findings, ..Plan::default() }.into());
+        }
+        Ok(match self.check(context, snapshot).await? {
+            Ok(strategy) => {
+                plan.findings.extend(snapshot.warn_of_left_out());
+                plan.findings.push(Finding::new(
+                    Kind::BridgeSettings,
+                    format!("the strategy is {}", strategy_name(strategy)),
+                ));
+                Work { put_up: Some(strategy), ..plan.into() }
+            }
+            Err(reason) => Plan::refusal(group, [reason]).into(),
+        })
+    }
+}
+
+impl Planner for Bridging {
+    async fn plan(
+        &self,
+        context: &Context,
+        target: &Target,
+        snapshot: &mut Snapshot,
+    ) -> Result<Work, StoreError> {
+        for _ in 1..READINGS {
+            let work = self.plan_once(context, target, snapshot).await?;
+            if !work.plan.has_errors() || snapshot.group.old_members.is_empty() {
+                return Ok(work);
+            }
+            tokio::time::sleep(PAUSE).await;
+            *snapshot = context.stores.observe(snapshot.session(), target, Look::default()).await?;
+        }
+        self.plan_once(context, target, snapshot).await
+    }
+}
+
+/// Until the coordinator has taken the bridge up, a new consumer would be given every partition.
+async fn await_coordinator(context: &Context, outcome: &mut Outcome) {
+    let Some(znodes) = BridgeZnodes::new(&outcome.name).filter(|_| !outcome.plan.has_errors()) else {
+        return;
+    };
+    let taken_up = async {
+        while znodes
+            .read(&context.stores.session().await?)
+            .await?
+            .is_some_and(|bridge| bridge.coordinator_epoch.is_none())
+        {
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok::<(), StoreError>(())
+    };
+    let late =
+        "its coordinator has not taken the bridge up; start no new consumer until this command succeeds";
+    match tokio::time::timeout(COORDINATOR_PATIENCE, taken_up).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => outcome.plan.findings.push(error.finding()),
+        Err(_) => outcome.plan.findings.push(Finding::new(Kind::WriteFailed, late)),
+    }
+}
+
+pub(super) async fn run(context: &Context, stated: Option<Strategy>) -> Outcomes {
+    let mut outcomes = change::run(context, &context.targets().await?, &Bridging { stated }).await;
+    if !context.dry_run {
+        join_all(outcomes.iter_mut().map(|outcome| await_coordinator(context, outcome))).await;
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,190 @@
+//! A bridged group: whether one can be, how it stands, and how its bridge ends.
+//!
+//! While the bridge stands the coordinator alone keeps the stores in step, and one owner at a time writes
+//! them. So here, unlike anywhere else, the larger offset is the right one.
+
+use std::collections::BTreeMap;
+
+use ottla_wire::ids::{Topic, TopicPartition};
+use ottla_zk_schema::consumers::Member;
+use ottla_zk_schema::rebalance::{self, PartitionCounts, Strategy};
+
+use super::{Commit, Finding, Goal, Group, Kind, Log, Phase, Plan, Side};
+
+/// The old consumers as they have registered.
+#[derive(Clone, Debug, Default)]
+pub struct OldSide {
+    /// What each child of `ids` holds.
+    pub members: BTreeMap<String, Vec<u8>>,
+    pub owners: BTreeMap<TopicPartition, String>,
+    pub counts: PartitionCounts,
+}
+
+fn refusal(detail: impl ToString) -> Finding {
+    Finding::new(Kind::CannotBridge, detail)
+}
+
+pub fn strategy_name(strategy: Strategy) -> &'static str {
+    match strategy {
+        Strategy::Range => "range",
+        Strategy::RoundRobin => "roundrobin",
+    }
+}
+
+impl OldSide {
+    /// ZooKeeper does not record the strategy, and with the wrong one partitions go unread.
+    pub fn strategy(&self, stated: Option<Strategy>) -> Result<Strategy, Finding> {
+        let mut members = BTreeMap::new();
+        for (id, data) in &self.members {
+            let threads = Member::decode(data).and_then(|member| rebalance::threads(&member, &self.counts));
+            let threads = threads.map_err(|cause| match str::from_utf8(data).map(Topic::new) {
+                Ok(Ok(_)) => {
+                    refusal(format!("member {id} is pykafka's, which shares partitions in a way of its own"))
+                }
+                _ => refusal(format!("member {id} is neither a JVM consumer nor kafka-node's: {cause}")),
+            });
+            members.insert(id.clone(), threads?);
+        }
+        // kafka-node writes owners with no thread, and knows only range.
+        let has_node = self.owners.values().any(|owner| members.contains_key(owner));
+        let explains = |strategy: &Strategy| {
+            let Some(dealt) = rebalance::assign(*strategy, &members, &self.counts) else { return false };
+            let agrees = |(id, slot): (_, &rebalance::Slot)| {
+                self.owners.get(id).is_some_and(|owner| *owner == slot.member || *owner == slot.to_string())
+            };
+            dealt.iter().all(agrees) && !(has_node && *strategy == Strategy::RoundRobin)
+        };
+        let fitting: Vec<Strategy> =
+            [Strategy::Range, Strategy::RoundRobin].into_iter().filter(explains).collect();
+        match (stated, &fitting[..]) {
+            (Some(stated), _) if fitting.contains(&stated) => Ok(stated),
+            (None, [only]) => Ok(*only),
+            (_, []) => Err(refusal(
+                "the owners fit neither range nor round robin; if the group is rebalancing, try again",
+            )),
+            (Some(_), [other, ..]) => {
+                Err(refusal(format!("the owners show that the strategy is {}", strategy_name(*other))))
+            }
+            (None, _) => Err(refusal(
+                "the owners fit both range and round robin; give --strategy as the old consumers' \
+                 partition.assignment.strategy, which is range unless they set it",
+            )),
+        }
+    }
+}
+
+/// Completes the plan that levels the stores: an old consumer that finds no offset jumps to the end.
+pub(super) fn fill_gaps(group: &Group, plan: &mut Plan) {
+    for (id, partition) in
+        group.readable().filter(|(_, it)| it.owner.is_some() && it.zookeeper.is_none() && it.kafka.is_none())
+    {
+        match &partition.log {
+            Log::Range(log) if log.start() == log.end() => {
+                _ = plan.zookeeper.insert(id.clone(), Some(*log.start()))
+            }
+            _ => plan.findings.push(Finding::at(
+                Kind::CannotBridge,
+                id,
+                "it has no offset yet; wait for its consumer to commit",
+            )),
+        }
+    }
+}
+
+pub(super) fn review(group: &Group) -> Vec<Finding> {
+    if group.bridge.is_none() {
+        return vec![Finding::new(
+            Kind::WrongPhase,
+            "its bridge is half built or half down; run bridge, cutover or rollback again",
+        )];
+    }
+    let is_read = |id: &TopicPartition| {
+        group.partitions.iter().any(|(other, it)| other.topic == id.topic && it.owner.is_some())
+    };
+    let unowned = group.partitions.iter().filter(|(id, it)| it.owner.is_none() && is_read(id));
+    unowned.map(|(id, _)| Finding::at(Kind::Unowned, id, "nobody is reading it")).collect()
+}
+
+/// `cutover` and `rollback` go twice: once while any of the bridge stands, and once when nothing moves.
+pub(super) fn plan(group: &Group, goal: Goal) -> Plan {
+    let (staying, phase) = match goal {
+        Goal::Cutover => (group.old_consumers(), Phase::Kafka),
+        Goal::Rollback => (group.new_consumers(), Phase::Zookeeper),
+        _ => {
+            let left = Finding::new(Kind::LeftAlone, "it is bridged");
+            return Plan::refusal(group, (group.named && goal == Goal::Copy).then_some(left));
+        }
+    };
+    let mut plan = Plan::refusal(group, staying);
+    if plan.has_errors() {
+        return plan;
+    }
+    for (id, partition) in group.readable() {
+        let (zookeeper, kafka) = (partition.offset(Side::Zookeeper), partition.offset(Side::Kafka));
+        let mut agreed = if goal == Goal::Cutover { zookeeper } else { zookeeper.min(kafka) };
+        let is_behind = match goal {
+            // Once the bridge is down, a group with members takes commits from them alone.
+            Goal::Cutover => zookeeper > kafka && (group.bridge.is_some() || group.new_members.is_empty()),
+            // An old consumer that owns it has already read its offset.
+            _ => kafka > zookeeper && partition.old_owner().is_none(),
+        };
+        match zookeeper.max(kafka).filter(|larger| is_behind && plan.admit(id, partition, *larger)) {
+            None => {}
+            Some(_) if goal == Goal::Rollback => {
+                plan.zookeeper.insert(id.clone(), kafka);
+                agreed = kafka;
+            }
+            Some(_) if partition.is_claimed() && group.bridge.is_some() => {
+                plan.findings.push(Finding::at(
+                    Kind::RecentWrites,
+                    id,
+                    "the coordinator is still taking it over",
+                ));
+            }
+            Some(larger) => {
+                let mzxid = partition.zookeeper.map_or(0, |znode| znode.mzxid);
+                plan.kafka.insert(id.clone(), Some(Commit::stamped(larger, mzxid)));
+            }
+        }
+        agreed.into_iter().for_each(|agreed| plan.remember(id, partition, agreed, agreed));
+    }
+    plan.phase = (!plan.has_errors()).then_some(phase);
+    plan
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn old_side(members: &[(&str, &str)], owners: &[&str]) -> OldSide {
+        let topic = Topic::new("t").unwrap();
+        OldSide {
+            members: members.iter().map(|(id, data)| (id.to_string(), data.as_bytes().to_vec())).collect(),
+            owners: (0..)
+                .zip(owners)
+                .map(|(number, owner)| (topic.partition(number), owner.to_string()))
+                .collect(),
+            counts: [(topic, 4)].into(),
+        }
+    }
+
+    const ONE: &str = r#"{"version":1,"subscription":{"t":1},"pattern":"static"}"#;
+
+    #[test]
+    fn the_strategy_is_inferred_from_the_owners_or_refused() {
+        let two = |owners| old_side(&[("a", ONE), ("b", ONE)], owners);
+        let refused = |side: OldSide, stated| side.strategy(stated).unwrap_err().detail;
+        assert_eq!(two(&["a-0", "a-0", "b-0", "b-0"]).strategy(None), Ok(Strategy::Range));
+        assert_eq!(two(&["a-0", "b-0", "a-0", "b-0"]).strategy(None), Ok(Strategy::RoundRobin));
+        assert!(
+            refused(two(&["a-0", "b-0", "a-0", "b-0"]), Some(Strategy::Range)).ends_with("is roundrobin")
+        );
+        assert!(refused(two(&["a-0", "a-0"]), Some(Strategy::Range)).contains("neither"));
+
+        let alone = |owner| old_side(&[("a", ONE)], &[owner; 4]);
+        assert!(refused(alone("a-0"), None).contains("--strategy"));
+        assert_eq!(alone("a-0").strategy(Some(Strategy::RoundRobin)), Ok(Strategy::RoundRobin));
+        assert_eq!(alone("a").strategy(None), Ok(Strategy::Range), "kafka-node");
+        assert!(refused(old_side(&[("host:id", "t")], &[]), Some(Strategy::Range)).contains("pykafka"));
+    }
+}
