@@ -1,9 +1,64 @@
-//! `make demo`: a consumer group of 2015 moves from ZooKeeper to the offsets topic.
+//! `make demo`: two consumer groups of 2015 move from ZooKeeper to the offsets topic, one of them with no stop.
 
-use ottla_tests::{Client, Cluster, Kafka, Program, migrator};
+use std::collections::BTreeSet;
+
+use ottla_tests::{Client, Cluster, Consumer, Kafka, Producer, Program, Store, eventually, migrator, until};
 
 fn step(text: &str) {
     println!("\n==> {text}");
+}
+
+fn migrate(cluster: &Cluster, command: &str, group: &str) {
+    let at = cluster.endpoints();
+    let line =
+        format!("{command} --group {group} --zookeeper {} --bootstrap-server {}", at.zookeeper, at.bootstrap);
+    step(&format!("ottla-migrator {line}"));
+    print!("{}", migrator(&line.split(' ').collect::<Vec<_>>()).success());
+}
+
+/// Writes until every consumer has had some of the new records.
+fn feed(producer: &mut Producer, sent: &mut u64, consumers: &mut [Consumer]) {
+    let before: Vec<usize> = consumers.iter_mut().map(|consumer| consumer.records().len()).collect();
+    until("records for every consumer", || {
+        producer.send_numbered(*sent..*sent + 6, 6);
+        producer.flush();
+        *sent += 6;
+        consumers.iter_mut().zip(&before).all(|(consumer, before)| consumer.records().len() > before + 10)
+    });
+}
+
+fn roll(cluster: &Cluster) {
+    step("Now with no stop: three old consumers read `clicks` as group `rolling`, under traffic");
+    cluster.create_topic("clicks", 6, 1, &[]);
+    let at = cluster.endpoints();
+    let start = |client: Client| client.at(&at).auto_commit().consumer("rolling", "clicks");
+    let (mut producer, mut sent) = (Client::Java(Kafka::V4).at(&at).producer("clicks"), 0);
+    let mut running = Vec::from([Client::Scala(Kafka::V0_8); 3].map(start));
+    running.iter_mut().for_each(|consumer| consumer.wait_for_partitions(2));
+    feed(&mut producer, &mut sent, &mut running);
+    until("their first commits", || {
+        (0..6).all(|p| cluster.committed(Store::ZooKeeper, "rolling", "clicks", p).is_some())
+    });
+    migrate(cluster, "bridge", "rolling");
+
+    let mut read = Vec::new();
+    for new in 1..=3 {
+        step(&format!("One is replaced: {} old and {new} new share the group", 3 - new));
+        running.push(start(Client::Java(Kafka::V4)));
+        let mut oldest = running.remove(0);
+        oldest.stop();
+        read.extend(oldest.numbers());
+        feed(&mut producer, &mut sent, &mut running);
+        if new == 2 {
+            migrate(cluster, "status", "rolling");
+        }
+    }
+    migrate(cluster, "cutover --wait", "rolling");
+    let read = eventually("every record", || {
+        let all: Vec<u64> = running.iter_mut().flat_map(Consumer::numbers).chain(read.clone()).collect();
+        (all.iter().collect::<BTreeSet<_>>().len() as u64 == sent).then_some(all.len() as u64)
+    });
+    println!("Of {sent} records none was lost, and {} were read twice.", read - sent);
 }
 
 fn main() {
@@ -25,19 +80,7 @@ fn main() {
     before.commit();
     before.stop();
 
-    for command in ["status", "copy", "verify"] {
-        let arguments = [
-            command,
-            "--zookeeper",
-            &at.zookeeper,
-            "--bootstrap-server",
-            &at.bootstrap,
-            "--group",
-            "readers",
-        ];
-        step(&format!("ottla-migrator {}", arguments.join(" ")));
-        print!("{}", migrator(&arguments).success());
-    }
+    ["status", "copy", "verify"].iter().for_each(|command| migrate(&cluster, command, "readers"));
 
     step(&format!("Kafka {}'s Java consumer takes over the group", new.version()));
     let mut after = Client::Java(new).at(&at).consumer("readers", "weblogs");
@@ -51,5 +94,6 @@ fn main() {
         after.records().len()
     );
 
+    roll(&cluster);
     step("Stopping everything and removing its files");
 }

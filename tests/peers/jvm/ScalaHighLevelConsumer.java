@@ -5,19 +5,29 @@ import kafka.consumer.Consumer;
 import kafka.consumer.ConsumerConfig;
 import kafka.consumer.ConsumerIterator;
 import kafka.consumer.ConsumerTimeoutException;
+import kafka.consumer.Whitelist;
 import kafka.utils.Pool;
 import scala.collection.JavaConversions;
 
-/** The consumer that finds its group in ZooKeeper, with one thread for each topic. */
+/**
+ * The consumer that finds its group in ZooKeeper, with one thread for each topic or `threads` of them. With
+ * `whitelist` it subscribes by that pattern.
+ */
 @SuppressWarnings("deprecation")
 final class ScalaHighLevelConsumer {
     public static void main(String[] args) throws ReflectiveOperationException {
         Driver driver = new Driver(args);
-        driver.properties.put("consumer.timeout.ms", "50");
+        int count = Integer.parseInt(driver.properties.getProperty("threads", "1"));
+        String whitelist = driver.properties.getProperty("whitelist");
+        // The streams are read in turn, so an idle one must not hold up the others.
+        driver.properties.put("consumer.timeout.ms", count * driver.topics.size() > 1 ? "1" : "50");
         var connector = Consumer.createJavaConsumerConnector(new ConsumerConfig(driver.properties));
         var threads = new java.util.HashMap<String, Integer>();
-        driver.topics.forEach(topic -> threads.put(topic, 1));
-        var streams = connector.createMessageStreams(threads).values().stream().map(s -> s.get(0).iterator()).toList();
+        driver.topics.forEach(topic -> threads.put(topic, count));
+        var opened = whitelist == null
+                ? connector.createMessageStreams(threads).values().stream().flatMap(List::stream)
+                : connector.createMessageStreamsByFilter(new Whitelist(whitelist), count).stream();
+        var streams = opened.map(stream -> stream.iterator()).toList();
         Object underlying = field(connector, "underlying");
         driver.consume(() -> {
             driver.assigned(assignment(underlying));

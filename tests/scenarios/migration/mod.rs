@@ -1,11 +1,13 @@
 //! The migrator, as an operator runs it.
 
+mod bridge;
 mod commands;
 mod connections;
 mod estate;
 mod files;
 mod layouts;
 mod mirror;
+mod readers;
 mod secured;
 mod traffic;
 
@@ -38,6 +40,7 @@ on_every_broker! {
     commands::reset_moves_both_stores_or_neither,
     commands::a_retired_group_comes_back_from_its_archive,
     commands::status_finds_groups_that_only_kafka_has,
+    bridge::only_ottla_keeps_a_bridge,
     files::an_undo_file_restores_what_the_broker_can,
     mirror::commits_are_mirrored_both_ways_and_rewinds_survive,
 }

@@ -1,109 +1,37 @@
 //! Whole migrations under live, numbered traffic from real clients.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{scope, sleep};
+use std::thread::sleep;
 use std::time::Duration;
 
-use ottla_tests::{Client, Cluster, Consumer, Kafka, Process, Program, Setup, Store, until};
+use ottla_tests::{Client, Cluster, Kafka, Program, Store, until};
 
 use super::estate::{Estate, assert_has};
-
-const PARTITIONS: u64 = 6;
-
-/// Every consumer that the group has had, and those that still run.
-struct Readers<'a> {
-    estate: &'a Estate,
-    running: Vec<Consumer>,
-    stopped: Vec<u64>,
-}
-
-impl Readers<'_> {
-    /// Returns once the newcomer has had its share of the traffic.
-    fn add(&mut self, setup: Setup) {
-        let mut consumer = setup.auto_commit().consumer("g", "live");
-        consumer.wait_for_records(30);
-        self.running.push(consumer);
-    }
-
-    fn stop_oldest(&mut self) {
-        let mut consumer = self.running.remove(0);
-        consumer.stop();
-        self.stopped.extend(consumer.numbers());
-    }
-
-    fn numbers(&mut self) -> Vec<u64> {
-        let mut numbers: Vec<u64> =
-            self.running.iter_mut().flat_map(Consumer::numbers).chain(self.stopped.clone()).collect();
-        numbers.sort_unstable();
-        numbers
-    }
-
-    /// Kills a command at random moments, and then lets it finish.
-    fn interrupted(&self, arguments: &str) {
-        for _ in 0..6 {
-            let mut doomed =
-                Process::start(&mut self.estate.command(arguments), &self.estate.folder.join("killed.log"));
-            sleep(Duration::from_millis(fastrand::u64(0..250)));
-            doomed.kill();
-        }
-        self.estate.run(0, arguments);
-    }
-}
-
-/// Runs `story` while a producer writes, and gives how many records were lost and how many repeated.
-fn under_traffic(program: Program, producer: Client, story: impl FnOnce(&mut Readers<'_>)) -> (usize, usize) {
-    let estate = Estate::of(Cluster::single(program, &[]));
-    estate.cluster.create_topic("live", PARTITIONS as usize, 1, &[]);
-    let mut producer = producer.at(&estate.cluster.endpoints()).producer("live");
-    let mut readers = Readers { estate: &estate, running: Vec::new(), stopped: Vec::new() };
-    let done = AtomicBool::new(false);
-    let sent = scope(|scope| {
-        let sender = scope.spawn(|| {
-            let mut sent = 0;
-            while !done.load(Ordering::Relaxed) {
-                producer.send_numbered(sent..sent + 12, PARTITIONS);
-                producer.flush();
-                sent += 12;
-                sleep(Duration::from_millis(50));
-            }
-            sent
-        });
-        let told = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| story(&mut readers)));
-        done.store(true, Ordering::Relaxed);
-        told.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        sender.join().unwrap()
-    });
-    until("the last record of each partition", || {
-        let numbers = readers.numbers();
-        (sent - PARTITIONS..sent).all(|number| numbers.binary_search(&number).is_ok())
-    });
-    let mut numbers = readers.numbers();
-    let read = numbers.len();
-    numbers.dedup();
-    eprintln!("{sent} records sent, {read} read");
-    (sent as usize - numbers.len(), read - numbers.len())
-}
+use super::readers::{PARTITIONS, under_traffic};
 
 /// Dual commit while old consumers are restarted, cutover, new consumers, rollback, and old consumers again.
 fn there_and_back(program: Program, producer: Client, new: Client) {
-    let counts = under_traffic(program, producer, |readers| {
-        let estate = readers.estate;
-        let endpoints = estate.cluster.endpoints();
+    let counts = under_traffic(Cluster::single(program, &[]), producer, |readers| {
+        let endpoints = readers.estate.cluster.endpoints();
         let old = || Client::Scala(Kafka::V0_8).at(&endpoints);
         readers.add(old());
-        let mut mirror = estate.mirror("--all-groups");
+        let mut mirror = readers.estate.mirror("--all-groups");
         mirror.wait_for("mirroring g");
         for _ in 0..2 {
             // One at a time: when two of them rebalance, the old client itself can repeat a few records.
             readers.stop_oldest();
             sleep(Duration::from_millis(fastrand::u64(0..100)));
-            mirror = estate.mirror("--all-groups");
+            mirror = readers.estate.mirror("--all-groups");
             readers.add(old());
         }
         mirror.wait_for("mirroring g");
-        let copied = estate.cluster.committed(Store::Topic, "g", "live", 0);
-        until("the mirror to keep up", || estate.cluster.committed(Store::Topic, "g", "live", 0) > copied);
-        assert_has(&estate.run(1, "cutover --group g --quiet-period 0s").stdout, "error old-consumers");
+        let copied = readers.estate.cluster.committed(Store::Topic, "g", "live", 0);
+        until("the mirror to keep up", || {
+            readers.estate.cluster.committed(Store::Topic, "g", "live", 0) > copied
+        });
+        assert_has(
+            &readers.estate.run(1, "cutover --group g --quiet-period 0s").stdout,
+            "error old-consumers",
+        );
 
         mirror.process.kill();
         readers.stop_oldest();
@@ -111,8 +39,8 @@ fn there_and_back(program: Program, producer: Client, new: Client) {
         readers.add(new.at(&endpoints));
         readers.stop_oldest();
         readers.add(new.at(&endpoints));
-        estate.run(0, "verify --group g");
-        estate.run(1, "rollback --group g --quiet-period 1h");
+        readers.estate.run(0, "verify --group g");
+        readers.estate.run(1, "rollback --group g --quiet-period 1h");
 
         readers.stop_oldest();
         readers.interrupted("rollback --group g --quiet-period 100ms --wait");
@@ -140,7 +68,7 @@ fn nothing_is_lost_or_repeated_there_and_back_on_kafka_3_9() {
 
 #[test]
 fn kafkas_own_two_restart_procedure_works_on_ottla() {
-    let counts = under_traffic(Program::Ottla, Client::Librdkafka, |readers| {
+    let counts = under_traffic(Cluster::single(Program::Ottla, &[]), Client::Librdkafka, |readers| {
         let endpoints = readers.estate.cluster.endpoints();
         let old = || Client::Scala(Kafka::V0_8).at(&endpoints);
         readers.add(old());

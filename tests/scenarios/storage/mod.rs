@@ -1,7 +1,7 @@
 //! Records and logs on a real broker.
 
 mod kafkas_files;
-mod metrics;
+pub mod metrics;
 mod old_clients;
 pub mod requests;
 mod restarts;

@@ -1,0 +1,329 @@
+//! Old and new consumers in one group, replaced one at a time under traffic.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use ottla_tests::{
+    Client, Cluster, Consumer, Endpoints, Kafka, Port, Program, Setup, Store, ZooKeeper, ZooKeeperRelease,
+    until,
+};
+use serde_json::json;
+
+use super::estate::{Estate, assert_has};
+use super::readers::{PARTITIONS, Readers, under_traffic};
+use crate::storage::metrics::http;
+
+/// The consumers are replaced oldest first, so a consumer's side shows in its place in the order of starts.
+struct Roll<'a> {
+    readers: &'a mut Readers,
+    topics: &'static str,
+    is_new: Vec<bool>,
+    /// The longest that a replacement took, from its start until every consumer was reading again.
+    longest: Duration,
+}
+
+impl<'a> Roll<'a> {
+    /// Three old consumers, and then the bridge.
+    fn begin(readers: &'a mut Readers, topics: &'static str, old: impl Fn(usize) -> Setup) -> Self {
+        let mut roll = Self { readers, topics, is_new: Vec::new(), longest: Duration::ZERO };
+        (0..3).for_each(|place| roll.start(old(place), false));
+        roll.await_progress();
+        let cluster = &roll.readers.estate.cluster;
+        until("first commits", || {
+            (0..PARTITIONS as i32).all(|p| cluster.committed(Store::ZooKeeper, "g", "live", p).is_some())
+        });
+        until("the old consumers to settle", || {
+            roll.readers.estate.command("bridge --group g --dry-run").output().unwrap().status.success()
+        });
+        assert_has(&roll.readers.estate.run(0, "bridge --group g").stdout, "rebalance.max.retries");
+        roll
+    }
+
+    fn start(&mut self, setup: Setup, is_new: bool) {
+        self.readers.running.push(setup.auto_commit().consumer("g", self.topics));
+        self.is_new.push(is_new);
+    }
+
+    /// Until every running consumer, of either kind, has read something more, and every partition has been read.
+    fn await_progress(&mut self) {
+        let running = &mut self.readers.running;
+        let before: Vec<usize> = running.iter_mut().map(|consumer| consumer.records().len()).collect();
+        until("every consumer to make progress", || {
+            let fresh: Vec<Vec<i32>> = running
+                .iter_mut()
+                .zip(&before)
+                .map(|(consumer, before)| {
+                    consumer.records()[*before..].iter().map(|it| it.record.partition).collect()
+                })
+                .collect();
+            fresh.iter().all(|read| read.len() > 10)
+                && (0..PARTITIONS as i32).all(|p| fresh.iter().any(|read| read.contains(&p)))
+        });
+    }
+
+    fn replace(&mut self, with: Setup, is_new: bool) {
+        self.readers.stop_oldest();
+        let stopped = Instant::now();
+        self.start(with, is_new);
+        self.await_progress();
+        self.longest = self.longest.max(stopped.elapsed());
+    }
+
+    /// 2+1, 1+2 and 3 new, or the same the other way.
+    fn replace_all(&mut self, with: impl Fn(usize) -> Setup, is_new: bool) {
+        for place in 0..3 {
+            self.replace(with(place), is_new);
+            if place == 1 {
+                until("status to show both kinds of owner", || {
+                    let report = self.readers.estate.json(0, "status --group g");
+                    let sides: Vec<_> = report.group("g")["partitions"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(|p| p["owner_side"].clone())
+                        .collect();
+                    sides.contains(&json!("old"))
+                        && sides.contains(&json!("new"))
+                        && report.group("g")["phase"] == "bridged"
+                });
+            }
+        }
+    }
+
+    fn end(&mut self, command: &str, phase: &str) {
+        let estate = &self.readers.estate;
+        assert_eq!(estate.json(0, &format!("{command} --group g --wait")).group("g")["new_phase"], phase);
+        let owners = estate.znodes.children("/consumers/g/owners/live").into_iter();
+        let mut names = owners
+            .filter_map(|p| estate.znodes.get(&format!("/consumers/g/owners/live/{p}")))
+            .chain(estate.znodes.children("/consumers/g/ids"));
+        assert_eq!(
+            (names.find(|name| name.starts_with("ottla")), estate.znodes.children("/ottla/bridges")),
+            (None, vec![])
+        );
+        self.await_progress();
+        self.readers.estate.run(0, "status --group g");
+    }
+
+    /// For each time that a reader began before the last had ended: (that one is new, this one is, how many records).
+    fn overlaps(&mut self) -> Vec<(bool, bool, i64)> {
+        let mut runs: BTreeMap<i32, Vec<(i64, i64, bool)>> = BTreeMap::new();
+        let all: Vec<&mut Consumer> =
+            self.readers.stopped.iter_mut().chain(&mut self.readers.running).collect();
+        for (consumer, is_new) in all.into_iter().zip(&self.is_new) {
+            let mut records = consumer.records().to_vec();
+            records.sort_by_key(|it| it.record.partition);
+            for run in
+                records.chunk_by(|a, b| (a.record.partition, a.offset + 1) == (b.record.partition, b.offset))
+            {
+                runs.entry(run[0].record.partition).or_default().push((
+                    run[0].offset,
+                    run[0].offset + run.len() as i64,
+                    *is_new,
+                ));
+            }
+        }
+        runs.values_mut().for_each(|runs| runs.sort());
+        let pairs = runs.values().flat_map(|runs| runs.windows(2));
+        let overlaps: Vec<_> = pairs
+            .map(|pair| (pair[0].2, pair[1].2, pair[0].1.min(pair[1].1) - pair[1].0))
+            .filter(|it| it.2 > 0)
+            .collect();
+        eprintln!(
+            "longest replacement {:.1?}; repeats (from new, to new, records): {overlaps:?}",
+            self.longest
+        );
+        overlaps
+    }
+
+    /// Only an old consumer may start too early. One that is closing may also finish the record in its hands.
+    fn assert_only_old_consumers_repeat(&mut self) {
+        let overlaps = self.overlaps();
+        assert!(
+            overlaps.iter().all(|&(from_new, to_new, records)| !to_new || !from_new && records == 1),
+            "{overlaps:?}"
+        );
+    }
+}
+
+fn scala(at: &Endpoints) -> Setup {
+    Client::Scala(Kafka::V0_8).at(at)
+}
+
+fn eager(at: &Endpoints, place: usize) -> Setup {
+    [Client::Java(Kafka::V4), Client::Librdkafka, Client::Librdkafka][place].at(at)
+}
+
+fn assert_none_lost((lost, repeated): (usize, usize)) {
+    eprintln!("{lost} lost, {repeated} repeated");
+    assert_eq!(lost, 0);
+}
+
+#[test]
+fn jvm_consumers_with_threads_a_wildcard_and_dual_commit_roll_to_the_new_side_and_back() {
+    let cluster = Cluster::start(
+        ZooKeeper::start(ZooKeeperRelease::V3_4).with_chroot("/kafka"),
+        Program::Ottla,
+        1,
+        &[],
+    );
+    assert_none_lost(under_traffic(cluster, Client::Librdkafka, |readers| {
+        let at = readers.estate.cluster.endpoints();
+        let old = |place| match place {
+            0 => scala(&at),
+            1 => scala(&at).with("threads", 2).with("whitelist", "li.*"),
+            _ => scala(&at).with("offsets.storage", "kafka").with("dual.commit.enabled", true),
+        };
+        let mut roll = Roll::begin(readers, "live", old);
+        assert_has(&roll.readers.estate.run(1, "cutover --group g").stdout, "error old-consumers");
+        roll.replace_all(|place| eager(&at, place), true);
+        assert_has(&roll.readers.estate.run(1, "rollback --group g").stdout, "error new-consumers");
+        roll.replace_all(old, false);
+        roll.end("rollback", "zookeeper");
+        roll.assert_only_old_consumers_repeat();
+    }));
+}
+
+#[test]
+fn round_robin_over_two_topics_rolls_to_cooperative_consumers_and_is_cut_over() {
+    assert_none_lost(under_traffic(Cluster::single(Program::Ottla, &[]), Client::Librdkafka, |readers| {
+        readers.estate.cluster.create_topic("quiet", 1, 1, &[]);
+        let at = readers.estate.cluster.endpoints();
+        let mut roll = Roll::begin(readers, "live,quiet", |_| {
+            scala(&at).with("partition.assignment.strategy", "roundrobin")
+        });
+        assert_eq!(roll.readers.estate.znodes.json("/ottla/bridges/g").unwrap()["strategy"], "roundrobin");
+
+        let misfit = Client::Librdkafka.at(&at).with("debug", "cgrp").consumer("g", "live");
+        until("a member with other topics to be refused", || {
+            misfit.log().contains("Inconsistent group protocol")
+        });
+        drop(misfit);
+
+        let strategy = "partition.assignment.strategy";
+        let cooperative = |place| match place {
+            0 => Client::Java(Kafka::V4)
+                .at(&at)
+                .with(strategy, "org.apache.kafka.clients.consumer.CooperativeStickyAssignor"),
+            _ => Client::Librdkafka.at(&at).with(strategy, "cooperative-sticky"),
+        };
+        roll.replace_all(cooperative, true);
+        roll.end("cutover", "kafka");
+        roll.assert_only_old_consumers_repeat();
+    }));
+}
+
+#[test]
+fn kafka_node_consumers_roll_to_the_new_side_and_back() {
+    assert_none_lost(under_traffic(Cluster::single(Program::Ottla, &[]), Client::Librdkafka, |readers| {
+        let at = readers.estate.cluster.endpoints();
+        let old = |_| Client::NodeHighLevel("2.6.1").at(&at);
+        let mut roll = Roll::begin(readers, "live", old);
+        roll.replace_all(|place| eager(&at, place), true);
+        roll.replace_all(old, false);
+        roll.end("rollback", "zookeeper");
+        // kafka-node does not commit when it rebalances, so whoever follows it repeats what it read last.
+        assert!(roll.overlaps().iter().all(|&(from_new, to_new, _)| !(from_new && to_new)));
+    }));
+}
+
+#[test]
+fn a_roll_with_consumers_and_the_coordinator_killed_loses_nothing() {
+    let cluster = Cluster::start(
+        ZooKeeper::start(ZooKeeperRelease::V3_8),
+        Program::Ottla,
+        3,
+        &[("zookeeper.session.timeout.ms", "4000")],
+    );
+    assert_none_lost(under_traffic(cluster, Client::Java(Kafka::V4), |readers| {
+        let at = readers.estate.cluster.endpoints();
+        let old = |_| scala(&at).with("zookeeper.session.timeout.ms", 4000);
+        let mut roll = Roll::begin(readers, "live", old);
+        for step in 0..6 {
+            let mut victim = roll.readers.running.remove(0);
+            victim.kill();
+            roll.readers.stopped.push(victim);
+            roll.start(
+                if step < 3 { eager(&at, step).with("session.timeout.ms", 4000) } else { old(step) },
+                step < 3,
+            );
+            let coordinator = (step % 3 == 1).then(|| roll.readers.estate.cluster.coordinator("g").0);
+            coordinator.into_iter().for_each(|id| roll.readers.estate.cluster.broker(id).kill());
+            roll.await_progress();
+            coordinator.into_iter().for_each(|id| roll.readers.estate.cluster.broker(id).restart());
+        }
+        roll.end("rollback", "zookeeper");
+    }));
+}
+
+pub fn only_ottla_keeps_a_bridge(estate: &Estate) {
+    estate.set("shared", &[10, 20, 30]);
+    if estate.cluster.brokers[0].program() != Program::Ottla {
+        let refused = estate.run(1, "bridge --group shared --strategy range").stdout;
+        assert_has(
+            &refused,
+            if estate.is(&[Kafka::V4]) { "do not use this ZooKeeper" } else { "broker 1 is Apache Kafka" },
+        );
+        assert_has(&refused, "run dual-commit, stop every old consumer");
+        assert_eq!(estate.in_kafka("shared"), [-1; 3]);
+        return;
+    }
+    assert_has(&estate.run(1, "bridge --group shared").stdout, "give --strategy");
+    estate.run(0, "bridge --group shared --strategy range");
+    estate.run(0, "bridge --group shared");
+    assert_eq!(estate.in_kafka("shared"), [10, 20, 30]);
+    assert_eq!(estate.json(0, "copy --group shared").findings(), ["left-alone"]);
+}
+
+#[test]
+fn trouble_is_reported_and_a_bridge_comes_down_with_no_broker_running() {
+    let metrics = Port::reserve();
+    let mut estate = Estate::start(Program::Ottla, &[("ottla.metrics.listener", &metrics.address())]);
+    let at = estate.cluster.endpoints();
+
+    let mut pykafka = Client::Pykafka.at(&at).consumer("py", "t");
+    pykafka.wait_for_records(1);
+    assert_has(&estate.run(1, "bridge --group py --strategy range").stdout, "is pykafka's");
+    let mut intruder = Client::Librdkafka.at(&at).consumer("py", "t");
+    until("a warning", || {
+        estate.cluster.brokers[0].log().contains("joined group \"py\" while old consumers own")
+    });
+    assert!(!http(&metrics, "GET /metrics").contains("ottla_unbridged_joins_total 0"));
+    intruder.stop();
+    drop(pykafka);
+
+    // An old consumer that has given up: it is registered, and claims nothing.
+    estate.set("g", &[10, 20, 30]);
+    estate.run(0, "bridge --group g --strategy range");
+    estate.znodes.set(
+        "/consumers/g/ids/a",
+        json!({"version": 1, "subscription": {"t": 1}, "pattern": "static"}).to_string(),
+    );
+    let mut member = Client::Librdkafka.at(&at).auto_commit().consumer("g", "t");
+    member.wait_for_records(70);
+    assert_eq!(
+        (member.numbers(), member.assignment()),
+        (Vec::from_iter(30..100), &[("t".to_string(), 2)][..])
+    );
+    until("the old consumers to be prompted", || {
+        estate.znodes.get("/consumers/g/ids/ottla-bridge-prompt").is_some()
+    });
+    assert_has(&estate.cluster.brokers[0].log(), "2 partitions lack their owner (t-0, t-1)");
+    assert_has(&http(&metrics, "GET /metrics"), "ottla_bridge_stranded_partitions{group=\"g\"} 2");
+    assert_eq!(estate.json(0, "status --group g").findings(), ["unowned t-0", "unowned t-1"]);
+
+    // An old consumer deletes an owner znode that is not its own.
+    estate.znodes.delete("/consumers/g/owners/t/2");
+    until("the claim to be made again", || estate.znodes.get("/consumers/g/owners/t/2").is_some());
+    until("the member's commit to reach ZooKeeper", || estate.in_zookeeper("g") == [10, 20, 100]);
+
+    estate.cluster.broker(1).kill();
+    assert_eq!(
+        estate.json(0, "rollback --group g --without-coordinator").group("g")["new_phase"],
+        "zookeeper"
+    );
+    assert_eq!(
+        (estate.znodes.children("/consumers/g/ids"), estate.znodes.children("/consumers/g/owners/t")),
+        (vec!["a".into()], vec![])
+    );
+}

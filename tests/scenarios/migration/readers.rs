@@ -1,0 +1,85 @@
+//! A group's consumers coming and going under live, numbered traffic.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use ottla_tests::{Client, Cluster, Consumer, Process, Setup, until};
+
+use super::estate::Estate;
+
+pub const PARTITIONS: u64 = 6;
+
+/// Every consumer that the group has had, and those that still run.
+pub struct Readers {
+    pub estate: Estate,
+    pub running: Vec<Consumer>,
+    pub stopped: Vec<Consumer>,
+}
+
+impl Readers {
+    /// Returns once the newcomer has had its share of the traffic.
+    pub fn add(&mut self, setup: Setup) {
+        let mut consumer = setup.auto_commit().consumer("g", "live");
+        consumer.wait_for_records(30);
+        self.running.push(consumer);
+    }
+
+    pub fn stop_oldest(&mut self) {
+        let mut consumer = self.running.remove(0);
+        consumer.stop();
+        self.stopped.push(consumer);
+    }
+
+    fn numbers(&mut self) -> Vec<u64> {
+        let mut numbers: Vec<u64> =
+            self.running.iter_mut().chain(&mut self.stopped).flat_map(Consumer::numbers).collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    /// Kills a command at random moments, and then lets it finish.
+    pub fn interrupted(&self, arguments: &str) {
+        for _ in 0..6 {
+            let mut doomed =
+                Process::start(&mut self.estate.command(arguments), &self.estate.folder.join("killed.log"));
+            sleep(Duration::from_millis(fastrand::u64(0..250)));
+            doomed.kill();
+        }
+        self.estate.run(0, arguments);
+    }
+}
+
+/// Runs `story` while a producer writes, and gives how many records were lost and how many repeated.
+pub fn under_traffic(cluster: Cluster, producer: Client, story: impl FnOnce(&mut Readers)) -> (usize, usize) {
+    let estate = Estate::of(cluster);
+    estate.cluster.create_topic("live", PARTITIONS as usize, estate.cluster.brokers.len(), &[]);
+    let mut producer = producer.at(&estate.cluster.endpoints()).producer("live");
+    let mut readers = Readers { estate, running: Vec::new(), stopped: Vec::new() };
+    let done = AtomicBool::new(false);
+    let sent = scope(|scope| {
+        let sender = scope.spawn(|| {
+            let mut sent = 0;
+            while !done.load(Ordering::Relaxed) {
+                producer.send_numbered(sent..sent + 12, PARTITIONS);
+                producer.flush();
+                sent += 12;
+                sleep(Duration::from_millis(50));
+            }
+            sent
+        });
+        let told = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| story(&mut readers)));
+        done.store(true, Ordering::Relaxed);
+        told.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        sender.join().unwrap()
+    });
+    until("the last record of each partition", || {
+        let numbers = readers.numbers();
+        (sent - PARTITIONS..sent).all(|number| numbers.binary_search(&number).is_ok())
+    });
+    let mut numbers = readers.numbers();
+    let read = numbers.len();
+    numbers.dedup();
+    eprintln!("{sent} records sent, {read} read");
+    (sent as usize - numbers.len(), read - numbers.len())
+}
