@@ -101,7 +101,7 @@ kinds! {
     BridgeSettings, "bridge-settings", Warning,
         "A starting old consumer gives up after rebalance.max.retries times rebalance.backoff.ms, 8 s by default. New \
          consumers must let go sooner: keep heartbeat.interval.ms plus the time between polls under 5 s. Both kinds \
-         must commit before they give partitions up, as automatic commits do.";
+         must commit before they give partitions up, as automatic commits do unless the assignor is cooperative.";
     LeftOut, "left-out", Warning, "The group has offsets for topics that were not selected.";
     LeftAlone, "left-alone", Warning, "The group is bridged or already cut over, and was left alone.";
     CoarseTime, "coarse-time", Warning, "The broker could not find the time exactly. Check the new offsets.";

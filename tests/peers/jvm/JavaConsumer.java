@@ -1,7 +1,9 @@
 import java.lang.reflect.Method;
 import java.time.Duration;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.Map;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -14,7 +16,19 @@ final class JavaConsumer {
         Driver driver = new Driver(args);
         var bytes = new ByteArrayDeserializer();
         var consumer = new KafkaConsumer<>(driver.properties, bytes, bytes);
-        consumer.subscribe(driver.topics);
+        boolean cooperative = driver.properties.getProperty("partition.assignment.strategy", "").contains("Cooperative");
+        consumer.subscribe(driver.topics, new ConsumerRebalanceListener() {
+            @Override
+            public void onPartitionsAssigned(Collection<TopicPartition> partitions) {}
+
+            /** Automatic commits miss what a cooperative consumer reads while it rebalances. */
+            @Override
+            public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+                if (cooperative) {
+                    consumer.commitSync();
+                }
+            }
+        });
         driver.consume(() -> step(driver, consumer), consumer::commitSync);
         consumer.close();
     }

@@ -40,7 +40,12 @@ impl Logs {
 
     /// A record whose write failed may be missing, or arrive late; no other may.
     pub fn breaches(&self, acked: &[Acked], consumers: &[&[Consumed]]) -> Vec<Breach> {
-        let lost = acked.iter().filter(|acked| !self.holds(&acked.record, acked.offset.expect("an offset")));
+        // librdkafka gives no offset for a batch whose answer was lost, once a later one has been acknowledged.
+        let is_kept = |Acked { record, offset }: &&Acked| match offset {
+            Some(offset) => self.holds(record, *offset),
+            None => self.0[record.partition as usize].contains(&record.number()),
+        };
+        let lost = acked.iter().filter(|acked| !is_kept(acked));
         let mut breaches: Vec<_> = lost.map(|acked| Breach::Lost(acked.record.number())).collect();
         let acked: BTreeSet<u64> = acked.iter().map(|acked| acked.record.number()).collect();
         let mut all = BTreeSet::new();

@@ -102,9 +102,8 @@ fn nothing_acknowledged_is_lost_reordered_or_doubled_and_replicas_end_identical(
     let acked: Vec<_> = producers.iter_mut().flat_map(|producer| producer.acked().to_vec()).collect();
     for consumer in &mut consumers {
         until("a consumer to read all that was acknowledged", || {
-            let read: BTreeSet<_> =
-                consumer.records().iter().map(|read| (read.record.partition, Some(read.offset))).collect();
-            acked.iter().all(|acked| read.contains(&(acked.record.partition, acked.offset)))
+            let read: BTreeSet<_> = consumer.records().iter().map(|read| read.record.number()).collect();
+            acked.iter().all(|acked| read.contains(&acked.record.number()))
         });
     }
     stage.await_health();
@@ -125,6 +124,10 @@ fn nothing_acknowledged_is_lost_reordered_or_doubled_and_replicas_end_identical(
     );
     assert!(commits > 0 && !producers[2].acked().is_empty());
     assert!(brokers.iter().all(|broker| !broker.log().contains("panicked")));
+    eprintln!(
+        "{} acknowledgements gave no offset",
+        acked.iter().filter(|acked| acked.offset.is_none()).count()
+    );
     let (time, records, failed) = (started.elapsed(), acked.len(), producers[2].failed().len());
     eprintln!(
         "{count} faults in {time:.0?}: {records} records and {commits} commits acknowledged, {failed} old-client writes failed"
