@@ -131,7 +131,7 @@ impl ZooKeeper {
         let Server { ports, scratch, .. } = &self.servers[index];
         // Tests kill processes and never the machine, so nothing needs to be synced to disk.
         let mut config = format!(
-            "dataDir={}\nclientPort={}\nclientPortAddress=127.0.0.1\ntickTime=500\ninitLimit=60\nsyncLimit=20\n\
+            "dataDir={}\nclientPort={}\nclientPortAddress=127.0.0.1\ntickTime=500\ninitLimit=20\nsyncLimit=20\n\
              maxSessionTimeout=60000\nmaxClientCnxns=0\nforceSync=no\npreAllocSize=1024\n\
              admin.enableServer=false\n4lw.commands.whitelist=*\n{extra}\n",
             scratch.path().display(),

@@ -41,7 +41,8 @@ pub(super) fn render(report: &Report, now: Timestamp) -> String {
         closing.push("For a group's partitions use --group, or --output json.".into());
     }
     closing.extend(report.dry_run.then(|| "This was a dry run: nothing was written.".into()));
-    closing.extend(report.undo_file.iter().map(|file| format!("To undo it, import {}", file.display())));
+    let undo = if report.command == "bridge" { "run rollback. The old values are in" } else { "import" };
+    closing.extend(report.undo_file.iter().map(|file| format!("To undo it, {undo} {}", file.display())));
     sections.push(closing.join(" "));
     sections.join("\n\n") + "\n"
 }
