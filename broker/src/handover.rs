@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ControlledShutdownRequest;
-use ottla_wire::client::{Connection, ConnectionOptions};
+use ottla_wire::client::ConnectionOptions;
 use ottla_wire::ids::BrokerEpoch;
 
 use crate::api::Services;
@@ -50,13 +50,9 @@ pub async fn hand_over(services: &Services) {
 
 /// Gives the number of partitions that this broker still leads.
 async fn ask(services: &Services) -> Result<usize> {
-    let address = {
+    let controller = {
         let view = services.metadata.view();
-        let controller = view.controller.and_then(|id| view.brokers.get(&id));
-        controller
-            .and_then(|broker| broker.endpoint(&services.config.listeners.inter_broker))
-            .context("no controller is known")?
-            .address()
+        view.controller.and_then(|id| view.brokers.get(&id)).context("no controller is known")?.clone()
     };
     let me = services.membership.me.id;
     let options = ConnectionOptions {
@@ -67,14 +63,12 @@ async fn ask(services: &Services) -> Result<usize> {
         .with_broker_id(me.0.into())
         .with_broker_epoch(BrokerEpoch::to_wire(services.membership.epoch()));
     let response = async {
-        Connection::open(&address, &options)
-            .await?
-            .call(&request, versions::controlled_shutdown(services.version))
-            .await
+        let connection = services.dialer.dial(&controller, options).await?;
+        anyhow::Ok(connection.call(&request, versions::controlled_shutdown(services.version)).await?)
     };
-    let response = response.await.with_context(|| format!("the controller at {address}"))?;
+    let response = response.await.with_context(|| format!("the controller, broker {}", controller.id))?;
     if let Some(error) = ResponseError::try_from_code(response.error_code) {
-        bail!("the controller at {address} answered {error}");
+        bail!("the controller, broker {}, answered {error}", controller.id);
     }
     Ok(response.remaining_partitions.len())
 }

@@ -9,7 +9,7 @@ use ottla_zk_schema::session::{Chroot, Error, Session, Settings, Zookeeper};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::api::{ConversionBudget, Services};
-use crate::cluster::{self, BrokerInfo, LiveSettings, Membership, Metadata, ProducerIds, versions};
+use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds, versions};
 use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
 use crate::group::Coordinator;
@@ -100,11 +100,12 @@ async fn start(
     let membership =
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
     let (metadata, controller) = (Metadata::default(), ControllerHandle::default());
+    let dialer = Dialer::new(&config.listeners);
     let (replicas, replication, leadership) = Replicas::start(ReplicaContext {
         membership: membership.clone(),
         version,
         settings: config.replication.clone(),
-        listener: config.listeners.inter_broker.clone(),
+        dialer: dialer.clone(),
         metadata: metadata.clone(),
         topic_settings: topic_settings.clone(),
         zookeeper: zookeeper.clone(),
@@ -115,7 +116,7 @@ async fn start(
         version,
         settings: config.controller.clone(),
         topic_settings: topic_settings.clone(),
-        listener: config.listeners.inter_broker.clone(),
+        dialer: dialer.clone(),
         handle: controller.clone(),
     };
     let groups =
@@ -126,6 +127,7 @@ async fn start(
         cluster_id,
         membership: membership.clone(),
         metadata,
+        dialer,
         topic_settings: topic_settings.clone(),
         zookeeper: zookeeper.clone(),
         storage: storage.clone(),
@@ -149,7 +151,7 @@ async fn start(
             storage: storage.clone(),
             groups: groups.clone(),
             version,
-            listener: services.config.listeners.inter_broker.clone(),
+            dialer: services.dialer.clone(),
         });
         keep_running(tasks, "the metrics endpoint", Endpoint { socket, sources }.serve());
     }

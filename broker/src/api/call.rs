@@ -16,7 +16,7 @@ use ottla_zk_schema::session::Zookeeper;
 use tokio::time::Instant;
 
 use super::{ConversionBudget, Reply, produce, table};
-use crate::cluster::{LiveSettings, Membership, Metadata, ProducerIds};
+use crate::cluster::{Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::Config;
 use crate::controller::ControllerHandle;
 use crate::group::Coordinator;
@@ -31,6 +31,7 @@ pub struct Services {
     pub cluster_id: String,
     pub membership: Membership,
     pub metadata: Metadata,
+    pub dialer: Dialer,
     pub topic_settings: Arc<LiveSettings>,
     pub zookeeper: Zookeeper,
     pub storage: Arc<Storage>,

@@ -1,6 +1,7 @@
 //! This broker's place in the cluster: its registration, and its view of brokers, topics and settings.
 
 pub mod codec;
+mod dialer;
 mod orders;
 pub mod placement;
 mod producer_ids;
@@ -11,6 +12,7 @@ pub mod versions;
 mod view;
 pub mod znodes;
 
+pub use dialer::{DialError, Dialer};
 pub use orders::{BrokerInfo, Order, OrderFence, PartitionInfo, Stamp, Stop};
 pub use producer_ids::ProducerIds;
 pub use registration::{Membership, cluster_id, generate_broker_id, mark_lost_tail};

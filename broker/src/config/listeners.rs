@@ -1,5 +1,7 @@
 //! Where the broker listens, and the addresses that it gives out.
 
+use ottla_wire::client::{Sasl, Tls};
+
 use super::ConfigError;
 use super::reader::Reader;
 use super::value::{self, Expected, Kind};
@@ -43,8 +45,18 @@ pub struct Listener {
 #[derive(Clone, Debug)]
 pub struct Listeners {
     pub all: Vec<Listener>,
-    /// The name of the one that brokers use to reach each other.
-    pub inter_broker: String,
+    /// How brokers reach each other.
+    pub inter_broker: Route,
+    /// How the controller reaches brokers.
+    pub control_plane: Route,
+}
+
+/// A listener of the other brokers, and what it takes to be let in there.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub listener: String,
+    pub tls: Option<Tls>,
+    pub sasl: Option<Sasl>,
 }
 
 fn parse_list(text: &str) -> Result<Vec<(String, Address)>, Expected> {
@@ -115,5 +127,6 @@ pub(super) fn read(reader: &mut Reader) -> Result<Listeners, ConfigError> {
             reader.wrong("inter.broker.listener.name", Expected("the name of one of the listeners".into()))
         );
     }
-    Ok(Listeners { all, inter_broker })
+    let inter_broker = Route { listener: inter_broker, tls: None, sasl: None };
+    Ok(Listeners { all, control_plane: inter_broker.clone(), inter_broker })
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use listeners::{Address, Listener, Listeners};
+pub use listeners::{Address, Listener, Listeners, Route};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::Release;
 pub use reader::Described;

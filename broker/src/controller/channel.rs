@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Candidate;
 use super::machine::{Event, LogEnd, Message, Registered};
-use crate::cluster::{BrokerInfo, Order, PartitionInfo, Stamp, Stop, codec, versions};
+use crate::cluster::{BrokerInfo, DialError, Dialer, Order, PartitionInfo, Stamp, Stop, codec, versions};
 use crate::replica::{ANY_REPLICA, LATEST};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -31,14 +31,6 @@ pub(super) struct Channel {
     _task: AbortOnDropHandle<()>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Undelivered {
-    #[error("it has no listener named {0}")]
-    NoListener(String),
-    #[error(transparent)]
-    Client(#[from] ClientError),
-}
-
 impl Channel {
     pub fn open(
         candidate: &Candidate,
@@ -50,7 +42,7 @@ impl Channel {
         let options = ConnectionOptions::new(&format!("controller-{}", stamp.controller));
         let mut line = Line {
             broker: broker.info.clone(),
-            listener: candidate.listener.clone(),
+            dialer: candidate.dialer.clone(),
             options: ConnectionOptions { timeout: candidate.settings.socket_timeout, ..options },
             version: candidate.version,
             stamp,
@@ -76,7 +68,7 @@ impl Channel {
 
 struct Line {
     broker: BrokerInfo,
-    listener: String,
+    dialer: Dialer,
     options: ConnectionOptions,
     version: ClusterVersion,
     stamp: Stamp,
@@ -104,14 +96,12 @@ impl Line {
         }
     }
 
-    async fn attempt(&mut self, message: &Message) -> Result<Vec<Event>, Undelivered> {
+    async fn attempt(&mut self, message: &Message) -> Result<Vec<Event>, DialError> {
         let connection = match self.connection.clone() {
             Some(connection) => connection,
             None => {
-                let endpoint = self.broker.endpoint(&self.listener);
-                let address =
-                    endpoint.ok_or_else(|| Undelivered::NoListener(self.listener.clone()))?.address();
-                self.connection.insert(Connection::open(&address, &self.options).await?).clone()
+                let dialled = self.dialer.dial_as_controller(&self.broker, self.options.clone()).await?;
+                self.connection.insert(dialled).clone()
             }
         };
         Ok(match message {
@@ -143,7 +133,7 @@ impl Line {
         leaders: &[BrokerInfo],
     ) -> Result<Vec<Event>, ClientError> {
         let version = versions::leader_and_isr(self.version);
-        let request = codec::leader_and_isr(self.stamp, partitions, leaders, &self.listener, version);
+        let request = codec::leader_and_isr(self.stamp, partitions, leaders, self.dialer.listener(), version);
         let response = connection.call(&request, version).await?;
         self.note_refusal(response.error_code);
         let flat = response.partition_errors.iter().map(|entry| (None, entry));

@@ -10,7 +10,7 @@ use ottla_zk_schema::session::{Error, Fence, Mode, Session, Write};
 use super::ControllerHandle;
 use super::term::Term;
 use crate::cluster::znodes::{self, RETRY_PAUSE, ZnodeError};
-use crate::cluster::{LiveSettings, Membership};
+use crate::cluster::{Dialer, LiveSettings, Membership};
 use crate::config::ControllerSettings;
 
 /// What a broker needs in order to be the controller.
@@ -19,8 +19,7 @@ pub struct Candidate {
     pub version: ClusterVersion,
     pub settings: ControllerSettings,
     pub topic_settings: Arc<LiveSettings>,
-    /// The name of the listener on which brokers are reached.
-    pub listener: String,
+    pub dialer: Dialer,
     pub handle: ControllerHandle,
 }
 

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use super::RequestCounts;
 use super::lag::Position;
-use crate::cluster::{Membership, Metadata};
+use crate::cluster::{Dialer, Membership, Metadata};
 use crate::controller::ControllerHandle;
 use crate::group::Coordinator;
 use crate::log::{Log, Storage};
@@ -28,8 +28,7 @@ pub struct Sources {
     pub storage: Arc<Storage>,
     pub groups: Arc<Coordinator>,
     pub version: ClusterVersion,
-    /// The name of the listener on which brokers are reached.
-    pub listener: String,
+    pub dialer: Dialer,
 }
 
 /// A label's value. The library writes text as it is, and a group's name can hold anything.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use ottla_wire::client::{Connection, ConnectionOptions};
+use ottla_wire::client::ConnectionOptions;
 use ottla_wire::ids::{BrokerId, Offset, Topic, TopicPartition};
 
 use super::Sources;
@@ -70,7 +70,7 @@ impl Sources {
         leader: BrokerId,
         partitions: BTreeSet<TopicPartition>,
     ) -> Option<Vec<(TopicPartition, Offset)>> {
-        let address = self.metadata.view().brokers.get(&leader)?.endpoint(&self.listener)?.address();
+        let leader = self.metadata.view().brokers.get(&leader)?.clone();
         let latest =
             |number| ListOffsetsPartition::default().with_partition_index(number).with_timestamp(LATEST);
         let topics = by_topic(partitions.into_iter().map(|id| (id.topic, latest(id.partition)))).into_iter();
@@ -79,7 +79,7 @@ impl Sources {
         let request =
             ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
         let options = ConnectionOptions::new(&format!("broker-{}-metrics", self.membership.me.id));
-        let connection = Connection::open(&address, &options).await.ok()?;
+        let connection = self.dialer.dial(&leader, options).await.ok()?;
         let response = connection.call(&request, versions::list_offsets(self.version)).await.ok()?;
         let answers = response
             .topics

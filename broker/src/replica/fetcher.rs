@@ -22,7 +22,7 @@ use super::follower::{Cut, Follower, Question};
 use super::partition::flush;
 use super::{EARLIEST, LATEST, Partition, ReplicaContext};
 use crate::cluster::codec::by_topic;
-use crate::cluster::versions;
+use crate::cluster::{DialError, versions};
 use crate::log::Log;
 
 /// Most refusals mean only that the leader has yet to get its own order, so the pause starts short.
@@ -85,6 +85,8 @@ struct Asked<T> {
 enum Unreachable {
     #[error("the controller does not list it as alive")]
     NotAlive,
+    #[error(transparent)]
+    Dial(#[from] DialError),
     #[error(transparent)]
     Client(#[from] ClientError),
     /// A poll is not waited out when there are new partitions to start on.
@@ -178,18 +180,13 @@ impl Fetcher {
 
     async fn connect(&self) -> Result<Connection, Unreachable> {
         let context = &self.context;
-        let address = context
-            .metadata
-            .view()
-            .brokers
-            .get(&self.leader)
-            .and_then(|b| Some(b.endpoint(&context.listener)?.address()));
+        let leader = context.metadata.view().brokers.get(&self.leader).cloned();
         let options = ConnectionOptions {
             timeout: context.settings.socket_timeout + context.settings.fetch_wait,
             max_response_bytes: i32::MAX as usize,
             ..ConnectionOptions::new(&format!("broker-{}-fetcher", context.membership.me.id))
         };
-        Ok(Connection::open(&address.ok_or(Unreachable::NotAlive)?, &options).await?)
+        Ok(context.dialer.dial(&leader.ok_or(Unreachable::NotAlive)?, options).await?)
     }
 
     /// Rests a partition whose question failed, and ends the rest of one whose question did not.

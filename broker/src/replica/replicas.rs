@@ -17,7 +17,9 @@ use super::isr_writer::IsrWriter;
 use super::machine::{Rules, Transition};
 use super::partition::{IsrChanges, Partition, Refusal, lag_check_interval};
 use crate::cluster::znodes::RETRY_PAUSE;
-use crate::cluster::{LiveSettings, Membership, Metadata, OrderFence, PartitionInfo, Stamp, Stop, versions};
+use crate::cluster::{
+    Dialer, LiveSettings, Membership, Metadata, OrderFence, PartitionInfo, Stamp, Stop, versions,
+};
 use crate::config::ReplicationSettings;
 use crate::log::Storage;
 
@@ -26,8 +28,7 @@ pub struct ReplicaContext {
     pub membership: Membership,
     pub version: ClusterVersion,
     pub settings: ReplicationSettings,
-    /// The name of the listener on which brokers are reached.
-    pub listener: String,
+    pub dialer: Dialer,
     pub metadata: Metadata,
     pub topic_settings: Arc<LiveSettings>,
     pub zookeeper: Zookeeper,
