@@ -14,3 +14,4 @@ pub mod metrics;
 pub mod net;
 pub mod replica;
 pub mod server;
+pub mod takeover;

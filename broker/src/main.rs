@@ -6,10 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use ottla_broker::config::{Config, Source};
+use ottla_broker::config::{Config, ConfigError, Source};
 use ottla_broker::dev::DevZookeeper;
-use ottla_broker::{describe, server};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use ottla_broker::{describe, server, takeover};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -19,9 +18,10 @@ const EXAMPLES: &str = "\
 Examples:
   ottla-broker --dev
   ottla-broker server.properties --override broker.id=2
+  ottla-broker --check server.properties
   ottla-broker --describe server.properties
 
-Exits 0 after a clean stop (SIGTERM or Ctrl-C), 1 on a failure, and 2 on a wrong call or configuration.";
+Exits 0 after a clean stop (SIGTERM or Ctrl-C), 1 on a failure or a refusal, and 2 on a wrong call or configuration.";
 
 /// A Kafka-compatible broker that runs beside ZooKeeper and serves clients from 0.8 to 4.x.
 #[derive(Parser)]
@@ -38,6 +38,9 @@ struct Arguments {
     /// Show each partition's leader and replicas, and exit
     #[arg(long, group = "mode")]
     describe: bool,
+    /// Say whether this Kafka broker can be taken over, change nothing, and exit
+    #[arg(long, group = "mode")]
+    check: bool,
 }
 
 #[tokio::main]
@@ -46,35 +49,38 @@ async fn main() -> ExitCode {
     let output = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal());
-    let level = if arguments.describe { Level::ERROR } else { Level::INFO };
+    let level = if arguments.describe || arguments.check { Level::ERROR } else { Level::INFO };
     tracing_subscriber::registry()
         .with(output.with_target(false))
         .with(Targets::new().with_target("ottla", level))
         .init();
 
-    let configured = (|| -> Result<_> {
-        let mut source = arguments.config.as_deref().map(Source::read).transpose()?.unwrap_or_default();
-        arguments.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
-        let dev = arguments.dev.then(|| DevZookeeper::configure(&mut source)).transpose()?;
-        Ok((Config::parse(&source)?, dev))
-    })();
-    let (result, failure) = match configured {
-        Ok((config, _)) if arguments.describe => (print_description(&config).await, 1),
-        Ok((config, dev)) => (serve(config, dev).await, 1),
-        Err(error) => (Err(error), 2),
-    };
-    result.map_or_else(
-        |error| {
-            eprintln!("ottla-broker: {error:#}");
-            ExitCode::from(failure)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    run(arguments).await.unwrap_or_else(|error| {
+        eprintln!("ottla-broker: {error:#}");
+        ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
+    })
 }
 
-async fn print_description(config: &Config) -> Result<()> {
-    let table = describe::describe(config).await?;
-    match writeln!(std::io::stdout(), "{table}") {
+async fn run(arguments: Arguments) -> Result<ExitCode> {
+    let mut source = arguments.config.as_deref().map(Source::read).transpose()?.unwrap_or_default();
+    arguments.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
+    if arguments.check {
+        let report = takeover::check(source).await?;
+        print(&report)?;
+        return Ok(if report.allows_start() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+    let dev = arguments.dev.then(|| DevZookeeper::configure(&mut source)).transpose()?;
+    let config = Config::parse(&source)?;
+    if arguments.describe {
+        print(&describe::describe(&config).await?)?;
+    } else {
+        serve(config, dev).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print(text: &impl std::fmt::Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         written => Ok(written?),
     }
@@ -85,11 +91,6 @@ async fn serve(config: Config, dev: Option<DevZookeeper>) -> Result<()> {
         tracing::info!("these Kafka settings have no effect here: {}", config.unused.ignored.join(", "));
     }
     config.unused.unknown.iter().for_each(|unknown| tracing::warn!("{unknown}"));
-    // Every segment and connection is a file, and the usual soft limit is 1,024.
-    let most = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }) {
-        tracing::warn!("cannot raise the limit on open files: {error}");
-    }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async {
         tokio::select! {

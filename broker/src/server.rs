@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ottla_wire::ids::BrokerId;
+use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::{Chroot, Error, Session, Settings, Zookeeper};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::api::{ConversionBudget, Services};
-use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds, versions};
+use crate::api::{ConversionBudget, Services, SessionBudget};
+use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
 use crate::group::Coordinator;
@@ -18,22 +19,46 @@ use crate::log::Storage;
 use crate::metrics::{Endpoint, Sources};
 use crate::net::{Bound, listen};
 use crate::replica::{ReplicaContext, Replicas};
+use crate::takeover;
 
 /// Runs until `stop` completes, and then stops cleanly.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
-    let settings = config.storage.clone();
-    let storage = spawn_blocking(move || Storage::open(&settings)).await??;
     let mut stop = std::pin::pin!(stop);
-    let zookeeper = tokio::select! {
-        zookeeper = connect(&config.zookeeper, Chroot::Create) => zookeeper?,
+    let (config, version, zookeeper) = tokio::select! {
+        admitted = admit(config) => admitted?,
         () = &mut stop => return Ok(()),
     };
-    let served = serve(config, &storage, &zookeeper, stop).await;
+    let storage = open_storage(&config).await?;
+    let served = serve(config, version, &storage, &zookeeper, stop).await;
     // First, so that the other brokers need not wait for the disk before they take over.
     zookeeper.close().await;
     let closed =
         spawn_blocking(move || storage.close()).await?.context("the data folders were not closed cleanly");
     served.and(closed).inspect(|()| tracing::info!("stopped cleanly"))
+}
+
+async fn open_storage(config: &Config) -> Result<Arc<Storage>> {
+    let settings = config.storage.clone();
+    Ok(spawn_blocking(move || Storage::open(&settings)).await??)
+}
+
+/// The settings are final only once it is known which release, if any, this broker replaces.
+async fn admit(given: Config) -> Result<(Config, ClusterVersion, Zookeeper)> {
+    // Held meanwhile, so that nothing is settled on behalf of a broker that is still running.
+    let _locked = open_storage(&given).await?;
+    let mut zookeeper = connect(&given.zookeeper, Chroot::Create).await?;
+    let admitted = takeover::admit(&given, &zookeeper.session().await).await;
+    if !admitted
+        .as_ref()
+        .is_ok_and(|(new, _)| new.zookeeper.session_timeout == given.zookeeper.session_timeout)
+    {
+        zookeeper.close().await;
+    }
+    let (config, version) = admitted?;
+    if config.zookeeper.session_timeout != given.zookeeper.session_timeout {
+        zookeeper = connect(&config.zookeeper, Chroot::Create).await?;
+    }
+    Ok((config, version, zookeeper))
 }
 
 pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zookeeper> {
@@ -48,13 +73,14 @@ pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zoo
 
 async fn serve(
     config: Config,
+    version: ClusterVersion,
     storage: &Arc<Storage>,
     zookeeper: &Zookeeper,
     mut stop: impl Future<Output = ()> + Unpin,
 ) -> Result<()> {
     let mut tasks = JoinSet::new();
     let services = tokio::select! {
-        services = start(config, storage, zookeeper, &mut tasks) => services?,
+        services = start(config, version, storage, zookeeper, &mut tasks) => services?,
         () = &mut stop => return Ok(()),
     };
     let ended = tokio::select! {
@@ -73,12 +99,12 @@ async fn serve(
 /// Each task runs for as long as the broker does, and gives the reason if it cannot.
 async fn start(
     config: Config,
+    version: ClusterVersion,
     storage: &Arc<Storage>,
     zookeeper: &Zookeeper,
     tasks: &mut JoinSet<anyhow::Error>,
 ) -> Result<Arc<Services>> {
     let session = zookeeper.session().await;
-    let version = versions::establish(&session, config.protocol_version, config.message_version).await?;
     session.ensure_all(&ottla_zk_schema::cluster::persistent_paths()).await?;
     let cluster_id = cluster::cluster_id(&session, version).await?;
     let id = broker_id(&config.identity, storage.identity().0, &session).await?;
@@ -136,6 +162,7 @@ async fn start(
         controller,
         producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
         conversions: ConversionBudget::default(),
+        fetch_sessions: SessionBudget::default(),
         requests: Arc::default(),
     });
 

@@ -9,4 +9,5 @@ mod harness;
 mod main_job;
 mod migration;
 mod storage;
+mod takeover;
 mod zookeeper_session;

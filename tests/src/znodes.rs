@@ -43,6 +43,12 @@ impl Znodes {
         self.get(path).map(|data| serde_json::from_str(&data).expect("JSON in the znode"))
     }
 
+    /// The transaction that created it.
+    #[track_caller]
+    pub fn czxid(&self, path: &str) -> i64 {
+        answered(|| self.client.get_data(path)).expect("the znode").1.czxid
+    }
+
     /// Sorted; none if there is no such znode.
     pub fn children(&self, path: &str) -> Vec<String> {
         let mut children = answered(|| self.client.list_children(path)).unwrap_or_default();

@@ -13,6 +13,12 @@ pub enum Format {
     V2,
 }
 
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", *self as u8)
+    }
+}
+
 /// A Kafka release as `inter.broker.protocol.version` names it: `0.10.1` before 1.0, and `2.8` since.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

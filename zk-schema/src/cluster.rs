@@ -34,6 +34,16 @@ pub fn producer_id_block() -> ZnodePath {
     ZnodePath::fixed("/latest_producer_id_block")
 }
 
+/// Made by Kafka's controllers from 2.7 on.
+pub fn features() -> ZnodePath {
+    ZnodePath::fixed("/feature")
+}
+
+/// Made by a KRaft controller that takes the cluster over.
+pub fn kraft_migration() -> ZnodePath {
+    ZnodePath::fixed("/migration")
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct ClusterId {
     pub id: String,

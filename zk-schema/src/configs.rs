@@ -25,6 +25,18 @@ pub fn brokers() -> ZnodePath {
     kind("brokers")
 }
 
+pub fn clients() -> ZnodePath {
+    kind("clients")
+}
+
+pub fn users() -> ZnodePath {
+    kind("users")
+}
+
+pub fn addresses() -> ZnodePath {
+    kind("ips")
+}
+
 /// Each child holds the [`Entity`] whose settings changed.
 pub fn changes() -> ZnodePath {
     kind("changes")

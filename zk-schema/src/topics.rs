@@ -162,6 +162,8 @@ impl PartitionState {
     /// With another ISR. Records are committed only while it has `quorum` members.
     #[must_use]
     pub fn with_isr(mut self, isr: Vec<BrokerId>, quorum: usize) -> Self {
+        // Kafka's mark of an unclean election. It allows the leader alone in the ISR, and nothing here needs it.
+        self.unknown.shift_remove("leader_recovery_state");
         self.eligible.append(&mut self.isr);
         self.eligible.retain(|broker| isr.len() < quorum && !isr.contains(broker));
         Self { isr, ..self }

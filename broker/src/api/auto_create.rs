@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ottla_wire::ids::Topic;
+use ottla_wire::version::Release;
 use ottla_zk_schema::session::Error;
 
 use super::Call;
@@ -24,7 +25,13 @@ impl Call<'_> {
                 ("segment.bytes", &segment_bytes),
             ];
             let settings = settings.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-            (config.groups.topic_partitions, config.groups.topic_replication_factor, settings)
+            let mut replicas = config.groups.topic_replication_factor;
+            // Those releases make do with the brokers that there are, so their files may ask for too many.
+            if config.replaced.is_some_and(|release| release < Release::old(11, 0)) {
+                let live = self.services.metadata.view().brokers.len();
+                replicas = replicas.min(live.try_into().unwrap_or(i16::MAX)).max(1);
+            }
+            (config.groups.topic_partitions, replicas, settings)
         } else {
             (config.topics.partitions, config.topics.replication_factor, Overrides::new())
         };

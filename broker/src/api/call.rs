@@ -13,9 +13,10 @@ use ottla_wire::frame::{self, EncodeError};
 use ottla_wire::guard::{self, DecodeError};
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::Zookeeper;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{ConversionBudget, Reply, produce, table};
+use super::{ConversionBudget, FetchSession, Reply, SessionBudget, produce, table};
 use crate::cluster::{Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::Config;
 use crate::controller::ControllerHandle;
@@ -40,6 +41,7 @@ pub struct Services {
     pub controller: ControllerHandle,
     pub producer_ids: ProducerIds,
     pub conversions: ConversionBudget,
+    pub fetch_sessions: SessionBudget,
     pub requests: Arc<RequestCounts>,
 }
 
@@ -48,6 +50,7 @@ pub struct Peer {
     pub address: SocketAddr,
     /// The name of the listener that it came in on.
     pub listener: Arc<str>,
+    pub fetch_session: Mutex<Option<FetchSession>>,
 }
 
 /// Why a request costs its sender the connection.

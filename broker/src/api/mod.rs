@@ -1,6 +1,8 @@
 //! Kafka's requests, one file each. They translate, and leave decisions to the layers below.
 
 mod admin;
+mod allocate_producer_ids;
+mod alter_partition;
 mod alter_partition_reassignments;
 mod api_versions;
 mod auto_create;
@@ -22,5 +24,5 @@ mod table;
 mod update_metadata;
 
 pub use call::{Call, Hangup, Peer, Services};
-pub use fetch::ConversionBudget;
+pub use fetch::{ConversionBudget, FetchSession, SessionBudget};
 pub use reply::{Piece, Reply};

@@ -50,6 +50,8 @@ requests! {
     StopReplica => stop_replica,
     UpdateMetadata => update_metadata,
     ControlledShutdown => controlled_shutdown,
+    AlterPartition => alter_partition,
+    AllocateProducerIds => allocate_producer_ids,
     ElectLeaders => elect_leaders,
     AlterPartitionReassignments => alter_partition_reassignments,
     ListPartitionReassignments => list_partition_reassignments,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ottla_wire::ids::{BrokerId, ProducerId};
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::cluster::{self, ProducerIdBlock};
-use ottla_zk_schema::session::{Error, Mode, Session, Zookeeper};
+use ottla_zk_schema::session::{Error, Mode, Zookeeper};
 use tokio::sync::Mutex;
 
 use super::znodes::{self, ZnodeError};
@@ -30,12 +30,12 @@ impl ProducerIds {
             if let Some(id) = unused.next() {
                 return Ok(ProducerId(id));
             }
-            *unused = self.take_block(&self.zookeeper.session().await).await?;
+            *unused = self.take_block(self.broker).await?;
         }
     }
 
-    async fn take_block(&self, session: &Session) -> Result<Range<i64>, ZnodeError> {
-        let path = cluster::producer_id_block();
+    pub async fn take_block(&self, broker: BrokerId) -> Result<Range<i64>, ZnodeError> {
+        let (session, path) = (&self.zookeeper.session().await, cluster::producer_id_block());
         loop {
             let stored = znodes::read(session, &path, ProducerIdBlock::decode).await?;
             let first = stored
@@ -43,8 +43,7 @@ impl ProducerIds {
                 .and_then(|(block, _)| block.as_ref())
                 .map_or(ProducerId(0), |b| b.last.next());
             let end = first.0.saturating_add(BLOCK);
-            let data = ProducerIdBlock { broker: self.broker, first, last: ProducerId(end - 1) }
-                .encode(self.version);
+            let data = ProducerIdBlock { broker, first, last: ProducerId(end - 1) }.encode(self.version);
             let written = match stored {
                 Some((_, stat)) => session.set(&path, &data, Some(stat.version)).await.map(drop),
                 None => session.create(&path, &data, Mode::Persistent).await.map(drop),

@@ -1,66 +1,6 @@
-//! The cluster version, and the request versions that brokers use with each other under it.
+//! The request versions that brokers use with each other under a cluster version.
 
 use ottla_wire::version::{ClusterVersion, Release};
-use ottla_zk_schema::controller;
-use ottla_zk_schema::ottla::brokers as ours;
-use ottla_zk_schema::session::{Error, Mode, Session};
-
-use super::znodes::{self, ZnodeError};
-
-#[derive(Debug, thiserror::Error)]
-pub enum VersionError {
-    #[error(
-        "Apache Kafka has run this cluster, and which release it was is not known; set \
-         inter.broker.protocol.version to it, so that nothing is written that it could not read"
-    )]
-    Unknown,
-    #[error(transparent)]
-    Znode(#[from] ZnodeError),
-}
-
-/// Settles the version that this broker works under. The operator's keys come first, and raise the
-/// stored version for the brokers that have none.
-pub async fn establish(
-    session: &Session,
-    protocol: Option<Release>,
-    messages: Option<Release>,
-) -> Result<ClusterVersion, VersionError> {
-    let path = ours::cluster_version();
-    loop {
-        // Read first: an Ottla controller stores the version before it writes this.
-        let had_controller = session.stat(&controller::epoch()).await.map_err(ZnodeError::from)?.is_some();
-        let stored = znodes::read(session, &path, ours::decode_cluster_version).await?;
-        let base = match (stored, protocol) {
-            (Some((stored, _)), _) => stored,
-            (None, Some(release)) => ClusterVersion::of(release),
-            (None, None) if had_controller => return Err(VersionError::Unknown),
-            (None, None) => ClusterVersion::CURRENT,
-        };
-        let own = ClusterVersion {
-            protocol: protocol.unwrap_or(base.protocol),
-            messages: messages.unwrap_or(base.messages),
-        };
-        let raised = ClusterVersion {
-            protocol: own.protocol.max(base.protocol),
-            messages: own.messages.max(base.messages),
-        };
-        let written = match stored {
-            Some(_) if raised == base => Ok(()),
-            Some((_, stat)) => {
-                session.set(&path, &ours::encode_cluster_version(raised), Some(stat.version)).await.map(drop)
-            }
-            None => session
-                .create_with_parents(&path, &ours::encode_cluster_version(own), Mode::Persistent)
-                .await
-                .map(drop),
-        };
-        match written {
-            Ok(()) => return Ok(own),
-            Err(Error::Exists(_) | Error::BadVersion(_) | Error::OutcomeUnknown(_)) => {}
-            Err(error) => return Err(ZnodeError::from(error).into()),
-        }
-    }
-}
 
 /// Each entry is the first release to take a version; the list starts at the oldest.
 fn newest(cluster: ClusterVersion, table: &[(Release, i16)]) -> Option<i16> {
@@ -128,4 +68,9 @@ pub fn offset_for_leader_epoch(cluster: ClusterVersion) -> Option<i16> {
 
 pub fn has_topic_ids(cluster: ClusterVersion) -> bool {
     cluster.protocol >= new(2, 8)
+}
+
+/// Before this, Kafka's leaders write ISR changes themselves, and tell the controller late or never.
+pub fn controller_hears_of_isr_changes(cluster: ClusterVersion) -> bool {
+    cluster.protocol >= new(2, 7)
 }

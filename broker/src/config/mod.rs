@@ -2,6 +2,7 @@
 
 mod listeners;
 mod reader;
+mod replaced;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use ottla_wire::ids::BrokerId;
 use ottla_wire::version::Release;
 pub use reader::Described;
 use reader::Reader;
+pub use replaced::Lack;
 pub use source::{Origin, Source};
 pub use topic::{
     Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
@@ -59,6 +61,9 @@ pub struct Config {
     /// `inter.broker.protocol.version` and `log.message.format.version`, where the operator set them.
     pub protocol_version: Option<Release>,
     pub message_version: Option<Release>,
+    /// The release of Apache Kafka whose defaults fill the gaps in the file.
+    pub replaced: Option<Release>,
+    pub does_without: Vec<Lack>,
     /// Where to serve `/metrics`, if anywhere.
     pub metrics: Option<Address>,
     /// The broker keys, as set, that are defaults for topic settings.
@@ -66,6 +71,7 @@ pub struct Config {
     /// Every key that is honoured.
     pub described: BTreeMap<&'static str, Described>,
     pub unused: Unused,
+    source: Source,
 }
 
 #[derive(Clone, Debug)]
@@ -178,10 +184,13 @@ impl Config {
             groups: groups(reader)?,
             protocol_version: reader.optional("inter.broker.protocol.version", Kind::String, release)?,
             message_version: reader.optional("log.message.format.version", Kind::String, release)?,
+            replaced: None,
+            does_without: replaced::does_without(reader)?,
             metrics: reader.optional("ottla.metrics.listener", Kind::String, address)?,
             topic_defaults: topic_defaults(reader)?,
             unused: unused::sort(source, &reader.described)?,
             described: std::mem::take(&mut reader.described),
+            source: source.clone(),
         })
     }
 }

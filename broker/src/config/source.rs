@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use ottla_wire::text_file::{self, Property};
+use ottla_wire::version::Release;
 
 use super::{ConfigError, yaml};
 
@@ -23,6 +24,8 @@ pub enum Origin {
     Override,
     /// Set by `--dev`.
     Dev,
+    /// Missing from the file, and so as this release took it.
+    Replaced(Release),
 }
 
 impl fmt::Display for Origin {
@@ -33,6 +36,7 @@ impl fmt::Display for Origin {
             }
             Self::Override => f.write_str("--override"),
             Self::Dev => f.write_str("--dev"),
+            Self::Replaced(release) => write!(f, "the defaults of Kafka {release}"),
         }
     }
 }
@@ -44,9 +48,16 @@ pub struct Entry {
 }
 
 /// As in Kafka, the last value given for a key counts.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Source {
     pub(super) entries: BTreeMap<String, Entry>,
+}
+
+/// Keys only, as values may be passwords.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.entries.keys()).finish()
+    }
 }
 
 impl Source {
@@ -85,6 +96,11 @@ impl Source {
 
     pub fn set(&mut self, key: &str, value: &str, origin: Origin) {
         self.entries.insert(key.trim().into(), Entry { value: value.trim().into(), origin });
+    }
+
+    /// Whether the key was there.
+    pub fn remove(&mut self, key: &str) -> bool {
+        self.entries.remove(key).is_some()
     }
 
     pub fn get(&self, key: &str) -> Option<&Entry> {

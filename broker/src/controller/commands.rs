@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, TopicPartition};
+use ottla_zk_schema::topics::PartitionState;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::machine::{Controller, Placement};
+use super::machine::{Controller, Placement, Proposal, Stored};
 
 const MAX_QUEUED: usize = 64;
 
@@ -17,6 +18,9 @@ pub(super) type Reply = Box<dyn FnOnce(&Controller) + Send>;
 
 /// A partition and the brokers that should hold it, or `None` to call its move off.
 pub type Move = (TopicPartition, Option<Vec<BrokerId>>);
+
+/// A proposal for a partition, or why it has already failed.
+type Proposed = Result<(TopicPartition, Proposal), ResponseError>;
 
 /// Every call gives `NotController` unless this broker is the controller from its start to its end.
 #[derive(Clone, Default)]
@@ -57,6 +61,37 @@ impl ControllerHandle {
     ) -> Result<Vec<TopicPartition>, ResponseError> {
         let before = move |machine: &mut Controller| machine.shut_down(broker, epoch);
         self.round(before, move |machine, begun| begun.map(|()| machine.led_by(broker))).await?
+    }
+
+    pub async fn check_sender(
+        &self,
+        broker: BrokerId,
+        epoch: Option<BrokerEpoch>,
+    ) -> Result<(), ResponseError> {
+        self.round(move |machine| machine.check_sender(broker, epoch), |_, checked| checked).await?
+    }
+
+    /// One result for each of a leader's proposals, in their order.
+    pub async fn alter_isrs(
+        &self,
+        leader: BrokerId,
+        epoch: Option<BrokerEpoch>,
+        proposals: Vec<Proposed>,
+    ) -> Result<Vec<Result<Stored<PartitionState>, ResponseError>>, ResponseError> {
+        let before = move |machine: &mut Controller| {
+            machine.check_sender(leader, epoch)?;
+            let propose = |proposed: Proposed| {
+                let (id, proposal) = proposed?;
+                machine.propose(leader, &id, proposal.clone()).map(|()| (id, proposal))
+            };
+            Ok(proposals.into_iter().map(propose).collect())
+        };
+        let after = |machine: &Controller, taken: Result<Vec<Proposed>, ResponseError>| {
+            let answer =
+                |proposed: Proposed| proposed.and_then(|(id, proposal)| machine.answer_to(&id, &proposal));
+            Ok(taken?.into_iter().map(answer).collect())
+        };
+        self.round(before, after).await?
     }
 
     /// Starts elections. With no list, one is held for every partition, and those that need none are left out.

@@ -46,6 +46,14 @@ impl Term<'_> {
                     let batch = std::iter::once(first).chain(more).collect();
                     self.watch_topics(batch).await?;
                 }
+                Subject::State(first) => {
+                    let more = self.stale.extract_if(.., |subject| matches!(subject, Subject::State(_)));
+                    let more = more.filter_map(|s| if let Subject::State(id) = s { Some(id) } else { None });
+                    let mut batch: Vec<_> = std::iter::once(first).chain(more).collect();
+                    batch.iter().for_each(|id| _ = self.watched_states.remove(id));
+                    batch.retain(|id| self.machine.assignment(&id.topic).is_some());
+                    self.read_states(batch).await?;
+                }
                 Subject::IsrChanges => {
                     let (paths, lists) =
                         self.read_notices(subject, topics::isr_changes(), PartitionList::decode).await?;
@@ -181,7 +189,23 @@ impl Term<'_> {
         }
     }
 
+    async fn watch_states(&mut self, partitions: &[TopicPartition]) -> Result<(), Error> {
+        let fresh: Vec<_> =
+            partitions.iter().filter(|id| self.watched_states.insert((*id).clone())).collect();
+        for batch in fresh.chunks(BATCH) {
+            let paths: Vec<_> = batch.iter().map(|id| topics::state(id)).collect();
+            let watched = try_join_all(paths.iter().map(|path| self.session.watch_stat(path))).await?;
+            for (id, (_, watch)) in batch.iter().zip(watched) {
+                self.watch(Subject::State((*id).clone()), watch);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn read_states(&mut self, partitions: Vec<TopicPartition>) -> Result<(), Error> {
+        if !versions::controller_hears_of_isr_changes(self.candidate.version) {
+            self.watch_states(&partitions).await?;
+        }
         let paths: Vec<_> = partitions.iter().map(topics::state).collect();
         for (id, found) in
             partitions.into_iter().zip(znodes::read_all(self.session, &paths, PartitionState::decode).await?)

@@ -21,6 +21,7 @@ pub(super) enum Subject {
     Brokers,
     TopicNames,
     Topic(Topic),
+    State(TopicPartition),
     IsrChanges,
     DiskEvents,
     Deletions,
@@ -36,6 +37,7 @@ pub(super) struct Term<'a> {
     /// What must be read again. Each subject that is in use is either here or in `watches`.
     pub stale: BTreeSet<Subject>,
     pub watched_topics: BTreeSet<Topic>,
+    pub watched_states: BTreeSet<TopicPartition>,
     /// The moves in `/admin/reassign_partitions` that have been started.
     pub requested_moves: BTreeMap<TopicPartition, Vec<BrokerId>>,
     watches: FuturesUnordered<BoxFuture<'static, Subject>>,
@@ -54,6 +56,7 @@ impl<'a> Term<'a> {
             stale: [Brokers, TopicNames, IsrChanges, DiskEvents, Deletions, Reassignments, PreferredElection]
                 .into(),
             watched_topics: BTreeSet::new(),
+            watched_states: BTreeSet::new(),
             requested_moves: BTreeMap::new(),
             watches: FuturesUnordered::new(),
             epoch,

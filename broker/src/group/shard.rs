@@ -9,7 +9,7 @@ use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic};
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::records::{RecordError, prepare};
 use ottla_wire::version::ClusterVersion;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::Instant;
 
@@ -17,7 +17,7 @@ use super::machine::{Effect, Event, Listed, Logged, Machine, Now, Reply, Request
 use super::records::{self, Unreadable};
 use crate::config::GroupSettings;
 use crate::log::{Log, LogError, Oversize};
-use crate::replica::{Acks, Partition, Reader};
+use crate::replica::{Acks, Alarm, Partition, Reader};
 
 const RELOAD_PAUSE: Duration = Duration::from_secs(30);
 
@@ -63,7 +63,7 @@ struct Shard {
     replies: HashMap<Ticket, oneshot::Sender<Reply>>,
     tickets: u64,
     /// Told when the high watermark moves.
-    sleeper: Arc<Notify>,
+    sleeper: Arc<Alarm>,
 }
 
 /// Runs until the inbox is closed.
@@ -116,7 +116,10 @@ impl Shard {
             let deadline = self.machine.deadline().and_then(|uptime| self.started.checked_add(uptime));
             let alarm = tokio::time::sleep_until(deadline.unwrap_or(self.started));
             tokio::select! {
-                () = self.sleeper.notified() => self.follow_watermark().await?,
+                () = self.sleeper.rings() => {
+                    self.sleeper.take_rung();
+                    self.follow_watermark().await?;
+                }
                 message = self.inbox.recv() => self.receive(message).await?,
                 () = alarm, if deadline.is_some() => {
                     // After a stall, the heartbeats that are waiting count before sessions are checked.
@@ -193,7 +196,7 @@ impl Shard {
 
     /// `None` if this broker has lost the partition, which the inbox is about to tell.
     fn high_watermark(&mut self) -> Option<Offset> {
-        let bounds = self.partition.bounds(None, Some((Reader::Consumer, &self.sleeper))).ok()?;
+        let bounds = self.partition.bounds(None, Some((Reader::Consumer, &self.sleeper, 0))).ok()?;
         // As in `Message::Epoch`, which may be on its way.
         (bounds.epoch <= self.epoch.next()).then(|| {
             self.epoch = bounds.epoch;

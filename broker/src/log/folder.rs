@@ -405,6 +405,8 @@ impl Folder {
             }
             in_parallel(&self.logs(), |log| log.close()).into_iter().collect::<Result<(), _>>()?;
             self.checkpoint(&Mark::ALL)?;
+            // Kafka before 0.10.2 cannot start on a folder that holds any.
+            self.empty_trash()?;
             self.save_run()?;
             // An offline log's tail is not synced, and Kafka would not look at it after a clean stop.
             if !self.offline().is_empty() {

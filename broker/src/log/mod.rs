@@ -25,6 +25,7 @@ mod sieve;
 mod snapshot;
 mod state;
 mod storage;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -37,3 +38,4 @@ pub use partition::{Appended, Log, Offsets};
 pub use producers::{Original, Producers, SequenceError};
 pub use read::{Oversize, Slice};
 pub use storage::{FolderReport, Storage};
+pub use survey::{Survey, last_run_by_kafka, owner};

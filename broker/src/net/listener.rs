@@ -114,8 +114,11 @@ async fn accept(
             tracing::warn!("closing the connection from {address}: max.connections is reached");
             continue;
         };
-        let (services, memory, peer) =
-            (services.clone(), memory.clone(), Peer { address, listener: listener.clone() });
+        let (services, memory, peer) = (
+            services.clone(),
+            memory.clone(),
+            Peer { address, listener: listener.clone(), fetch_session: None.into() },
+        );
         connections.spawn(async move {
             connection::serve(stream, &peer, &services, &memory).await;
             drop(place);

@@ -1,6 +1,6 @@
 //! Following: one task and one connection for each broker that leads something of ours.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::follower::{Cut, Follower, Question};
 use super::partition::flush;
+use super::session::Session;
 use super::{EARLIEST, LATEST, Partition, ReplicaContext};
 use crate::cluster::codec::by_topic;
 use crate::cluster::{DialError, versions};
@@ -50,8 +51,14 @@ impl Fetchers {
     pub fn follow(&self, leader: BrokerId, partition: Arc<Partition>) {
         let mut running = self.running.lock();
         let (inbox, _) = running.entry(leader).or_insert_with(|| {
-            let fetcher =
-                Fetcher { context: self.context.clone(), leader, followed: BTreeMap::new(), turn: 0 };
+            let fetcher = Fetcher {
+                context: self.context.clone(),
+                leader,
+                followed: BTreeMap::new(),
+                touched: BTreeSet::new(),
+                session: Session::default(),
+                turn: 0,
+            };
             let inbox = Arc::<Inbox>::default();
             (inbox.clone(), AbortOnDropHandle::new(tokio::spawn(fetcher.run(inbox))))
         });
@@ -72,6 +79,8 @@ struct Followed {
     partition: Arc<Partition>,
     /// Until when it rests after a failure, and for how long it did.
     pause: Option<(Instant, Duration)>,
+    /// The epoch in which its records are being asked for.
+    fetching: Option<LeaderEpoch>,
 }
 
 /// A question about one partition.
@@ -89,6 +98,8 @@ enum Unreachable {
     Dial(#[from] DialError),
     #[error(transparent)]
     Client(#[from] ClientError),
+    #[error(transparent)]
+    Refused(ResponseError),
     /// A poll is not waited out when there are new partitions to start on.
     #[error("interrupted")]
     Interrupted,
@@ -98,6 +109,9 @@ struct Fetcher {
     context: Arc<ReplicaContext>,
     leader: BrokerId,
     followed: BTreeMap<TopicPartition, Followed>,
+    /// Those whose question may have changed. Within a session the others need no thought.
+    touched: BTreeSet<TopicPartition>,
+    session: Session,
     /// Where the next fetch starts in the list, so that a busy partition cannot starve the rest.
     turn: usize,
 }
@@ -108,7 +122,12 @@ impl Fetcher {
         let mut pause = Duration::ZERO;
         loop {
             for partition in std::mem::take(&mut *inbox.added.lock()) {
-                self.followed.insert(partition.id.clone(), Followed { partition, pause: None });
+                self.touched.insert(partition.id.clone());
+                self.followed
+                    .insert(partition.id.clone(), Followed { partition, pause: None, fetching: None });
+            }
+            if connection.is_none() {
+                self.session = Session::default();
             }
             match self.round(&mut connection, &inbox.filled).await {
                 Ok(()) => pause = Duration::ZERO,
@@ -141,8 +160,17 @@ impl Fetcher {
         let (mut epochs, mut ranges, mut fetches) = (Vec::new(), Vec::new(), Vec::new());
         let now = Instant::now();
         let mut next_ready: Option<Instant> = None;
-        self.followed.retain(|_, followed| {
-            let Some((epoch, question)) = followed.partition.question(self.leader) else { return false };
+        let mut due = std::mem::take(&mut self.touched);
+        if !self.session.is_open() {
+            due = self.followed.keys().cloned().collect();
+        }
+        for id in due {
+            let Some(followed) = self.followed.get_mut(&id) else { continue };
+            let Some((epoch, question)) = followed.partition.question(self.leader) else {
+                self.followed.remove(&id);
+                self.session.forget(id);
+                continue;
+            };
             let partition = followed.partition.clone();
             match (followed.pause, question) {
                 (Some((until, _)), _) if until > now => {
@@ -150,11 +178,20 @@ impl Fetcher {
                 }
                 (_, Question::EpochEnd(about)) => epochs.push(Asked { partition, epoch, about }),
                 (_, Question::Range) => ranges.push(Asked { partition, epoch, about: () }),
-                (_, Question::Records(about)) => fetches.push(Asked { partition, epoch, about }),
+                (_, Question::Records(about)) => {
+                    followed.fetching = Some(epoch);
+                    self.session.keep(&id);
+                    fetches.push(Asked { partition, epoch, about });
+                    continue;
+                }
             }
-            true
-        });
-        if epochs.is_empty() && ranges.is_empty() && fetches.is_empty() {
+            followed.fetching = None;
+            self.session.forget(id.clone());
+            self.touched.insert(id);
+        }
+        // Each partition that is not left in `touched` is being fetched.
+        let is_fetching = self.followed.len() > self.touched.len();
+        if epochs.is_empty() && ranges.is_empty() && !is_fetching {
             match next_ready {
                 Some(until) => drop(tokio::time::timeout_at(until, added.notified()).await),
                 None => {
@@ -172,6 +209,9 @@ impl Fetcher {
             next_ready = Some(now);
             self.reconcile(connection, epochs).await?;
             self.find_ranges(connection, ranges).await?;
+        }
+        if !is_fetching {
+            return Ok(());
         }
         let wait = self.context.settings.fetch_wait;
         let wait = next_ready.map_or(wait, |next| wait.min(next.saturating_duration_since(now)));
@@ -321,12 +361,9 @@ impl Fetcher {
         wait: Duration,
         added: &Notify,
     ) -> Result<(), Unreachable> {
-        if asked.is_empty() {
-            return Ok(());
-        }
         let (settings, version) = (&self.context.settings, versions::fetch(self.context.version));
         // From version 3 on a response has a limit as a whole, and the first partitions get it.
-        let first = if version >= 3 { self.turn % asked.len() } else { 0 };
+        let first = if version >= 3 { self.turn.checked_rem(asked.len()).unwrap_or(0) } else { 0 };
         asked.rotate_left(first);
         let topics = nest(&asked, |asked| {
             FetchPartition::default()
@@ -344,18 +381,29 @@ impl Fetcher {
             .with_min_bytes(settings.fetch_min_bytes)
             .with_max_bytes(settings.fetch_response_bytes)
             .with_topics(topics.collect());
+        let request = if version >= 7 { self.session.enrol(request) } else { request };
         let response = tokio::select! {
             response = connection.fetch(&request, version) => response?,
             () = added.notified() => return Err(Unreachable::Interrupted),
         };
+        if let Some(error) = ResponseError::try_from_code(response.error_code) {
+            return Err(Unreachable::Refused(error));
+        }
+        self.session.answered(response.session_id);
         let answers = response.responses.iter().flat_map(|topic| {
+            let name = Topic::new(&topic.topic).ok();
             topic
                 .partitions
                 .iter()
-                .map(|data| (topic.topic.as_str(), data.partition_index, data.error_code, data))
+                .filter_map(move |data| Some((name.as_ref()?.partition(data.partition_index), data)))
         });
         let mut unsynced = Vec::new();
-        for (index, (Asked { partition, epoch, .. }, answer)) in pair(asked, answers).enumerate() {
+        for (index, (id, data)) in answers.enumerate() {
+            let Some(Followed { partition, fetching: Some(epoch), .. }) = self.followed.get(&id) else {
+                continue;
+            };
+            let (partition, epoch) = (partition.clone(), *epoch);
+            let answer = ResponseError::try_from_code(data.error_code).map_or(Ok(data), Err);
             let outcome = match answer {
                 Ok(data) => {
                     let records = data.records.as_deref().unwrap_or_default();
@@ -376,7 +424,8 @@ impl Fetcher {
                 }
                 Err(code) => Err(code.to_string()),
             };
-            self.note(&partition.id, outcome);
+            self.note(&id, outcome);
+            self.touched.insert(id);
             unsynced.extend(partition.log.flush_is_due().then(|| flush(partition.log.clone())));
         }
         // The next fetch acknowledges these records. A sync that fails takes its log offline.

@@ -9,11 +9,14 @@ pub mod leader;
 pub mod machine;
 mod partition;
 mod replicas;
+mod session;
+mod sleepers;
 #[cfg(test)]
 mod tests;
 
 pub use partition::{Acks, Bounds, Commit, Partition, Reader, Refusal};
 pub use replicas::{Leadership, ReplicaContext, Replicas};
+pub use sleepers::Alarm;
 
 /// In ListOffsets, the timestamps that ask for the end of a log and for its start.
 pub const LATEST: i64 = -1;

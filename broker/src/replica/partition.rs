@@ -1,6 +1,6 @@
 //! One replica: its machine and its log under one lock, and whoever waits on them.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
@@ -8,11 +8,12 @@ use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, TopicPartition, ZnodeVersio
 use ottla_wire::records::Prepared;
 use ottla_wire::version::ClusterVersion;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use super::follower::{Cut, Follower, LogShape, Question};
 use super::leader::{IsrChange, Uptime};
 use super::machine::{Replica, Role, Rules, Transition};
+use super::sleepers::{Alarm, Sleepers};
 use crate::cluster::{PartitionInfo, Stop};
 use crate::config::TopicSettings;
 use crate::log::{Appended, Log, LogError};
@@ -107,24 +108,6 @@ pub(super) async fn flush(log: Arc<Log>) -> Verdict {
     flushed.map_err(|_| ResponseError::UnknownServerError)?.map_err(|error| error.code())
 }
 
-/// Fetches that wait for something to read. Each is woken once.
-#[derive(Default)]
-struct Sleepers(Vec<Weak<Notify>>);
-
-impl Sleepers {
-    fn add(&mut self, sleeper: &Arc<Notify>) {
-        if self.0.len() == self.0.capacity() {
-            // On an idle partition nothing else clears out the fetches that gave up.
-            self.0.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(sleeper));
-        }
-        self.0.push(Arc::downgrade(sleeper));
-    }
-
-    fn wake(&mut self) {
-        self.0.drain(..).filter_map(|sleeper| sleeper.upgrade()).for_each(|sleeper| sleeper.notify_one());
-    }
-}
-
 struct State {
     replica: Replica,
     settings: Arc<TopicSettings>,
@@ -214,13 +197,13 @@ impl Partition {
     pub fn bounds(
         &self,
         epoch: Option<LeaderEpoch>,
-        sleeper: Option<(Reader, &Arc<Notify>)>,
+        sleeper: Option<(Reader, &Arc<Alarm>, usize)>,
     ) -> Result<Bounds, ResponseError> {
         let mut state = self.state.lock();
         let epoch_start = state.replica.leader(epoch)?.epoch_start();
         match sleeper {
-            Some((Reader::Replica, sleeper)) => state.followers.add(sleeper),
-            Some((_, sleeper)) => state.consumers.add(sleeper),
+            Some((Reader::Replica, alarm, slot)) => state.followers.add(alarm, slot),
+            Some((_, alarm, slot)) => state.consumers.add(alarm, slot),
             None => {}
         }
         let offsets = self.log.offsets();
@@ -234,7 +217,7 @@ impl Partition {
         })
     }
 
-    /// Notes a follower's fetch. Only one that `may_join` is taken into the ISR.
+    /// Notes a follower's fetch, and says whether it is in the ISR. Only one that `may_join` is taken in.
     pub fn follower_fetched(
         self: &Arc<Self>,
         follower: BrokerId,
@@ -242,7 +225,7 @@ impl Partition {
         offset: Offset,
         epoch: Option<LeaderEpoch>,
         may_join: bool,
-    ) -> Result<(), ResponseError> {
+    ) -> Result<bool, ResponseError> {
         let mut state = self.state.lock();
         let min_insync = state.settings.min_insync_replicas;
         let leader = state.replica.leader(epoch)?;
@@ -262,8 +245,16 @@ impl Partition {
         if may_join {
             self.propose(leader.expand(follower, offsets.high_watermark, min_insync));
         }
+        let is_in_sync = leader.isr().contains(&follower);
         self.advance(&mut state);
-        Ok(())
+        Ok(is_in_sync)
+    }
+
+    /// Has every waiting fetch look again, as when the log's start has moved.
+    pub fn wake_readers(&self) {
+        let mut state = self.state.lock();
+        state.followers.wake();
+        state.consumers.wake();
     }
 
     /// The first offset that the leader, or a follower among the `running` brokers, still has.

@@ -194,13 +194,15 @@ fn deletion_waits_for_an_absent_broker_and_an_unclean_election_for_the_operator(
     until("the live replica to be deleted", || !cluster.brokers[0].data_folder().join("doomed-0").exists());
     assert!(znodes.get("/brokers/topics/doomed").is_some());
 
-    append(&mut cluster.broker(1).connect(), "t", records(5..9));
-    assert!(cluster.broker(1).stop().success());
     cluster.broker(2).restart();
     until("the znodes to be deleted", || znodes.children("/admin/delete_topics").is_empty());
     assert_eq!((znodes.get("/brokers/topics/doomed"), znodes.get("/config/topics/doomed")), (None, None));
     assert!(!cluster.broker(2).data_folder().join("doomed-0").exists());
 
+    assert!(cluster.broker(2).stop().success());
+    append(&mut cluster.broker(1).connect(), "t", records(5..9));
+    assert!(cluster.broker(1).stop().success());
+    cluster.broker(2).restart();
     await_state(&cluster, "t", -1, &[1]);
     assert_eq!(elect(&cluster, "t", true), 0);
     assert_eq!(append(&mut cluster.broker(2).connect(), "t", records(100..101)), 5);

@@ -89,13 +89,11 @@ fn cooperative_members_hand_over_only_what_must_move() {
     wait_for_numbers(&mut consumers, 60);
     consumers.push(java.consumer("g", "weblogs"));
     wait_for_shares(&mut consumers);
-    // Nothing was committed, so a partition is read again exactly if it changed hands.
     produce(&cluster, 60..120);
-    assert_eq!(consumers[1].wait_for_records(60).len(), 60);
-    let mut kept = consumers[0].wait_for_records(90).to_vec();
-    kept.sort();
-    kept.dedup();
-    assert_eq!(kept.len(), 90);
+    wait_for_numbers(&mut consumers, 120);
+    let log = consumers[0].log();
+    let revoked: Vec<_> = log.lines().filter(|line| line.contains("Revoke previously assigned")).collect();
+    assert!(revoked.len() == 1 && revoked[0].matches("weblogs-").count() == 3, "{revoked:?}");
 }
 
 #[test]

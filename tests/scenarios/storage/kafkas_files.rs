@@ -1,7 +1,7 @@
 //! Ottla on Apache Kafka's files, and Kafka on Ottla's.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ottla_tests::{
@@ -10,6 +10,36 @@ use ottla_tests::{
 use serde_json::Value;
 
 use super::requests::{contents, fetch, list_offset};
+
+/// Runs that release's DumpLogSegments on the files of these logs that it knows, and gives its output.
+pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
+    let kinds: &[&str] = match kafka {
+        Kafka::V0_8 => &["log", "index"],
+        Kafka::V0_10 => &["log", "index", "timeindex"],
+        _ => &["log", "index", "timeindex", "snapshot"],
+    };
+    let files = logs.iter().flat_map(|log| fs::read_dir(log).unwrap()).map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files
+        .filter(|path| path.extension().is_some_and(|ending| kinds.iter().any(|kind| ending == *kind)))
+        .map(|path| path.display().to_string())
+        .collect();
+    let arguments = format!("--deep-iteration --files {}", files.join(","));
+    let dump = kafka.tool(Tool::Class("kafka.tools.DumpLogSegments"), &arguments);
+    let said = format!("{}{}", dump.stdout, dump.stderr);
+    assert!(dump.code == Some(0) && said.contains("isvalid: true"), "{said}");
+    for complaint in [
+        "isvalid: false",
+        "ismatch",
+        "out of order",
+        "are not found",
+        "invalid bytes",
+        "Exception",
+        "corrupt",
+    ] {
+        assert!(!said.contains(complaint), "{complaint}: {said}");
+    }
+    said
+}
 
 #[test]
 fn a_log_with_transactions_is_served_rightly_to_every_kind_of_reader() {
@@ -112,32 +142,8 @@ fn kafka_accepts_the_segments_indexes_and_snapshots_that_ottla_wrote_and_compact
     let broker = cluster.broker(1);
     assert!(broker.stop().success());
 
-    let files = fs::read_dir(broker.data_folder().join("t-0")).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> = files
-        .filter(|path| path.file_name().unwrap().to_string_lossy().starts_with('0'))
-        .map(|path| path.display().to_string())
-        .collect();
-    let dump = Kafka::V3_9.tool(
-        Tool::Class("kafka.tools.DumpLogSegments"),
-        &format!("--deep-iteration --files {}", files.join(",")),
-    );
-    let said = format!("{}{}", dump.stdout, dump.stderr);
-    assert!(
-        dump.code == Some(0)
-            && ["isvalid: true", "lastSequence: 299", "timestamp: "].iter().all(|sign| said.contains(sign)),
-        "{said}"
-    );
-    for complaint in [
-        "isvalid: false",
-        "ismatch",
-        "out of order",
-        "are not found",
-        "invalid bytes",
-        "Exception",
-        "corrupt",
-    ] {
-        assert!(!said.contains(complaint), "{complaint}: {said}");
-    }
+    let said = assert_kafka_accepts(Kafka::V3_9, &[broker.data_folder().join("t-0")]);
+    assert!(["lastSequence: 299", "timestamp: "].iter().all(|sign| said.contains(sign)), "{said}");
 
     broker.set_program(Program::Kafka(Kafka::V3_9));
     broker.restart();

@@ -6,3 +6,5 @@ mod old_clients;
 pub mod requests;
 mod restarts;
 mod upkeep;
+
+pub use kafkas_files::assert_kafka_accepts;

@@ -1,7 +1,8 @@
 //! What Ottla's brokers keep under `/ottla`.
 
 use ottla_wire::ids::BrokerId;
-use ottla_wire::version::ClusterVersion;
+use ottla_wire::version::{ClusterVersion, Release};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::decode_versioned;
@@ -9,17 +10,32 @@ use crate::{PayloadError, ZnodePath};
 
 const FORMAT: u32 = 1;
 
-/// Holds the version that caps every format.
+/// Holds a [`Settled`]: the version that caps every format.
 pub fn cluster_version() -> ZnodePath {
     super::root().join("cluster_version")
 }
 
-pub fn decode_cluster_version(data: &[u8]) -> Result<ClusterVersion, PayloadError> {
-    decode_versioned("cluster version", FORMAT, data)
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Settled {
+    #[serde(flatten)]
+    pub version: ClusterVersion,
+    /// The release of Apache Kafka that ran this cluster before, whose defaults still hold.
+    pub replaced: Option<Release>,
 }
 
-pub fn encode_cluster_version(version: ClusterVersion) -> Vec<u8> {
-    json!({"version": FORMAT, "protocol": version.protocol, "messages": version.messages}).to_string().into()
+impl Settled {
+    pub fn decode(data: &[u8]) -> Result<Self, PayloadError> {
+        decode_versioned("cluster version", FORMAT, data)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let Self { version: ClusterVersion { protocol, messages }, replaced } = self;
+        let mut payload = json!({"version": FORMAT, "protocol": protocol, "messages": messages});
+        if let Some(replaced) = replaced {
+            payload["replaced"] = json!(replaced);
+        }
+        payload.to_string().into()
+    }
 }
 
 /// Exists from the start of a broker that may have lost records until the controller has acted on it.

@@ -73,6 +73,7 @@ fn advance(
         offset => Offset::from_wire(offset).ok_or(ResponseError::OffsetOutOfRange)?,
     };
     partition.log.advance_start(target).map_err(|error| error.code())?;
+    partition.wake_readers();
     tracing::info!(
         "partition {}: deleting the records below {target}, at the request of {}",
         partition.id,

@@ -4,24 +4,25 @@
 //!   except for followers.
 //! - Below v3 there is no limit on the response as a whole, and a first batch that is too large for
 //!   its partition's limit is cut. From v3 it is sent whole, once in a response.
-//! - A fetch session (v7) is declined, which the protocol allows, so every request is a full one.
+//! - From v7 a reader may keep a session, in which only changes are sent.
 //! - From v12 a follower may name its last epoch, and is told if its log has diverged.
 //! - From v13 topics go by id, and from v15 a follower's id has a field of its own.
 
 mod read;
+mod session;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::FetchableTopicResponse;
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use ottla_wire::envelope;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
 pub use read::ConversionBudget;
-use read::{Plan, Wanted};
-use tokio::sync::Notify;
+use read::{Answer, Found, Plan, Wanted};
+use session::Asked;
+pub use session::{Session as FetchSession, SessionBudget};
 use tokio::time::Instant;
 
 use super::call::deadline;
@@ -30,21 +31,20 @@ use crate::replica::Reader;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=17;
 
-/// Session epochs with which a request is a full one.
-const FULL: [i32; 2] = [-1, 0];
+const FIRST_BY_TOPIC_ID: i16 = 13;
 
 pub async fn handle(call: &Call<'_>, request: FetchRequest) -> Result<Reply, Hangup> {
-    if !FULL.contains(&request.session_epoch) {
-        return call
-            .reply(&FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code()));
-    }
+    let services = call.services;
+    let current = call.peer.fetch_session.lock().take();
+    let by_id = call.version >= FIRST_BY_TOPIC_ID;
+    let mut session = match FetchSession::of(&request, current, by_id, &services.fetch_sessions) {
+        Ok(session) => session,
+        Err(error) => return call.reply(&FetchResponse::default().with_error_code(error.code())),
+    };
     let follower = BrokerId::from_wire(request.replica_id.0.max(request.replica_state.replica_id.0));
-    let may_join = follower.is_some_and(|id| call.services.metadata.view().brokers.contains_key(&id));
-    let wanted = request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(move |asked| want(call, topic, asked, follower.map(|id| (id, may_join))))
-    });
-    let plan = Arc::new(Plan {
-        wanted: wanted.collect(),
+    let follower = follower.map(|id| (id, services.metadata.view().brokers.contains_key(&id)));
+    let mut plan = Arc::new(Plan {
+        wanted: Vec::new(),
         reader: match (follower, request.isolation_level) {
             (Some(_), _) => Reader::Replica,
             (None, 1) => Reader::ReadCommitted,
@@ -53,49 +53,71 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> Result<Reply, Han
         version: call.version,
         max_bytes: usize::try_from(request.max_bytes)
             .unwrap_or(0)
-            .min(call.services.config.network.max_fetch_bytes),
+            .min(services.config.network.max_fetch_bytes),
     });
-
     let (deadline, min_bytes) =
         (deadline(request.max_wait_ms), usize::try_from(request.min_bytes).unwrap_or(0));
-    let woken = Arc::new(Notify::new());
+    // A follower is seen to keep up only where it is seen to fetch.
+    let longest_rest = services.config.replication.max_lag / 4;
+    let (alarm, mut asked) = match &session {
+        Some(session) => (session.alarm.clone(), Vec::new()),
+        None => (Arc::default(), Asked::all_in(request.topics).collect()),
+    };
     let found = loop {
-        let found = plan.read(&woken, &call.services.conversions).await;
+        match &mut session {
+            Some(session) => asked.extend(session.take_awake(longest_rest)),
+            None => drop(alarm.take_rung()),
+        }
+        let wanted = &mut Arc::make_mut(&mut plan).wanted;
+        wanted.extend(asked[wanted.len()..].iter().map(|asked| want(call, asked, follower)));
+        let found = plan.read(&alarm, &services.conversions).await;
         if found.is_final || found.bytes >= min_bytes.min(plan.max_bytes) || Instant::now() >= deadline {
             break found;
         }
         drop(found);
         // Either way, the next reading is the answer or leads to another wait.
-        let _ = tokio::time::timeout_at(deadline, woken.notified()).await;
+        let _ = tokio::time::timeout_at(deadline, alarm.rings()).await;
     };
-
-    let (partitions, records): (Vec<_>, Vec<Piece>) = found.partitions.into_iter().unzip();
-    let mut partitions = partitions.into_iter();
-    let topics = request.topics.into_iter().map(|topic| {
-        let entry = FetchableTopicResponse::default().with_topic(topic.topic).with_topic_id(topic.topic_id);
-        entry.with_partitions(partitions.by_ref().take(topic.partitions.len()).collect())
-    });
-    let response = FetchResponse::default().with_responses(topics.collect());
-    let sizes: Vec<usize> = records.iter().map(Piece::size).collect();
-    let mut records = records.into_iter();
-    let framing = envelope::encode_fetch_response(&response, &sizes, call.version, call.correlation_id);
-    let pieces = framing.into_iter().flat_map(|bytes| [Some(Piece::Bytes(bytes)), records.next()]).flatten();
-    Ok(Reply { pieces: pieces.collect(), memory: found.memory })
+    let reply = reply(call, asked, found, session.as_mut());
+    *call.peer.fetch_session.lock() = session;
+    Ok(reply)
 }
 
-fn want(
-    call: &Call,
-    topic: &FetchTopic,
-    asked: &FetchPartition,
-    follower: Option<(BrokerId, bool)>,
-) -> Wanted {
+fn reply(call: &Call, asked: Vec<Asked>, found: Found, mut session: Option<&mut FetchSession>) -> Reply {
+    let mut response = FetchResponse::default().with_session_id(session.as_ref().map_or(0, |it| it.id));
+    let mut all_records = Vec::new();
+    for (Asked { topic: (name, id), slot, .. }, Answer { data, records, rests }) in
+        asked.into_iter().zip(found.partitions)
+    {
+        if session.as_mut().is_some_and(|session| !session.answered(slot, &data, records.size() > 0, rests)) {
+            continue;
+        }
+        all_records.push(records);
+        match response.responses.last_mut().filter(|last| last.topic == name && last.topic_id == id) {
+            Some(topic) => topic.partitions.push(data),
+            None => {
+                let topic = FetchableTopicResponse::default().with_topic(name).with_topic_id(id);
+                response.responses.push(topic.with_partitions(vec![data]));
+            }
+        }
+    }
+    let sizes: Vec<usize> = all_records.iter().map(Piece::size).collect();
+    let mut records = all_records.into_iter();
+    let framing = envelope::encode_fetch_response(&response, &sizes, call.version, call.correlation_id);
+    let pieces = framing.into_iter().flat_map(|bytes| [Some(Piece::Bytes(bytes)), records.next()]).flatten();
+    Reply { pieces: pieces.collect(), memory: found.memory }
+}
+
+/// `follower` comes with whether it may join the ISR.
+fn want(call: &Call, asked: &Asked, follower: Option<(BrokerId, bool)>) -> Wanted {
+    let Asked { topic: (name, topic_id), partition: asked, slot } = asked;
     let (offset, epoch) = (Offset(asked.fetch_offset), LeaderEpoch::from_wire(asked.current_leader_epoch));
-    let mut diverging = None;
+    let (mut diverging, mut may_rest) = (None, follower.is_none());
     let mut find = || {
-        let partition = if call.version < 13 {
-            call.services.replicas.get(&topic.topic, asked.partition)?
+        let partition = if call.version < FIRST_BY_TOPIC_ID {
+            call.services.replicas.get(name, asked.partition)?
         } else {
-            let name = call.services.metadata.view().names.get(&topic.topic_id).cloned();
+            let name = call.services.metadata.view().names.get(topic_id).cloned();
             call.services
                 .replicas
                 .get(name.ok_or(ResponseError::UnknownTopicId)?.as_str(), asked.partition)?
@@ -110,7 +132,7 @@ fn want(
             diverging = (ours < last || end < offset).then_some((ours, end));
         }
         if let Some((id, may_join)) = follower.filter(|_| diverging.is_none()) {
-            partition.follower_fetched(
+            may_rest = partition.follower_fetched(
                 id,
                 Offset::from_wire(asked.log_start_offset),
                 offset,
@@ -123,6 +145,8 @@ fn want(
     Wanted {
         partition: find(),
         number: asked.partition,
+        slot: *slot,
+        may_rest,
         offset,
         epoch,
         max_bytes: usize::try_from(asked.partition_max_bytes).unwrap_or(0),

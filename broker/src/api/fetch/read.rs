@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
 use ottla_wire::ids::{LeaderEpoch, Offset};
 use ottla_wire::records::Contents;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::api::Piece;
 use crate::log::Oversize;
-use crate::replica::{Bounds, Partition, Reader};
+use crate::replica::{Alarm, Bounds, Partition, Reader};
 
 /// Converted records in one response, unless a single partition's limit is higher.
 const CONVERTED_PER_RESPONSE: usize = 8 << 20;
@@ -27,9 +27,13 @@ impl Default for ConversionBudget {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Wanted {
     pub partition: Result<Arc<Partition>, ResponseError>,
     pub number: i32,
+    pub slot: usize,
+    /// False for a follower that has yet to join the ISR, which takes a fetch.
+    pub may_rest: bool,
     pub offset: Offset,
     pub epoch: Option<LeaderEpoch>,
     pub max_bytes: usize,
@@ -37,6 +41,7 @@ pub(super) struct Wanted {
     pub diverging: Option<(LeaderEpoch, Offset)>,
 }
 
+#[derive(Clone)]
 pub(super) struct Plan {
     pub wanted: Vec<Wanted>,
     pub reader: Reader,
@@ -44,9 +49,16 @@ pub(super) struct Plan {
     pub max_bytes: usize,
 }
 
+pub(super) struct Answer {
+    pub data: PartitionData,
+    pub records: Piece,
+    /// Nothing will change here without the alarm ringing.
+    pub rests: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Found {
-    pub partitions: Vec<(PartitionData, Piece)>,
+    pub partitions: Vec<Answer>,
     pub bytes: usize,
     /// Waiting would add nothing: there is an error to report, or more to read than was taken.
     pub is_final: bool,
@@ -56,14 +68,14 @@ pub(super) struct Found {
 }
 
 impl Plan {
-    /// `woken` is notified once there may be more.
-    pub async fn read(self: &Arc<Self>, woken: &Arc<Notify>, budget: &ConversionBudget) -> Found {
+    /// The alarm rings once there may be more.
+    pub async fn read(self: &Arc<Self>, alarm: &Arc<Alarm>, budget: &ConversionBudget) -> Found {
         let look = |wanted: &Wanted| {
             wanted
                 .partition
                 .as_ref()
                 .map_err(|error| *error)?
-                .bounds(wanted.epoch, Some((self.reader, woken)))
+                .bounds(wanted.epoch, Some((self.reader, alarm, wanted.slot)))
         };
         let bounds: Vec<Result<Bounds, ResponseError>> = self.wanted.iter().map(look).collect();
         let is_cold =
@@ -128,9 +140,10 @@ impl Plan {
                     None
                 }
             };
-            let piece = piece.unwrap_or(Piece::Bytes(Bytes::new()));
-            found.bytes += piece.size();
-            found.partitions.push((data, piece));
+            let records = piece.unwrap_or(Piece::Bytes(Bytes::new()));
+            found.bytes += records.size();
+            let has_all = bounds.is_ok_and(|it| it.end == wanted.offset && it.last_stable == it.end);
+            found.partitions.push(Answer { rests: has_all && wanted.may_rest, data, records });
         }
         found
     }

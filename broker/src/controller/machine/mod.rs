@@ -7,6 +7,7 @@
 mod announce;
 mod election;
 mod plan;
+mod proposal;
 mod reassignment;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use ottla_wire::ids::{
 };
 use ottla_zk_schema::topics::{Assignment, PartitionState};
 pub use plan::Write;
+pub use proposal::{INELIGIBLE_REPLICA, Proposal};
 pub use reassignment::Placement;
 
 use crate::cluster::BrokerInfo;
@@ -99,6 +101,8 @@ struct Partition {
     /// Set by the write that takes the old replicas out of the ISR at the end of a move.
     sealing: bool,
     sealed: bool,
+    /// The ISR that its leader asks for. It lapses when the state znode changes.
+    proposal: Option<Proposal>,
     asked: BTreeSet<BrokerId>,
     log_ends: BTreeMap<BrokerId, LogEnd>,
     is_new: bool,

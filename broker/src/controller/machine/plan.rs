@@ -101,6 +101,7 @@ impl Controller {
         let controller_epoch = self.epoch;
         let Some(partition) = self.partition_mut(id) else { return Step::Done };
         partition.target = None;
+        partition.proposal.take_if(|proposal| proposal.version != stored.version);
         match verdict {
             Verdict::Change(state) => {
                 partition.sealing = finishing;
@@ -109,6 +110,12 @@ impl Controller {
                 Step::State(state, Some(stored.version))
             }
             Verdict::Keep if finishing => Step::Place(placement.finished()),
+            Verdict::Keep if let Some(proposal) = &partition.proposal => {
+                partition.sealing = false;
+                // A Kafka leader may commit with any ISR, so none that leaves stays eligible.
+                let state = stored.value.with_isr(proposal.isr.clone(), 0);
+                Step::State(PartitionState { controller_epoch, ..state }, Some(stored.version))
+            }
             Verdict::Keep => {
                 (partition.reasons, partition.sealed) = (Reasons::default(), false);
                 self.unsettled_topics.insert(id.topic.clone());

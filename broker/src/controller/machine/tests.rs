@@ -146,3 +146,25 @@ fn a_deleted_topic_keeps_its_znodes_until_an_absent_broker_has_deleted_its_log()
     bench.round(Event::ReplicaDeleted(C, id()));
     assert_eq!(bench.machine.topics().count(), 0);
 }
+
+#[test]
+fn a_kafka_leader_changes_its_isr_within_its_epoch_and_cannot_add_an_absent_replica() {
+    let mut bench = Bench::new(false, 2);
+    let propose = |bench: &mut Bench, from, (epoch, version), isr: &[BrokerId]| {
+        let (leader_epoch, version) = (LeaderEpoch(epoch), ZnodeVersion(version));
+        let proposal = Proposal { leader_epoch, version, isr: isr.to_vec(), epochs: Vec::new() };
+        bench.machine.propose(from, &id(), proposal.clone())?;
+        bench.round(Event::DiskEvent(A));
+        bench.machine.answer_to(&id(), &proposal).map(|stored| (stored.version.0, stored.value.eligible))
+    };
+    assert_eq!(propose(&mut bench, A, (0, 0), &[A]), Ok((1, vec![])));
+    assert_eq!(propose(&mut bench, A, (0, 0), &[A]), Ok((1, vec![])), "a retry");
+    assert_eq!(propose(&mut bench, A, (0, 0), &[A, B]), Err(ResponseError::InvalidUpdateVersion));
+    assert_eq!(propose(&mut bench, A, (1, 1), &[A, B]), Err(ResponseError::NotController));
+    assert_eq!(propose(&mut bench, B, (0, 1), &[A, B]), Err(ResponseError::InvalidRequest));
+    bench.live(&[A, B], &[]);
+    assert_eq!(propose(&mut bench, A, (0, 1), &[A, C]), Err(INELIGIBLE_REPLICA));
+    assert_eq!(propose(&mut bench, A, (0, 1), &[A, B]), Ok((2, vec![])));
+    bench.live(&[B], &[]);
+    assert_eq!(propose(&mut bench, A, (0, 2), &[A]), Err(ResponseError::FencedLeaderEpoch));
+}

@@ -13,9 +13,59 @@ const ME: BrokerId = BrokerId(1);
 const STALE: i64 = 1;
 
 pub fn run(side: &mut Side) {
-    for script in [leadership, stops, updates, shutdowns] {
+    for script in [proposals, producer_ids, leadership, stops, updates, shutdowns] {
         script(side);
     }
+}
+
+/// The epoch of the broker's registration, which only ZooKeeper tells.
+fn own_epoch(side: &Side) -> i64 {
+    side.cluster.zookeeper.znodes().czxid("/brokers/ids/1")
+}
+
+fn proposals(side: &mut Side) {
+    side.cluster.create_topic("proposed", 1, 1, &[]);
+    let topic = side.cluster.zookeeper.znodes().json("/brokers/topics/proposed").unwrap();
+    let id = ottla_zk_schema::topics::id_from_text(topic["topic_id"].as_str().unwrap()).unwrap();
+    let epoch = own_epoch(side);
+    for version in side.versions::<AlterPartitionRequest>() {
+        let propose = |partition: i32, leader_epoch: i32, isr: &[i32]| {
+            let mut data = alter_partition_request::PartitionData::default().with_partition_index(partition);
+            for member in isr.iter().copied().map(BrokerId) {
+                match version {
+                    ..3 => data.new_isr.push(member),
+                    _ => data
+                        .new_isr_with_epochs
+                        .push(alter_partition_request::BrokerState::default().with_broker_id(member)),
+                }
+            }
+            let topic = alter_partition_request::TopicData::default()
+                .with_partitions(vec![data.with_leader_epoch(leader_epoch)]);
+            let topic =
+                if version < 2 { topic.with_topic_name(text("proposed")) } else { topic.with_topic_id(id) };
+            AlterPartitionRequest::default()
+                .with_broker_id(ME)
+                .with_broker_epoch(epoch)
+                .with_topics(vec![topic])
+        };
+        let mut ask = |case: &str, request: AlterPartitionRequest| drop(side.ask(case, &request, version));
+        ask("the ISR that it has", propose(0, 0, &[1]));
+        ask("an absent broker", propose(0, 0, &[1, 9]));
+        ask("an earlier epoch", propose(0, -1, &[1]));
+        ask("a later epoch", propose(0, 5, &[1]));
+        ask("an unknown partition", propose(7, 0, &[1]));
+        ask("an earlier life of the broker", propose(0, 0, &[1]).with_broker_epoch(STALE));
+        ask("an unknown broker", propose(0, 0, &[1]).with_broker_id(BrokerId(9)));
+    }
+}
+
+fn producer_ids(side: &mut Side) {
+    let request = AllocateProducerIdsRequest::default().with_broker_id(ME).with_broker_epoch(own_epoch(side));
+    side.ask("an earlier life of the broker", &request.clone().with_broker_epoch(STALE), 0);
+    side.ask("an unknown broker", &request.clone().with_broker_id(BrokerId(9)), 0);
+    let [first, second] = [(); 2].map(|()| side.wire.call(&request, 0));
+    assert_eq!((first.error_code, first.producer_id_len), (0, 1000));
+    assert!(second.producer_id_start.0 >= first.producer_id_start.0 + 1000);
 }
 
 fn lead(topic: &str, epoch: i32, replica: BrokerId, version: i16) -> LeaderAndIsrRequest {

@@ -1,0 +1,80 @@
+//! Settings for a broker that takes the place of one of Apache Kafka's.
+
+use ottla_wire::version::Release;
+
+use super::reader::Reader;
+use super::value::{self, Kind};
+use super::{Config, ConfigError, Origin};
+
+/// Each key, a default that it once had, and the first release in which it no longer did.
+const FORMER_DEFAULTS: &[(&str, &str, Release)] = &[
+    ("log.cleaner.enable", "false", Release::old(9, 0)),
+    ("group.max.session.timeout.ms", "300000", Release::new(2, 3)),
+    ("group.initial.rebalance.delay.ms", "0", Release::old(11, 0)),
+    ("delete.topic.enable", "false", Release::new(1, 0)),
+    ("offsets.retention.minutes", "1440", Release::new(2, 0)),
+    ("message.max.bytes", "1000012", Release::new(2, 5)),
+    ("replica.lag.time.max.ms", "10000", Release::new(2, 5)),
+    ("zookeeper.session.timeout.ms", "6000", Release::new(2, 5)),
+    ("producer.id.expiration.ms", "604800000", Release::new(3, 4)),
+];
+
+const QUOTA_KEYS: [&str; 3] =
+    ["quota.producer.default", "quota.consumer.default", "client.quota.callback.class"];
+
+/// A feature of Kafka's that Ottla lacks, and that an operator may agree to lose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Transactions,
+    Quotas,
+}
+
+impl Lack {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Transactions => "transactions",
+            Self::Quotas => "quotas",
+        }
+    }
+}
+
+pub(super) fn does_without(reader: &mut Reader) -> Result<Vec<Lack>, ConfigError> {
+    let choices = [Lack::Transactions, Lack::Quotas].map(|lack| (lack.name(), lack));
+    let parse = |text: &str| value::list(text).map(|name| value::choice(name, &choices)).collect();
+    reader.with_default("ottla.takeover.without", Kind::List, "", parse)
+}
+
+impl Config {
+    /// The same file, with each missing key as that release took it.
+    pub fn replacing(&self, release: Option<Release>) -> Result<Self, ConfigError> {
+        let Some(release) = release else { return Ok(self.clone()) };
+        let mut source = self.source.clone();
+        let former = FORMER_DEFAULTS.iter().filter(|(.., until)| release < *until);
+        // Kafka listens on every interface unless it is told where, and naming the port does that here.
+        let port = self.given("listeners").is_none().then_some(("port", "9092"));
+        for (key, value) in former.map(|(key, value, _)| (*key, *value)).chain(port) {
+            if source.get(key).is_none() {
+                source.set(key, value, Origin::Replaced(release));
+            }
+        }
+        Ok(Self { replaced: Some(release), ..Self::parse(&source)? })
+    }
+
+    /// The keys and values that [`Self::replacing`] filled in.
+    pub fn inherited(&self) -> impl Iterator<Item = (&str, &str)> {
+        let entries =
+            self.source.entries.iter().filter(|(_, entry)| matches!(entry.origin, Origin::Replaced(_)));
+        entries.map(|(key, entry)| (key.as_str(), entry.value.as_str()))
+    }
+
+    /// A key's text, whether or not the key is honoured.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.source.get(key).map(|entry| entry.value.as_str())
+    }
+
+    /// The keys in the file that ask for a quota.
+    pub fn quota_keys(&self) -> Vec<String> {
+        let limits = |text: &str| !text.is_empty() && text.parse() != Ok(i64::MAX);
+        QUOTA_KEYS.into_iter().filter(|key| self.given(key).is_some_and(limits)).map(Into::into).collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! Which releases could have left ZooKeeper as it is, for when no Kafka broker is running to ask.
+
+use std::ops::RangeInclusive;
+
+use ottla_wire::ids::Topic;
+use ottla_wire::version::Release;
+use ottla_zk_schema::session::Session;
+use ottla_zk_schema::topics::{self, Assignment};
+use ottla_zk_schema::{brokers, cluster, controller, disk_events};
+
+use crate::cluster::znodes::{self, ZnodeError};
+
+pub(super) type Span = RangeInclusive<Release>;
+
+/// `None` if there has never been a controller.
+pub(super) async fn read(session: &Session) -> Result<Option<Span>, ZnodeError> {
+    let (old, new) = (Release::old, Release::new);
+    if session.stat(&controller::epoch()).await?.is_none() {
+        return Ok(None);
+    }
+    // A controller that knows topic ids gives one to every topic.
+    let names = session.children(&topics::all()).await?.unwrap_or_default();
+    if let Some(topic) = names.iter().find_map(|name| Topic::new(name).ok())
+        && let Ok(Some((found, _))) =
+            znodes::read(session, &topics::assignment(&topic), Assignment::decode).await
+        && found.topic_id.is_some()
+    {
+        return Ok(Some(new(2, 8)..=Release::CURRENT));
+    }
+    let newest_first = [
+        (cluster::features(), new(2, 7)..=Release::CURRENT),
+        (disk_events::all(), new(1, 0)..=new(2, 6)),
+        (cluster::producer_id_block(), old(11, 0)..=old(11, 0)),
+        (cluster::id(), old(10, 1)..=old(10, 2)),
+        (brokers::sequence(), old(9, 0)..=old(10, 0)),
+        (topics::isr_changes(), old(9, 0)..=old(10, 0)),
+    ];
+    for (path, span) in newest_first {
+        if session.stat(&path).await?.is_some() {
+            return Ok(Some(span));
+        }
+    }
+    Ok(Some(old(8, 2)..=old(8, 2)))
+}

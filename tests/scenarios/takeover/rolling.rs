@@ -1,0 +1,101 @@
+//! The runbook of docs/replacing-kafka.md, under traffic.
+
+use kafka_protocol::messages::InitProducerIdRequest;
+use ottla_tests::{Client, Kafka, Program, Store, eventually, migrator};
+
+use super::stage::Stage;
+
+fn take_over(stage: &mut Stage, protocol: &str) {
+    stage.carry_on();
+    let order = stage.order();
+    for id in order {
+        assert_eq!(stage.controller(), order[2], "Kafka governs Ottla's brokers until its own turn");
+        stage.replace(id, Program::Ottla);
+    }
+    let stored = stage.znodes.json("/ottla/cluster_version").unwrap();
+    assert_eq!((&stored["protocol"], &stored["replaced"]), (&protocol.into(), &protocol.into()));
+}
+
+fn hand_back(stage: &mut Stage, kafka: Kafka) {
+    let [first, second, controller] = stage.order();
+    stage.replace(first, Program::Kafka(kafka));
+    stage.replace(second, Program::Kafka(kafka));
+    // Kafka's own controlled shutdown, and a Kafka leader that takes a Kafka follower back.
+    stage.replace(first, Program::Kafka(kafka));
+    stage.cluster.create_topic("made-in-a-mixed-cluster", 3, 3, &[]);
+    if kafka == Kafka::V3_9 {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        let ids = stage.cluster.brokers.iter().map(|broker| {
+            eventually("a producer id", || {
+                Some(broker.connect().call(&request, 0)).filter(|it| it.error_code == 0)
+            })
+        });
+        let blocks: std::collections::BTreeSet<i64> = ids.map(|answer| answer.producer_id.0 / 1000).collect();
+        assert_eq!(blocks.len(), 3, "each broker has a block of its own");
+    }
+    assert_eq!(stage.controller(), controller, "Ottla governs Kafka's brokers until its own turn");
+    stage.replace(controller, Program::Kafka(kafka));
+}
+
+fn there_and_back(kafka: Kafka, protocol: &str) {
+    let mut stage = Stage::start(kafka);
+    let at = stage.cluster.endpoints();
+    stage.consume("old", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&at));
+    let in_topic = match kafka {
+        Kafka::V0_8 => {
+            Client::Scala(kafka).at(&at).with("offsets.storage", "kafka").with("dual.commit.enabled", false)
+        }
+        _ => Client::Java(kafka).at(&at),
+    };
+    stage.consume("new", Store::Topic, in_topic);
+    take_over(&mut stage, protocol);
+    hand_back(&mut stage, kafka);
+    stage.finish();
+}
+
+#[test]
+fn kafka_0_8_is_taken_over_and_handed_back() {
+    there_and_back(Kafka::V0_8, "0.8.2");
+}
+
+#[test]
+fn kafka_0_10_is_taken_over_and_handed_back() {
+    there_and_back(Kafka::V0_10, "0.10.1");
+}
+
+#[test]
+fn kafka_3_9_is_taken_over_and_handed_back() {
+    there_and_back(Kafka::V3_9, "3.9");
+}
+
+#[test]
+fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
+    let mut stage = Stage::start(Kafka::V0_8);
+    let at = stage.cluster.endpoints();
+    stage.consume("g", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&at));
+    take_over(&mut stage, "0.8.2");
+
+    // The protocol goes up on every broker before the record format does on any.
+    for (key, value) in [("inter.broker.protocol.version", "2.8"), ("inter.broker.protocol.version", "3.9")] {
+        for id in stage.order() {
+            stage.cluster.broker(id).set(key, value);
+            stage.replace(id, Program::Ottla);
+        }
+    }
+    stage.consumer("g").stop();
+    let last_old = stage.consumer("g").numbers();
+    migrator(&["cutover", "--group", "g", "--zookeeper", &at.zookeeper, "--bootstrap-server", &at.bootstrap])
+        .success();
+    stage.consume("g", Store::Topic, Client::Java(Kafka::V4).at(&at));
+    stage.carry_on();
+    let first_new = stage.consumer("g").numbers();
+    assert!(first_new.len() < last_old.len(), "the new consumer starts where the old one stopped");
+
+    for broker in &mut stage.cluster.brokers {
+        broker.set("listeners", format!("PLAINTEXT://{}", broker.address()));
+    }
+    for id in stage.order() {
+        stage.replace(id, Program::Kafka(Kafka::V3_9));
+    }
+    stage.finish();
+}

@@ -1,0 +1,191 @@
+//! Three brokers whose programs are swapped under clients that never restart.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::{JoinHandle, sleep, spawn};
+use std::time::Duration;
+
+use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use ottla_tests::{
+    Client, Cluster, Consumer, Kafka, Program, Setup, Store, Znodes, ZooKeeper, ZooKeeperRelease, eventually,
+    text, until,
+};
+use serde_json::json;
+
+use crate::storage::assert_kafka_accepts;
+
+const PARTITIONS: i32 = 6;
+/// A group that commits once, at the start, and then sleeps.
+const PARKED: &str = "parked";
+
+struct Group {
+    store: Store,
+    /// The last one runs.
+    consumers: Vec<Consumer>,
+    committed: Vec<i64>,
+}
+
+pub struct Stage {
+    pub cluster: Cluster,
+    pub znodes: Znodes,
+    groups: BTreeMap<&'static str, Group>,
+    acked: Arc<AtomicU64>,
+    done: Arc<AtomicBool>,
+    sender: Option<JoinHandle<BTreeSet<u64>>>,
+}
+
+impl Stage {
+    pub fn start(kafka: Kafka) -> Self {
+        let zookeeper = if kafka == Kafka::V3_9 { ZooKeeperRelease::V3_8 } else { ZooKeeperRelease::V3_4 };
+        let settings = [
+            ("min.insync.replicas", "2"),
+            ("log.index.interval.bytes", "200"),
+            ("controlled.shutdown.retry.backoff.ms", "500"),
+            ("zookeeper.session.timeout.ms", "20000"),
+        ];
+        let cluster = Cluster::start(ZooKeeper::start(zookeeper), Program::Kafka(kafka), 3, &settings);
+        cluster.create_topic("live", PARTITIONS as usize, 3, &[("segment.bytes", "5000")]);
+        let at = cluster.endpoints();
+        let producer = match kafka {
+            Kafka::V0_8 => Client::Scala(kafka).at(&at).with("message.send.max.retries", 100),
+            _ => Client::Java(kafka).at(&at).with("retries", 1000),
+        };
+        let mut producer = producer.producer("live");
+        let (acked, done) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
+        let (count, stop) = (acked.clone(), done.clone());
+        let sender = spawn(move || {
+            for first in (0..).step_by(12).take_while(|_| !stop.load(Ordering::Relaxed)) {
+                producer.send_numbered(first..first + 12, PARTITIONS as u64);
+                producer.settle();
+                count.store(producer.acked().len() as u64, Ordering::Relaxed);
+                sleep(Duration::from_millis(100));
+            }
+            producer.acked().iter().map(|acked| acked.record.number()).collect()
+        });
+        let znodes = cluster.zookeeper.znodes();
+        let stage = Self { cluster, znodes, groups: BTreeMap::new(), acked, done, sender: Some(sender) };
+        stage.park();
+        stage
+    }
+
+    fn park(&self) {
+        let partition =
+            OffsetCommitRequestPartition::default().with_committed_offset(7).with_commit_timestamp(-1);
+        let topic =
+            OffsetCommitRequestTopic::default().with_name(text("live")).with_partitions(vec![partition]);
+        let request = OffsetCommitRequest::default().with_group_id(text(PARKED)).with_topics(vec![topic]);
+        until("a commit", || {
+            self.cluster.coordinator(PARKED).1.call(&request, 1).topics[0].partitions[0].error_code == 0
+        });
+    }
+
+    /// Starts a group, or hands one that was stopped to another consumer.
+    pub fn consume(&mut self, name: &'static str, store: Store, setup: Setup) {
+        let fresh = Group { store, consumers: Vec::new(), committed: vec![0; PARTITIONS as usize] };
+        let group = self.groups.entry(name).or_insert(fresh);
+        group.store = store;
+        group.consumers.push(setup.auto_commit().consumer(name, "live"));
+    }
+
+    pub fn consumer(&mut self, group: &str) -> &mut Consumer {
+        self.groups.get_mut(group).unwrap().consumers.last_mut().unwrap()
+    }
+
+    pub fn controller(&self) -> i32 {
+        eventually("a controller", || self.znodes.json("/controller")?["brokerid"].as_i64()) as i32
+    }
+
+    /// The controller comes last, so that it governs both kinds of broker for as long as can be.
+    pub fn order(&self) -> [i32; 3] {
+        let (mut ids, controller) = ([1, 2, 3], self.controller());
+        ids.sort_by_key(|id| *id == controller);
+        ids
+    }
+
+    /// One step of the runbook. The broker then leads again, so that each kind follows the other.
+    pub fn replace(&mut self, id: i32, program: Program) {
+        let broker = self.cluster.broker(id);
+        let stopped = broker.stop();
+        if broker.program() == Program::Ottla {
+            assert!(stopped.success());
+        }
+        if let (Program::Ottla, Program::Kafka(kafka)) = (broker.program(), program) {
+            let folders = fs::read_dir(broker.data_folder()).unwrap().map(|entry| entry.unwrap().path());
+            assert_kafka_accepts(kafka, &folders.filter(|path| path.is_dir()).collect::<Vec<_>>());
+        }
+        broker.set_program(program);
+        broker.restart();
+        self.until_states("every replica to be in sync", |state| state["isr"].as_array().unwrap().len() == 3);
+
+        let all: Vec<_> =
+            (0..PARTITIONS).map(|partition| json!({"topic": "live", "partition": partition})).collect();
+        let request = "/admin/preferred_replica_election";
+        until("the preferred replicas to lead", || {
+            let leads =
+                |p: i32| self.state("live", &p.to_string()).is_some_and(|state| state["leader"] == p % 3 + 1);
+            let (done, pending) = ((0..PARTITIONS).all(leads), self.znodes.get(request).is_some());
+            // A Kafka controller may not have heard of the ISR yet, and then does nothing.
+            if !done && !pending {
+                self.znodes.set(request, json!({"version": 1, "partitions": all}).to_string());
+            }
+            done && !pending
+        });
+        self.carry_on();
+    }
+
+    fn state(&self, topic: &str, partition: &str) -> Option<serde_json::Value> {
+        self.znodes.json(&format!("/brokers/topics/{topic}/partitions/{partition}/state"))
+    }
+
+    fn until_states(&self, what: &str, holds: impl Fn(serde_json::Value) -> bool) {
+        for topic in self.znodes.children("/brokers/topics") {
+            for partition in self.znodes.children(&format!("/brokers/topics/{topic}/partitions")) {
+                until(&format!("{what} in {topic}-{partition}"), || {
+                    self.state(&topic, &partition).is_some_and(&holds)
+                });
+            }
+        }
+    }
+
+    /// Waits for new records to be written, read and committed. No committed offset may have gone back.
+    pub fn carry_on(&mut self) {
+        let before = self.acked.load(Ordering::Relaxed);
+        until("more records", || self.acked.load(Ordering::Relaxed) >= before + 24);
+        assert_eq!(self.cluster.committed(Store::Topic, PARKED, "live", 0), Some(7));
+        for (name, group) in &mut self.groups {
+            for (partition, known) in (0..).zip(&mut group.committed) {
+                *known = eventually(&format!("group {name} to commit more of partition {partition}"), || {
+                    let now = self.cluster.committed(group.store, name, "live", partition).unwrap_or(0);
+                    assert!(now >= *known, "group {name} went back from {known} to {now} in {partition}");
+                    (now > *known).then_some(now)
+                });
+            }
+        }
+    }
+
+    /// Every group has read every acknowledged record, and a newcomer still finds them all.
+    pub fn finish(mut self) {
+        self.done.store(true, Ordering::Relaxed);
+        let acked = self.sender.take().unwrap().join().unwrap();
+        self.consume("newcomer", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&self.cluster.endpoints()));
+        for (name, group) in &mut self.groups {
+            let mut read = Vec::new();
+            until(&format!("group {name} to have read every acknowledged record"), || {
+                read = group.consumers.iter_mut().flat_map(Consumer::numbers).collect();
+                acked.is_subset(&read.iter().copied().collect())
+            });
+            eprintln!("group {name}: {} records acknowledged, {} read", acked.len(), read.len());
+        }
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.done.store(true, Ordering::Relaxed);
+    }
+}
