@@ -1,13 +1,16 @@
 CARGO ?= cargo
 
-.PHONY: build peers demo test lint soak bench
+.PHONY: build package peers demo test lint soak fuzz bench
 
 build:
 	$(CARGO) build --release --locked --workspace --bins
 
+package: build
+	@packaging/build.sh "$${CARGO_TARGET_DIR:-target}/release"
+
 # Installs what is missing of ZooKeeper, Apache Kafka and the clients.
 peers:
-	@tests/peers/install.sh
+	@tests/peers/install.sh --for-tests
 	@tests/peers/fetch.sh >/dev/null
 
 demo:
@@ -23,7 +26,7 @@ test: peers
 lint: peers
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	shellcheck .ci/run tests/peers/*.sh
+	shellcheck .ci/run tests/peers/*.sh packaging/build.sh packaging/debian/p*
 	"$$(tests/peers/fetch.sh python)/bin/ruff" check tests/peers/python
 	"$$(tests/peers/fetch.sh python)/bin/ruff" format --check tests/peers/python
 	export NODE_PATH="$$(tests/peers/fetch.sh node)/node_modules" && cd tests/peers/node && "$$NODE_PATH/.bin/eslint" .
@@ -34,5 +37,14 @@ soak: peers
 	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 
+# Needs `cargo install cargo-fuzz`. There is no unsafe code of ours, so it runs on stable Rust with no sanitizer.
+FUZZ_SECONDS ?= 300
+fuzz:
+	for parser in frames batches codecs offsets segments znodes imports settings; do \
+		mkdir -p fuzz/corpus/$$parser && \
+		OTTLA_PARSER=$$parser $(CARGO) fuzz run --sanitizer none --features libfuzzer parsers fuzz/corpus/$$parser \
+			-- -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit; \
+	done
+
 bench: peers
-	$(CARGO) bench --locked --workspace --bench mirror
+	$(CARGO) bench --locked --workspace --bench versus --bench mirror

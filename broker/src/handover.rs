@@ -63,7 +63,7 @@ async fn ask(services: &Services) -> Result<usize> {
         .with_broker_id(me.0.into())
         .with_broker_epoch(BrokerEpoch::to_wire(services.membership.epoch()));
     let response = async {
-        let connection = services.dialer.dial(&controller, options).await?;
+        let connection = services.dialer.dial_as_controller(&controller, options).await?;
         anyhow::Ok(connection.call(&request, versions::controlled_shutdown(services.version)).await?)
     };
     let response = response.await.with_context(|| format!("the controller, broker {}", controller.id))?;

@@ -2,6 +2,7 @@
 #![doc(hidden)]
 
 pub mod api;
+pub mod cli;
 pub mod cluster;
 pub mod config;
 pub mod controller;
@@ -13,5 +14,6 @@ pub mod log;
 pub mod metrics;
 pub mod net;
 pub mod replica;
+pub mod security;
 pub mod server;
 pub mod takeover;

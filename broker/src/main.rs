@@ -1,11 +1,11 @@
-//! The command line of `ottla-broker`.
+//! `ottla-broker`.
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use ottla_broker::cli::Arguments;
 use ottla_broker::config::{Config, ConfigError, Source};
 use ottla_broker::dev::DevZookeeper;
 use ottla_broker::{describe, server, takeover};
@@ -13,35 +13,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-const EXAMPLES: &str = "\
-Examples:
-  ottla-broker --dev
-  ottla-broker server.properties --override broker.id=2
-  ottla-broker --check server.properties
-  ottla-broker --describe server.properties
-
-Exits 0 after a clean stop (SIGTERM or Ctrl-C), 1 on a failure or a refusal, and 2 on a wrong call or configuration.";
-
-/// A Kafka-compatible broker that runs beside ZooKeeper and serves clients from 0.8 to 4.x.
-#[derive(Parser)]
-#[command(version, after_help = EXAMPLES, arg_required_else_help = true)]
-struct Arguments {
-    /// Kafka's server.properties, or a .yaml file with the same keys
-    config: Option<PathBuf>,
-    /// Set a key, whatever the file says
-    #[arg(long = "override", value_name = "KEY=VALUE")]
-    overrides: Vec<String>,
-    /// Start a private ZooKeeper, and keep all data in a temporary folder
-    #[arg(long, group = "mode")]
-    dev: bool,
-    /// Show each partition's leader and replicas, and exit
-    #[arg(long, group = "mode")]
-    describe: bool,
-    /// Say whether this Kafka broker can be taken over, change nothing, and exit
-    #[arg(long, group = "mode")]
-    check: bool,
-}
 
 #[tokio::main]
 async fn main() -> ExitCode {

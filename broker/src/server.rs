@@ -1,6 +1,6 @@
 //! A broker's life: start, serve, hand over, stop.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -9,17 +9,17 @@ use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::{Chroot, Error, Session, Settings, Zookeeper};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::api::{ConversionBudget, Services, SessionBudget};
+use crate::api::{ConversionBudget, Services, SessionBudget, Traffic};
 use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
 use crate::group::Coordinator;
 use crate::handover::hand_over;
 use crate::log::Storage;
-use crate::metrics::{Endpoint, Sources};
-use crate::net::{Bound, listen};
+use crate::net::Bound;
 use crate::replica::{ReplicaContext, Replicas};
-use crate::takeover;
+use crate::security::{Authorizer, Doorman, Users};
+use crate::{metrics, takeover};
 
 /// Runs until `stop` completes, and then stops cleanly.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
@@ -48,27 +48,26 @@ async fn admit(given: Config) -> Result<(Config, ClusterVersion, Zookeeper)> {
     let _locked = open_storage(&given).await?;
     let mut zookeeper = connect(&given.zookeeper, Chroot::Create).await?;
     let admitted = takeover::admit(&given, &zookeeper.session().await).await;
-    if !admitted
-        .as_ref()
-        .is_ok_and(|(new, _)| new.zookeeper.session_timeout == given.zookeeper.session_timeout)
-    {
+    if !admitted.as_ref().is_ok_and(|(new, _)| {
+        new.zookeeper.ensemble.session_timeout == given.zookeeper.ensemble.session_timeout
+    }) {
         zookeeper.close().await;
     }
     let (config, version) = admitted?;
-    if config.zookeeper.session_timeout != given.zookeeper.session_timeout {
+    if config.zookeeper.ensemble.session_timeout != given.zookeeper.ensemble.session_timeout {
         zookeeper = connect(&config.zookeeper, Chroot::Create).await?;
     }
     Ok((config, version, zookeeper))
 }
 
 pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zookeeper> {
-    let ensemble =
-        Settings { session_timeout: settings.session_timeout, ..Settings::new(&settings.connect, chroot) };
+    let ensemble = Settings { chroot, ..settings.ensemble.clone() };
     // The session layer's own limit is the session timeout, and its error says more than ours.
     let patience = settings.connection_timeout + Duration::from_secs(1);
     let connected = tokio::time::timeout(patience, Zookeeper::connect(ensemble)).await;
-    Ok(connected
-        .map_err(|_| anyhow!("cannot reach ZooKeeper at {}; check zookeeper.connect", settings.connect))??)
+    Ok(connected.map_err(|_| {
+        anyhow!("cannot reach ZooKeeper at {}; check zookeeper.connect", settings.ensemble.connect)
+    })??)
 }
 
 async fn serve(
@@ -79,10 +78,17 @@ async fn serve(
     mut stop: impl Future<Output = ()> + Unpin,
 ) -> Result<()> {
     let mut tasks = JoinSet::new();
+    let shown = Arc::new(OnceLock::new());
+    if let Some(address) = &config.metrics {
+        let socket = address.listen().await.with_context(|| format!("cannot serve metrics on {address}"))?;
+        tracing::info!("serving metrics on http://{}/metrics", socket.local_addr()?);
+        keep_running(&mut tasks, "the metrics endpoint", metrics::serve(socket, shown.clone()));
+    }
     let services = tokio::select! {
         services = start(config, version, storage, zookeeper, &mut tasks) => services?,
         () = &mut stop => return Ok(()),
     };
+    shown.get_or_init(|| services.clone());
     let ended = tokio::select! {
         () = stop => {
             tracing::info!("stopping");
@@ -122,6 +128,8 @@ async fn start(
     }
     let topic_settings = Arc::new(LiveSettings::new(id, config.topic_defaults.clone()));
     topic_settings.load_defaults(&session).await?;
+
+    let (authorizer, users) = start_security(&config, zookeeper, tasks).await?;
 
     let membership =
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
@@ -163,25 +171,12 @@ async fn start(
         producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
         conversions: ConversionBudget::default(),
         fetch_sessions: SessionBudget::default(),
-        requests: Arc::default(),
+        authorizer,
+        users,
+        doorman: Doorman::default(),
+        traffic: Traffic::default(),
     });
 
-    if let Some(address) = &services.config.metrics {
-        let socket = listen(address).await.with_context(|| format!("cannot serve metrics on {address}"))?;
-        tracing::info!("serving metrics on http://{}/metrics", socket.local_addr()?);
-        let sources = Arc::new(Sources {
-            requests: services.requests.clone(),
-            membership: membership.clone(),
-            metadata: services.metadata.clone(),
-            controller: services.controller.clone(),
-            replicas: services.replicas.clone(),
-            storage: storage.clone(),
-            groups: groups.clone(),
-            version,
-            dialer: services.dialer.clone(),
-        });
-        keep_running(tasks, "the metrics endpoint", Endpoint { socket, sources }.serve());
-    }
     keep_running(tasks, "the listeners", bound.serve(services.clone()));
     let folders = storage.clone();
     tasks.spawn(async move {
@@ -205,6 +200,26 @@ async fn start(
         }
     });
     Ok(services)
+}
+
+/// ACLs and credentials are all read before the first client is served.
+async fn start_security(
+    config: &Config,
+    zookeeper: &Zookeeper,
+    tasks: &mut JoinSet<anyhow::Error>,
+) -> Result<(Option<Arc<Authorizer>>, Arc<Users>)> {
+    let (session, users) = (zookeeper.session().await, Arc::<Users>::default());
+    let mut mechanisms = config.listeners.all.iter().flat_map(|it| &it.sasl).flat_map(|it| &it.mechanisms);
+    if mechanisms.any(|mechanism| mechanism.hash().is_some()) {
+        users.reload(&session).await.context("cannot read the SCRAM credentials")?;
+        let (users, zookeeper) = (users.clone(), zookeeper.clone());
+        keep_running(tasks, "the watch on users", async move { users.follow(&zookeeper).await });
+    }
+    let Some(settings) = config.authorizer.clone() else { return Ok((None, users)) };
+    let authorizer = Arc::new(Authorizer::load(settings, &session).await.context("cannot read the ACLs")?);
+    let (following, zookeeper) = (authorizer.clone(), zookeeper.clone());
+    keep_running(tasks, "the watch on ACLs", async move { following.follow(&zookeeper).await });
+    Ok((Some(authorizer), users))
 }
 
 fn keep_running(

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that the build, the demo and the tests need, if any is missing.
+# Installs the system packages that the build and the demo need, or with --for-tests all, if any is missing.
 set -euo pipefail
 
 missing=()
@@ -26,8 +26,12 @@ need npm command -v npm
 need python3-venv python3 -c 'import ensurepip'
 need util-linux command -v flock
 need kcat command -v kcat
-need shellcheck command -v shellcheck
 need zookeeper test -f "${ZOOKEEPER_JAR:-/usr/share/java/zookeeper.jar}"
+if [ "${1:-}" = --for-tests ]; then
+    need chromium command -v chromium
+    need dpkg-dev command -v dpkg-shlibdeps
+    need shellcheck command -v shellcheck
+fi
 
 [ ${#missing[@]} -eq 0 ] && exit 0
 

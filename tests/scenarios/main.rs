@@ -8,6 +8,7 @@ mod groups;
 mod harness;
 mod main_job;
 mod migration;
+mod security;
 mod storage;
 mod takeover;
 mod zookeeper_session;

@@ -84,8 +84,7 @@ impl Client {
             node
         };
         let python = |library: &str| {
-            let mut python = Command::new(peers::fetched("python").join("bin/python"));
-            python.arg("-B").arg(peers::source(&format!("python/with_{library}.py")));
+            let mut python = peers::python_script(&format!("with_{library}"));
             python.arg(if produce { "produce" } else { "consume" });
             python
         };

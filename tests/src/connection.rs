@@ -9,7 +9,7 @@ use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
 use ottla_wire::{frame, guard};
 
-use crate::PATIENCE;
+use crate::patience;
 
 /// Any of the protocol's string types.
 pub fn text<T: From<StrBytes>>(text: &str) -> T {
@@ -25,7 +25,7 @@ impl Wire {
     pub fn open(address: &str) -> io::Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
-        Self { stream }.with_timeout(PATIENCE)
+        Self { stream }.with_timeout(patience())
     }
 
     pub fn with_timeout(self, timeout: Duration) -> io::Result<Self> {

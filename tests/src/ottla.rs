@@ -32,7 +32,11 @@ static PROGRAMS: LazyLock<BTreeMap<String, PathBuf>> = LazyLock::new(|| {
     String::from_utf8_lossy(&output.stdout).lines().filter_map(program).collect()
 });
 
+/// `OTTLA_PROGRAMS` names a folder of programs to take instead, such as installed ones.
 fn command(name: &str) -> Command {
+    if let Some(folder) = std::env::var_os("OTTLA_PROGRAMS") {
+        return Command::new(PathBuf::from(folder).join(name));
+    }
     Command::new(PROGRAMS.get(name).unwrap_or_else(|| panic!("the workspace builds no {name}")))
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 pub fn source(path: &str) -> PathBuf {
@@ -22,17 +23,24 @@ pub fn fetched(peer: &str) -> PathBuf {
     folders.entry(peer.into()).or_insert_with(fetch).clone()
 }
 
+static AT_FULL_SPEED: AtomicBool = AtomicBool::new(false);
+
+/// From now on JVMs get the heap and flags of Kafka's own start script. For benchmarks.
+pub fn run_jvms_at_full_speed() {
+    AT_FULL_SPEED.store(true, Ordering::Relaxed);
+}
+
 /// A JVM that starts quickly and stays small, and logs to standard error from `log_level` up.
 pub fn java(class_path: &str, log_level: &str) -> Command {
+    let flags = if AT_FULL_SPEED.load(Ordering::Relaxed) {
+        "-Xmx1G -Xms1G -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 \
+         -XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
+    } else {
+        "-Xmx400m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xshare:auto \
+         -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+    };
     let mut java = Command::new("java");
-    java.args([
-        "-Xmx400m",
-        "-XX:TieredStopAtLevel=1",
-        "-XX:+UseSerialGC",
-        "-XX:-UsePerfData",
-        "-Xshare:auto",
-    ]);
-    java.args(["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]);
+    java.args(flags.split_whitespace());
     // Releases from before Java 9 unmap their indexes through these.
     java.args(
         ["sun.nio.ch", "jdk.internal.ref"].map(|name| format!("--add-opens=java.base/{name}=ALL-UNNAMED")),
@@ -51,4 +59,11 @@ pub fn set_jaas(folder: &crate::Scratch, contents: &str) {
 pub fn jaas_option(folder: &crate::Scratch) -> Option<String> {
     let file = folder.join("jaas.conf");
     file.exists().then(|| format!("-Djava.security.auth.login.config={}", file.display()))
+}
+
+/// One of the scripts in `peers/python`, with the libraries that they need.
+pub fn python_script(name: &str) -> Command {
+    let mut python = Command::new(fetched("python").join("bin/python"));
+    python.arg("-B").arg(source(&format!("python/{name}.py")));
+    python
 }

@@ -3,7 +3,11 @@
 use std::time::{Duration, Instant};
 
 /// How long anything may take. Only a failing test waits this long, so it is generous.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub fn patience() -> Duration {
+    let seconds =
+        std::env::var("OTTLA_PATIENCE").map_or(120, |text| text.parse().expect("OTTLA_PATIENCE in seconds"));
+    Duration::from_secs(seconds)
+}
 
 /// Asks until there is an answer. `what` completes "gave up waiting for".
 #[track_caller]
@@ -13,7 +17,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = probe() {
             return answer;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < patience(), "gave up waiting for {what}");
         std::thread::sleep(
             (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(200)),
         );

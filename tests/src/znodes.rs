@@ -49,6 +49,12 @@ impl Znodes {
         answered(|| self.client.get_data(path)).expect("the znode").1.czxid
     }
 
+    /// Tries, with the data that the znode has.
+    pub fn may_write(&self, path: &str) -> bool {
+        let data = self.get(path).unwrap_or_default();
+        block_on(async { self.client.set_data(path, data.as_bytes(), None).await }).is_ok()
+    }
+
     /// Sorted; none if there is no such znode.
     pub fn children(&self, path: &str) -> Vec<String> {
         let mut children = answered(|| self.client.list_children(path)).unwrap_or_default();

@@ -10,5 +10,6 @@ pub mod guard;
 pub mod ids;
 pub mod offsets_topic;
 pub mod records;
+pub mod secrets;
 pub mod text_file;
 pub mod version;

@@ -3,6 +3,8 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+const MAX_YAML_NESTING: usize = 64;
+
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
     #[error(transparent)]
@@ -11,6 +13,8 @@ pub enum TextError {
     TooLarge(u64),
     #[error("it holds zero bytes; save it as UTF-8 text")]
     Binary,
+    #[error("its brackets nest more than {MAX_YAML_NESTING} deep")]
+    TooDeep,
 }
 
 /// UTF-8 or, by its byte-order mark, UTF-16; anything else is Latin-1, as Java has it.
@@ -32,6 +36,16 @@ pub fn read(file: &Path, max_mebibytes: u64) -> Result<String, TextError> {
         },
     };
     if text.contains('\0') { Err(TextError::Binary) } else { Ok(text) }
+}
+
+/// The YAML library takes time by the square of the depth of brackets, and looks at its own limit only afterwards.
+pub fn check_yaml_nesting(text: &str) -> Result<(), TextError> {
+    let deeper = |depth: usize, byte| match byte {
+        b'[' | b'{' => (depth < MAX_YAML_NESTING).then_some(depth + 1),
+        b']' | b'}' => Some(depth.saturating_sub(1)),
+        _ => Some(depth),
+    };
+    text.bytes().try_fold(0, deeper).map(drop).ok_or(TextError::TooDeep)
 }
 
 #[derive(Clone, PartialEq, Eq)]

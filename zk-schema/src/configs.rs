@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use ottla_wire::ids::{BrokerId, Topic};
 use ottla_wire::version::{ClusterVersion, Release};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::payload::{from_json, to_json};
-use crate::{PayloadError, Unknown, ZnodePath};
+use crate::{InvalidName, PayloadError, Unknown, ZnodePath};
 
 const DEFAULT: &str = "<default>";
 const CHANGE_PREFIX: &str = "config_change_";
@@ -31,6 +32,17 @@ pub fn clients() -> ZnodePath {
 
 pub fn users() -> ZnodePath {
     kind("users")
+}
+
+/// Holds a [`Config`], with the user's SCRAM credentials under the names of their mechanisms.
+pub fn user(name: &str) -> Result<ZnodePath, InvalidName> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    users().child(&utf8_percent_encode(name, ESCAPED).to_string())
+}
+
+/// The user of a child of [`users`].
+pub fn user_named(child: &str) -> Option<String> {
+    percent_decode_str(child).decode_utf8().ok().filter(|_| child != DEFAULT).map(Into::into)
 }
 
 pub fn addresses() -> ZnodePath {

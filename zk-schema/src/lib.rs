@@ -4,6 +4,7 @@
 //! This crate serves Ottla's own programs and tests. It is not a stable interface.
 #![doc(hidden)]
 
+pub mod acls;
 pub mod admin;
 pub mod brokers;
 pub mod cluster;

@@ -13,7 +13,11 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 pub async fn handle(call: &Call<'_>, request: AllocateProducerIdsRequest) -> AllocateProducerIdsResponse {
     let (broker, epoch) = (BrokerId(request.broker_id.0), BrokerEpoch::from_wire(request.broker_epoch));
     let response = AllocateProducerIdsResponse::default();
-    if let Err(error) = call.services.controller.check_sender(broker, epoch).await {
+    let allowed = async {
+        call.as_broker()?;
+        call.services.controller.check_sender(broker, epoch).await
+    };
+    if let Err(error) = allowed.await {
         return response.with_error_code(error.code());
     }
     match call.services.producer_ids.take_block(broker).await {

@@ -15,6 +15,9 @@ use crate::controller::machine::{INELIGIBLE_REPLICA, Proposal};
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
 pub async fn handle(call: &Call<'_>, request: AlterPartitionRequest) -> AlterPartitionResponse {
+    if let Err(error) = call.as_broker() {
+        return refusal(error);
+    }
     let mut proposals = Vec::new();
     for topic in &request.topics {
         let name = if call.version < 2 {

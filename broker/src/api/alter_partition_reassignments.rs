@@ -12,6 +12,7 @@ use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitio
 use ottla_wire::ids::Topic;
 
 use super::Call;
+use super::access::Operation;
 use super::call::{code, deadline};
 use crate::cluster::codec::ids_from_wire;
 
@@ -22,6 +23,9 @@ pub async fn handle(
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let response = AlterPartitionReassignmentsResponse::default().with_error_message(None);
+    if let Err(error) = call.on_cluster(Operation::Alter) {
+        return response.with_error_code(error.code());
+    }
     let legal =
         request.topics.iter().filter_map(|topic| Some((Topic::new(&topic.name).ok()?, &topic.partitions)));
     let moves = legal.flat_map(|(topic, partitions)| {

@@ -16,14 +16,15 @@ use ottla_zk_schema::session::Zookeeper;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::traffic::{Noted, Traffic};
 use super::{ConversionBudget, FetchSession, Reply, SessionBudget, produce, table};
 use crate::cluster::{Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::Config;
 use crate::controller::ControllerHandle;
 use crate::group::Coordinator;
 use crate::log::Storage;
-use crate::metrics::RequestCounts;
 use crate::replica::Replicas;
+use crate::security::{ANONYMOUS, Authorizer, Doorman, Users};
 
 /// The parts of the broker that requests are translated for. Nothing below `api` sees this.
 pub struct Services {
@@ -42,15 +43,28 @@ pub struct Services {
     pub producer_ids: ProducerIds,
     pub conversions: ConversionBudget,
     pub fetch_sessions: SessionBudget,
-    pub requests: Arc<RequestCounts>,
+    pub authorizer: Option<Arc<Authorizer>>,
+    pub users: Arc<Users>,
+    pub doorman: Doorman,
+    pub traffic: Traffic,
 }
 
 /// The other end of a connection.
 pub struct Peer {
     pub address: SocketAddr,
     /// The name of the listener that it came in on.
-    pub listener: Arc<str>,
-    pub fetch_session: Mutex<Option<FetchSession>>,
+    pub listener: String,
+    /// Such as `User:alice`.
+    pub principal: String,
+    pub(super) fetch_session: Mutex<Option<FetchSession>>,
+    pub(super) noted: Noted,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr, listener: &str) -> Self {
+        let (fetch_session, noted) = Default::default();
+        Self { address, listener: listener.into(), principal: ANONYMOUS.into(), fetch_session, noted }
+    }
 }
 
 /// Why a request costs its sender the connection.
@@ -87,7 +101,10 @@ impl<'a> Call<'a> {
             .ok()
             .filter(served)
             .ok_or(Hangup::Unsupported { key: number, version })?;
-        services.requests.count(key, version);
+        if !matches!(key, ApiKey::Produce | ApiKey::Fetch) {
+            // Parts of it may be kept for long, and would keep the connection's whole buffer with them.
+            frame = Bytes::copy_from_slice(&frame);
+        }
         let client_id = if key == ApiKey::ControlledShutdown && version == 0 || !table::serves(key, version) {
             // The one request without a client id, or an ApiVersions whose header we cannot know.
             frame.advance(8);
@@ -95,7 +112,7 @@ impl<'a> Call<'a> {
         } else {
             guard::decode::<RequestHeader>(&mut frame, key.request_header_version(version))?.client_id
         };
-        Ok(Self {
+        let call = Self {
             services,
             peer,
             key,
@@ -103,7 +120,9 @@ impl<'a> Call<'a> {
             client_id: client_id.unwrap_or_default(),
             correlation_id,
             body: frame,
-        })
+        };
+        services.traffic.count(&call);
+        Ok(call)
     }
 
     /// Serves any request but Produce.
@@ -116,11 +135,11 @@ impl<'a> Call<'a> {
         produce::append(&self).await
     }
 
-    pub(super) fn decode<R: Decodable>(&self) -> Result<R, DecodeError> {
+    pub fn decode<R: Decodable>(&self) -> Result<R, DecodeError> {
         guard::decode(&mut self.body.clone(), self.version)
     }
 
-    pub(super) fn reply<R: Encodable + HeaderVersion>(&self, response: &R) -> Result<Reply, Hangup> {
+    pub fn reply<R: Encodable + HeaderVersion>(&self, response: &R) -> Result<Reply, Hangup> {
         Ok(frame::encode_response(response, self.version, self.correlation_id)?.into())
     }
 }

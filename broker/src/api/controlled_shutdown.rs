@@ -15,7 +15,11 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
 pub async fn handle(call: &Call<'_>, request: ControlledShutdownRequest) -> ControlledShutdownResponse {
     let (broker, epoch) = (BrokerId(request.broker_id.0), BrokerEpoch::from_wire(request.broker_epoch));
-    let remaining = call.services.controller.shut_down(broker, epoch).await;
+    let remaining = async {
+        call.as_broker()?;
+        call.services.controller.shut_down(broker, epoch).await
+    };
+    let remaining = remaining.await;
     let entries = remaining.iter().flatten().map(|id| {
         RemainingPartition::default().with_topic_name(id.topic.to_wire()).with_partition_index(id.partition)
     });

@@ -11,6 +11,7 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicN
 use ottla_wire::ids::{Topic, TopicPartition};
 
 use super::Call;
+use super::access::Operation;
 use super::call::{code, deadline};
 use crate::cluster::View;
 use crate::cluster::codec::by_topic;
@@ -54,6 +55,7 @@ async fn elect(
     kind: i8,
     timeout_ms: i32,
 ) -> Result<Results, ResponseError> {
+    call.on_cluster(Operation::Alter)?;
     let forced = match kind {
         0 | 1 => kind == 1,
         _ => return Err(ResponseError::InvalidRequest),

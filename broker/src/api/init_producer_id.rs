@@ -26,6 +26,9 @@ pub async fn handle(call: &Call<'_>, request: InitProducerIdRequest) -> InitProd
         None if half_given => return refusal(ResponseError::InvalidRequest),
         None => {}
     }
+    if let Err(error) = call.may_write_idempotently() {
+        return refusal(error);
+    }
     match tokio::time::timeout(PATIENCE, call.services.producer_ids.next()).await {
         Ok(Ok(id)) => return InitProducerIdResponse::default().with_producer_id(id.0.into()),
         Ok(Err(error)) => tracing::warn!("no producer id can be given out: {error}"),

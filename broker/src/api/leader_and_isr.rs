@@ -16,6 +16,9 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=7;
 
 pub async fn handle(call: &Call<'_>, request: LeaderAndIsrRequest) -> LeaderAndIsrResponse {
     let refusal = |error: ResponseError| LeaderAndIsrResponse::default().with_error_code(error.code());
+    if let Err(error) = call.as_broker() {
+        return refusal(error);
+    }
     let Ok((stamp, orders)) = codec::read_leader_and_isr(&request) else {
         return refusal(ResponseError::InvalidTopicException);
     };

@@ -55,8 +55,11 @@ pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsets
     let mut topics = Vec::new();
     for topic in &request.topics {
         let mut answers = Vec::new();
+        let allowed = call.may_ask_offsets(&topic.name);
         for asked in &topic.partitions {
-            let answer = match call.services.replicas.get(&topic.name, asked.partition_index) {
+            let answer = match allowed
+                .and_then(|()| call.services.replicas.get(&topic.name, asked.partition_index))
+            {
                 _ if call.version > 0 && times_asked[&(topic.name.as_str(), asked.partition_index)] > 1 => {
                     Err(ResponseError::InvalidRequest)
                 }

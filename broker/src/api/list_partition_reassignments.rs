@@ -12,6 +12,7 @@ use kafka_protocol::messages::list_partition_reassignments_response::{
 use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse};
 
 use super::Call;
+use super::access::Operation;
 use super::call::deadline;
 use crate::cluster::codec::{by_topic, ids_to_wire};
 
@@ -22,6 +23,9 @@ pub async fn handle(
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     let response = ListPartitionReassignmentsResponse::default().with_error_message(None);
+    if let Err(error) = call.on_cluster(Operation::Describe) {
+        return response.with_error_code(error.code());
+    }
     let moving =
         tokio::time::timeout_at(deadline(request.timeout_ms), call.services.controller.reassignments()).await;
     let mut moving = match moving.unwrap_or(Err(ResponseError::RequestTimedOut)) {

@@ -16,17 +16,16 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 use ottla_wire::ids::{BrokerId, Topic};
+use ottla_zk_schema::acls::{CLUSTER, Kind};
 
 use super::Call;
+use super::access::Operation;
 use crate::cluster::codec::ids_to_wire;
 use crate::cluster::topics::CreateError;
 use crate::cluster::{PartitionInfo, View};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=12;
 
-/// With no authorizer, a client may do everything. Each bit is one of Kafka's ACL operations.
-pub(super) const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub(super) const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 /// How long a broker that has just started holds a client, rather than show it an empty cluster.
 pub(super) const FIRST_NEWS_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -38,7 +37,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         None => {
             let view = metadata.view();
             topics.extend(
-                view.topics.iter().map(|(topic, partitions)| describe(call, &view, topic, partitions)),
+                view.topics
+                    .iter()
+                    .filter(|(topic, _)| call.allows(Operation::Describe, Kind::Topic, topic.as_str()))
+                    .map(|(topic, partitions)| describe(call, &view, topic, partitions)),
             );
         }
         Some(asked) => {
@@ -66,7 +68,13 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         }
     }
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS);
+        for topic in topics
+            .iter_mut()
+            .filter(|topic| topic.error_code != ResponseError::TopicAuthorizationFailed.code())
+        {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = call.operations(Kind::Topic, name);
+        }
     }
 
     let view = metadata.view();
@@ -83,7 +91,7 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
         .with_controller_id(BrokerId::to_wire(view.controller).into())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.operations(Kind::Cluster, CLUSTER);
     }
     response
 }
@@ -97,6 +105,7 @@ fn find(call: &Call, asked: &MetadataRequestTopic) -> Result<MetadataResponseTop
         (Some(name), true) => Topic::new(name).map_err(|_| ResponseError::InvalidTopicException)?,
         _ => return Err(ResponseError::InvalidRequest),
     };
+    call.on_topic(Operation::Describe, topic.as_str())?;
     let partitions = view.topics.get(&topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
     Ok(describe(call, &view, &topic, partitions))
 }
@@ -107,6 +116,9 @@ async fn create(call: &Call<'_>, asked: &MetadataRequestTopic) -> ResponseError 
     let allowed =
         |topic: &Topic| call.services.config.topics.automatic && (topic.is_offsets() || !topic.is_internal());
     let Some(topic) = topic.filter(allowed) else { return ResponseError::UnknownTopicOrPartition };
+    if let Err(refusal) = call.may_create(topic.as_str()) {
+        return refusal;
+    }
     match call.auto_create(&topic).await {
         Err(error @ (CreateError::Collides(..) | CreateError::Brokers(_))) => error.code(),
         _ => ResponseError::LeaderNotAvailable,

@@ -1,5 +1,6 @@
 //! Kafka's requests, one file each. They translate, and leave decisions to the layers below.
 
+mod access;
 mod admin;
 mod allocate_producer_ids;
 mod alter_partition;
@@ -17,12 +18,17 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
 mod offset_for_leader_epoch;
+mod outcome;
 mod produce;
 mod reply;
+mod security;
 mod stop_replica;
 mod table;
+mod traffic;
 mod update_metadata;
 
 pub use call::{Call, Hangup, Peer, Services};
 pub use fetch::{ConversionBudget, FetchSession, SessionBudget};
 pub use reply::{Piece, Reply};
+pub use table::SERVED;
+pub use traffic::Traffic;

@@ -26,7 +26,9 @@ pub async fn handle(call: &Call<'_>, request: OffsetForLeaderEpochRequest) -> Of
 }
 
 fn answer(call: &Call, topic: &str, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
-    let found = call.services.replicas.get(topic, asked.partition).and_then(|partition| {
+    let partition =
+        call.may_ask_offsets(topic).and_then(|()| call.services.replicas.get(topic, asked.partition));
+    let found = partition.and_then(|partition| {
         let current = partition.bounds(LeaderEpoch::from_wire(asked.current_leader_epoch), None)?.epoch;
         let end =
             LeaderEpoch::from_wire(asked.leader_epoch).and_then(|epoch| partition.log.end_of_epoch(epoch));

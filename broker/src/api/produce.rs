@@ -6,7 +6,9 @@
 //! - The request is served in two steps, so that the next can start while this one's replicas catch up.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
+use std::thread::available_parallelism;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -18,9 +20,11 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::Timestamp;
-use ottla_wire::records::{self, ProduceRules, RecordError};
+use ottla_wire::records::{self, BatchHeader, ProduceRules, RecordError};
 use ottla_wire::{envelope, frame};
+use tokio::sync::Semaphore;
 
+use super::access::Operation;
 use super::call::deadline;
 use super::{Call, Hangup, Reply};
 use crate::replica::{Acks, Commit, Partition, Refusal};
@@ -84,6 +88,7 @@ pub async fn append(call: &Call<'_>) -> Result<Option<BoxFuture<'static, Result<
 }
 
 async fn append_one(call: &Call<'_>, topic: &str, number: i32, records: Bytes, acks: i16) -> Outcome {
+    call.on_topic(Operation::Write, topic)?;
     let partition = call.services.replicas.get(topic, number);
     let acks = match acks {
         _ if matches!(partition, Err(ResponseError::UnknownTopicOrPartition)) => Acks::Leader,
@@ -96,9 +101,17 @@ async fn append_one(call: &Call<'_>, topic: &str, number: i32, records: Bytes, a
         return Err(ResponseError::InvalidTopicException.into());
     }
     let (rules, version) = (partition.log.produce_rules(), call.version);
+    if BatchHeader::parse(&records).is_ok_and(|first| first.is_some_and(|first| first.format != rules.format))
+    {
+        call.services.traffic.converted_writes.fetch_add(records.len() as u64, Ordering::Relaxed);
+    }
     if !records::is_heavy(&records, &rules) {
         return write(&partition, records, &rules, version, acks);
     }
+    // Each may decompress a great deal, and more at once than there are cores would only cost memory.
+    static TURNS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, usize::from)));
+    let _turn = TURNS.acquire().await;
     let written =
         tokio::task::spawn_blocking(move || write(&partition, records, &rules, version, acks)).await;
     written.map_err(|_| ResponseError::UnknownServerError)?

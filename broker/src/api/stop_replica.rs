@@ -16,6 +16,9 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
 pub async fn handle(call: &Call<'_>, request: StopReplicaRequest) -> StopReplicaResponse {
     let refusal = |error: ResponseError| StopReplicaResponse::default().with_error_code(error.code());
+    if let Err(error) = call.as_broker() {
+        return refusal(error);
+    }
     let Ok((stamp, stops)) = codec::read_stop_replica(&request) else {
         return refusal(ResponseError::InvalidTopicException);
     };

@@ -65,6 +65,14 @@ requests! {
     IncrementalAlterConfigs => admin::incremental_alter_configs,
     DescribeCluster => admin::describe_cluster,
     DescribeLogDirs => admin::describe_log_dirs,
+
+    SaslHandshake => security::sasl_handshake,
+    SaslAuthenticate => security::sasl_authenticate,
+    DescribeAcls => security::describe_acls,
+    CreateAcls => security::create_acls,
+    DeleteAcls => security::delete_acls,
+    DescribeUserScramCredentials => security::describe_user_scram_credentials,
+    AlterUserScramCredentials => security::alter_user_scram_credentials,
 }
 
 pub fn serves(key: ApiKey, version: i16) -> bool {

@@ -20,6 +20,7 @@ pub async fn handle(call: &Call<'_>, request: UpdateMetadataRequest) -> UpdateMe
 }
 
 async fn apply(call: &Call<'_>, request: &UpdateMetadataRequest) -> Result<(), ResponseError> {
+    call.as_broker()?;
     let update = codec::read_update_metadata(request, call.version)
         .map_err(|_| ResponseError::InvalidTopicException)?;
     let _turn = call.services.replicas.admit(&update.stamp).await?;

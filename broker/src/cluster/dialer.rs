@@ -38,7 +38,7 @@ impl Dialer {
         open(&self.inter_broker, broker, options).await
     }
 
-    /// Like [`Self::dial`], for the controller's orders, which may have a listener of their own.
+    /// Like [`Self::dial`], for traffic with the controller, which may have a listener of their own.
     pub async fn dial_as_controller(
         &self,
         broker: &BrokerInfo,

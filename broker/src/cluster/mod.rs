@@ -2,6 +2,7 @@
 
 pub mod codec;
 mod dialer;
+pub mod notices;
 mod orders;
 pub mod placement;
 mod producer_ids;

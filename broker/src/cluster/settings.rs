@@ -2,18 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
-use ottla_wire::ids::{BrokerId, Timestamp, Topic};
+use ottla_wire::ids::{BrokerId, Topic};
 use ottla_zk_schema::configs::{self, Config, Entity};
-use ottla_zk_schema::session::{Error, Session, Write, Zookeeper};
+use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use tokio::sync::{Mutex, watch};
 
+use super::notices;
 use super::znodes::{self, RETRY_PAUSE};
 use crate::config::{Overrides, TopicSettings};
-
-/// Kafka keeps a change notice for this long, so that every broker can see it.
-const NOTICE_LIFE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
 struct Known {
@@ -158,20 +155,7 @@ impl LiveSettings {
             };
             self.read(session, entities.into_iter().filter(ours).collect()).await?;
 
-            let all = paths(&mut names.iter());
-            let cutoff = Timestamp(Timestamp::now().0 - NOTICE_LIFE.as_millis() as i64);
-            let stats = session.stat_all(&all).await;
-            let expired = all
-                .into_iter()
-                .zip(stats)
-                .filter(|(_, stat)| matches!(stat, Ok(Some(s)) if s.mtime < cutoff));
-            // Every broker tries, so most of these find the notice gone.
-            session
-                .write_all(
-                    &expired.map(|(path, _)| Write::Delete { path, version: None }).collect::<Vec<_>>(),
-                    None,
-                )
-                .await;
+            notices::delete_expired(session, paths(&mut names.iter())).await;
             seen = Some(names);
             changed.await;
         }

@@ -1,45 +1,28 @@
 //! Where the broker listens, and the addresses that it gives out.
 
+use ottla_operations::{Address, LOOPBACK};
 use ottla_wire::client::{Sasl, Tls};
+use ottla_zk_schema::brokers::SecurityProtocol;
 
-use super::ConfigError;
 use super::reader::Reader;
+use super::sasl::Logins;
+use super::tls::TlsKeys;
 use super::value::{self, Expected, Kind};
+use super::{ConfigError, SaslSettings, TlsSettings};
 
 const PLAINTEXT: &str = "PLAINTEXT";
-const LOOPBACK: &str = "127.0.0.1";
 const ANY_ADDRESS: [&str; 2] = ["0.0.0.0", "::"];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Address {
-    /// Reads `host:port` or `[ipv6]:port`. The host may be empty.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (host, port) = text.rsplit_once(':')?;
-        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-        let legal = host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c));
-        legal.then_some(Self { host: host.into(), port: port.parse().ok()? })
-    }
-}
-
-impl std::fmt::Display for Address {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Listener {
     pub name: String,
     /// An empty host means every interface.
     pub bind: Address,
     /// An empty host means this machine's name, and port 0 the port that was bound.
     pub advertised: Address,
+    pub protocol: SecurityProtocol,
+    pub tls: Option<TlsSettings>,
+    pub sasl: Option<SaslSettings>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +32,13 @@ pub struct Listeners {
     pub inter_broker: Route,
     /// How the controller reaches brokers.
     pub control_plane: Route,
+}
+
+impl Listeners {
+    /// Whether brokers reach each other there while clients have another.
+    pub fn is_for_brokers(&self, name: &str) -> bool {
+        self.all.len() > 1 && (self.inter_broker.listener == name || self.control_plane.listener == name)
+    }
 }
 
 /// A listener of the other brokers, and what it takes to be let in there.
@@ -74,7 +64,7 @@ fn parse_list(text: &str) -> Result<Vec<(String, Address)>, Expected> {
     if parsed.is_empty() { Err(Expected("at least one listener".into())) } else { Ok(parsed) }
 }
 
-pub(super) fn read(reader: &mut Reader) -> Result<Listeners, ConfigError> {
+pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, ConfigError> {
     let port = |text: &str| text.parse::<u16>().map_err(|_| Expected("a port from 0 to 65535".into()));
     let old_host = reader.text("host.name")?;
     let old_port = reader.optional("port", Kind::Int, port)?;
@@ -100,33 +90,69 @@ pub(super) fn read(reader: &mut Reader) -> Result<Listeners, ConfigError> {
         let mut mapped = value::list(&protocols).filter_map(|pair| pair.split_once(':'));
         let protocol =
             mapped.find(|(listener, _)| listener.trim() == name).map_or(&*name, |(_, to)| to.trim());
-        if protocol != PLAINTEXT {
-            let expected = format!(
-                "plaintext listeners, as Ottla has no TLS or SASL yet; {name} is not PLAINTEXT by name or \
-                 by listener.security.protocol.map"
-            );
-            return Err(reader.wrong("listeners", Expected(expected)));
-        }
+        let protocol: SecurityProtocol = protocol.parse().map_err(|_| {
+            let expected = format!("{name} to be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, by name or by listener.security.protocol.map");
+            reader.wrong("listeners", Expected(expected))
+        })?;
+        let has_sasl = matches!(protocol, SecurityProtocol::SaslPlaintext | SecurityProtocol::SaslSsl);
+        let has_tls = matches!(protocol, SecurityProtocol::Ssl | SecurityProtocol::SaslSsl);
+        let sasl = has_sasl.then(|| logins.server(reader, &name.to_lowercase())).transpose()?;
+        let tls = has_tls.then(|| tls_keys(reader, &name).server(has_sasl)).transpose()?;
         let given = advertised.iter().flatten().find(|(other, _)| *other == name);
-        let advertised = given.map(|(_, address)| address.clone()).unwrap_or_else(|| Address {
-            host: old_advertised_host.clone().unwrap_or(bind.host.clone()),
-            port: old_advertised_port.unwrap_or(bind.port),
-        });
+        let advertised = match given {
+            Some((_, address)) => address.clone(),
+            // The old keys speak of the one plaintext listener that there was.
+            None if name != PLAINTEXT => bind.clone(),
+            None => Address {
+                host: old_advertised_host.clone().unwrap_or(bind.host.clone()),
+                port: old_advertised_port.unwrap_or(bind.port),
+            },
+        };
         if ANY_ADDRESS.contains(&&*advertised.host) {
             let expected =
                 format!("an address for {name} that clients can reach, which {} is not", advertised.host);
             return Err(reader.wrong("advertised.listeners", Expected(expected)));
         }
-        all.push(Listener { name, bind, advertised });
+        all.push(Listener { name, bind, advertised, protocol, tls, sasl });
     }
 
-    let inter_broker =
-        reader.text("inter.broker.listener.name")?.map_or(PLAINTEXT.into(), |n| n.to_ascii_uppercase());
-    if all.iter().all(|listener| listener.name != inter_broker) {
-        return Err(
-            reader.wrong("inter.broker.listener.name", Expected("the name of one of the listeners".into()))
-        );
-    }
-    let inter_broker = Route { listener: inter_broker, tls: None, sasl: None };
-    Ok(Listeners { all, control_plane: inter_broker.clone(), inter_broker })
+    const BY_NAME: &str = "inter.broker.listener.name";
+    const BY_PROTOCOL: &str = "security.inter.broker.protocol";
+    let inter_broker = match (reader.text(BY_NAME)?, reader.text(BY_PROTOCOL)?) {
+        (Some(_), Some(_)) => {
+            return Err(reader.wrong(BY_PROTOCOL, Expected(format!("either this or {BY_NAME}"))));
+        }
+        (None, Some(name)) => route(reader, logins, &all, BY_PROTOCOL, &name)?,
+        (name, None) => route(reader, logins, &all, BY_NAME, name.as_deref().unwrap_or(PLAINTEXT))?,
+    };
+    let control_plane = match reader.text("control.plane.listener.name")? {
+        Some(name) => route(reader, logins, &all, "control.plane.listener.name", &name)?,
+        None => inter_broker.clone(),
+    };
+    Ok(Listeners { all, inter_broker, control_plane })
+}
+
+fn tls_keys<'r, 's>(reader: &'r mut Reader<'s>, listener: &str) -> TlsKeys<'r, 's> {
+    TlsKeys { reader, prefixes: vec![format!("listener.name.{}.", listener.to_lowercase()), String::new()] }
+}
+
+/// To the listener that `key` names.
+fn route(
+    reader: &mut Reader,
+    logins: &Logins,
+    all: &[Listener],
+    key: &str,
+    name: &str,
+) -> Result<Route, ConfigError> {
+    let found = all.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
+    let Listener { name, tls, sasl, .. } =
+        found.ok_or_else(|| reader.wrong(key, Expected("the name of one of the listeners".into())))?;
+    Ok(Route {
+        listener: name.clone(),
+        tls: tls.as_ref().map(|_| tls_keys(reader, name).client()).transpose()?,
+        sasl: sasl
+            .as_ref()
+            .map(|offered| logins.client(reader, &name.to_lowercase(), offered))
+            .transpose()?,
+    })
 }

@@ -1,33 +1,46 @@
 //! `server.properties` or YAML, parsed once into types. Keys keep Kafka's names and meanings.
 
+mod authorizer;
 mod listeners;
+mod name_rules;
+mod network;
 mod reader;
 mod replaced;
+mod sasl;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod topic;
 mod unused;
 mod value;
 mod yaml;
+mod zookeeper;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use listeners::{Address, Listener, Listeners, Route};
+pub use authorizer::AuthorizerSettings;
+pub use listeners::{Listener, Listeners, Route};
+pub use name_rules::NameRules;
+pub use network::NetworkSettings;
+use ottla_operations::Address;
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::Release;
 pub use reader::Described;
 use reader::Reader;
 pub use replaced::Lack;
+pub use sasl::SaslSettings;
 pub use source::{Origin, Source};
+pub use tls::TlsSettings;
 pub use topic::{
     Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
     check_topic_setting,
 };
 pub use unused::Unused;
 pub use value::{Expected, Kind};
+pub use zookeeper::ZookeeperSettings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -41,7 +54,10 @@ pub enum ConfigError {
     Value { origin: Origin, key: String, value: String, expected: Expected },
     #[error("{key} is not set: {expected}")]
     Missing { key: String, expected: Expected },
-    #[error("{origin}: Ottla does not support {key}, and will not ignore it: {danger}")]
+    /// The value is not shown, as it may be secret.
+    #[error("{origin}: {key} cannot be used: {problem}")]
+    Unusable { origin: Origin, key: String, problem: String },
+    #[error("{origin}: Ottla does not support {key} as it stands, and will not ignore it: {danger}")]
     Unsafe { origin: Origin, key: String, danger: &'static str },
     #[error("{origin}: {key} is not a broker setting{}", like.map_or(String::new(), |like| format!("; is it {like}?")))]
     Unknown { origin: Origin, key: String, like: Option<&'static str> },
@@ -52,6 +68,8 @@ pub struct Config {
     pub identity: Identity,
     pub zookeeper: ZookeeperSettings,
     pub listeners: Listeners,
+    /// `None` if every client may do everything.
+    pub authorizer: Option<AuthorizerSettings>,
     pub network: NetworkSettings,
     pub storage: StorageSettings,
     pub topics: TopicCreation,
@@ -81,24 +99,6 @@ pub struct Identity {
     /// Generated ids lie above this. `None` if generation is off.
     pub generate_above: Option<i32>,
     pub rack: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ZookeeperSettings {
-    /// `host:port,host:port/chroot`
-    pub connect: String,
-    pub session_timeout: Duration,
-    pub connection_timeout: Duration,
-}
-
-#[derive(Clone, Debug)]
-pub struct NetworkSettings {
-    pub max_request_bytes: usize,
-    /// Request bytes held in memory at once, over all connections.
-    pub max_queued_bytes: usize,
-    pub max_fetch_bytes: usize,
-    pub max_connections: usize,
-    pub max_idle: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -166,13 +166,16 @@ fn release(text: &str) -> Result<Release, Expected> {
 
 impl Config {
     pub fn parse(source: &Source) -> Result<Self, ConfigError> {
-        let reader = &mut Reader { source, described: BTreeMap::new() };
-        let address = |text: &str| Address::parse(text).ok_or_else(|| Expected("host:port".into()));
+        let reader = &mut Reader { source, described: BTreeMap::new(), private: BTreeSet::new() };
+        let logins = sasl::Logins::read(reader)?;
+        let address =
+            |text: &str| Address::parse_private(text).ok_or_else(|| Expected("a port, or host:port".into()));
         Ok(Self {
             identity: identity(reader)?,
-            zookeeper: zookeeper(reader)?,
-            listeners: listeners::read(reader)?,
-            network: network(reader)?,
+            zookeeper: zookeeper::read(reader, &logins)?,
+            listeners: listeners::read(reader, &logins)?,
+            authorizer: authorizer::read(reader)?,
+            network: network::read(reader)?,
             storage: storage(reader)?,
             topics: TopicCreation {
                 automatic: reader.boolean("auto.create.topics.enable", true)?,
@@ -188,7 +191,7 @@ impl Config {
             does_without: replaced::does_without(reader)?,
             metrics: reader.optional("ottla.metrics.listener", Kind::String, address)?,
             topic_defaults: topic_defaults(reader)?,
-            unused: unused::sort(source, &reader.described)?,
+            unused: unused::sort(reader)?,
             described: std::mem::take(&mut reader.described),
             source: source.clone(),
         })
@@ -200,44 +203,6 @@ fn identity(reader: &mut Reader) -> Result<Identity, ConfigError> {
     let reserved = reader.int("reserved.broker.max.id", 1000, 0)?;
     let generate_above = reader.boolean("broker.id.generation.enable", true)?.then_some(reserved);
     Ok(Identity { id, generate_above, rack: reader.text("broker.rack")? })
-}
-
-fn zookeeper(reader: &mut Reader) -> Result<ZookeeperSettings, ConfigError> {
-    let connect = reader.with_default("zookeeper.connect", Kind::String, "", |text| {
-        let (hosts, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
-        let hosts: Vec<&str> = value::list(hosts).collect();
-        let legal = |host: &&str| {
-            [host.to_string(), format!("{host}:2181")].iter().any(|h| Address::parse(h).is_some())
-        };
-        if hosts.is_empty() || !hosts.iter().all(legal) || chroot.contains([',', ' ']) {
-            return Err(Expected(
-                "host:port,host:port with one /chroot at the end, if any (or use --dev)".into(),
-            ));
-        }
-        Ok(hosts.join(",") + chroot)
-    })?;
-    let session_timeout = reader.time("zookeeper.session.timeout.ms", Kind::Int, 18_000)?;
-    let patience = |text: &str| value::millis(text, Kind::Int, 1);
-    let connection_timeout = reader.optional("zookeeper.connection.timeout.ms", Kind::Int, patience)?;
-    Ok(ZookeeperSettings {
-        connect,
-        session_timeout,
-        connection_timeout: connection_timeout.unwrap_or(session_timeout),
-    })
-}
-
-fn network(reader: &mut Reader) -> Result<NetworkSettings, ConfigError> {
-    let max_request_bytes: usize = reader.int("socket.request.max.bytes", 100 << 20, 1)?;
-    let queued: i64 = reader.number("queued.max.request.bytes", Kind::Long, -1, -1)?;
-    let idle: i64 = reader.number("connections.max.idle.ms", Kind::Long, 600_000, -1)?;
-    Ok(NetworkSettings {
-        max_request_bytes,
-        // Kafka's -1 is "no bound", and here everything has one.
-        max_queued_bytes: usize::try_from(queued).unwrap_or(512 << 20).max(max_request_bytes),
-        max_fetch_bytes: reader.int("fetch.max.bytes", 55 << 20, 1024)?,
-        max_connections: reader.int("max.connections", i32::MAX.into(), 1)?,
-        max_idle: Duration::from_millis(u32::try_from(idle).unwrap_or(u32::MAX).into()),
-    })
 }
 
 fn storage(reader: &mut Reader) -> Result<StorageSettings, ConfigError> {

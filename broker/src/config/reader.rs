@@ -1,10 +1,10 @@
 //! Takes typed values out of a [`Source`], and remembers which keys were asked for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::ConfigError;
-use super::source::Source;
+use super::source::{Origin, Source};
 use super::value::{self, Expected, Kind};
 
 /// A broker key that Ottla honours, as DescribeConfigs shows it.
@@ -19,6 +19,8 @@ pub struct Described {
 pub(super) struct Reader<'a> {
     pub source: &'a Source,
     pub described: BTreeMap<&'static str, Described>,
+    /// The keys that were asked for and are shown to no client.
+    pub private: BTreeSet<String>,
 }
 
 impl Reader<'_> {
@@ -50,6 +52,24 @@ impl Reader<'_> {
 
     pub fn text(&mut self, key: &'static str) -> Result<Option<String>, ConfigError> {
         self.optional(key, Kind::String, |text| Ok(text.to_owned()))
+    }
+
+    /// For secrets, and for keys that hold a listener's name.
+    pub fn private(&mut self, key: &str) -> Option<String> {
+        self.private.insert(key.into());
+        self.source.get(key).map(|entry| entry.value.clone())
+    }
+
+    fn origin(&self, key: &str) -> Origin {
+        self.source.get(key).map_or(Origin::Default, |entry| entry.origin.clone())
+    }
+
+    pub fn unusable(&self, key: &str, problem: impl ToString) -> ConfigError {
+        ConfigError::Unusable { origin: self.origin(key), key: key.into(), problem: problem.to_string() }
+    }
+
+    pub fn refused(&self, key: &str, danger: &'static str) -> ConfigError {
+        ConfigError::Unsafe { origin: self.origin(key), key: key.into(), danger }
     }
 
     pub fn boolean(&mut self, key: &'static str, default: bool) -> Result<bool, ConfigError> {

@@ -24,6 +24,8 @@ pub enum Origin {
     Override,
     /// Set by `--dev`.
     Dev,
+    /// Not set anywhere.
+    Default,
     /// Missing from the file, and so as this release took it.
     Replaced(Release),
 }
@@ -36,6 +38,7 @@ impl fmt::Display for Origin {
             }
             Self::Override => f.write_str("--override"),
             Self::Dev => f.write_str("--dev"),
+            Self::Default => f.write_str("by default"),
             Self::Replaced(release) => write!(f, "the defaults of Kafka {release}"),
         }
     }
@@ -65,15 +68,19 @@ impl Source {
     pub fn read(file: &Path) -> Result<Self, ConfigError> {
         let text = text_file::read(file, MAX_FILE_MEBIBYTES)
             .map_err(|cause| ConfigError::Read { file: file.into(), cause })?;
+        Self::parse(file, &text)
+    }
+
+    pub fn parse(file: &Path, text: &str) -> Result<Self, ConfigError> {
         let is_yaml =
             |ending: &std::ffi::OsStr| ["yaml", "yml"].iter().any(|y| ending.eq_ignore_ascii_case(y));
         let mut source = Self::default();
         if file.extension().is_some_and(is_yaml) {
-            for (key, value, line) in yaml::flatten(&text).map_err(|cause| syntax(file, cause))? {
+            for (key, value, line) in yaml::flatten(text).map_err(|cause| syntax(file, cause))? {
                 source.set(&key, &value, Origin::Yaml { file: file.into(), line });
             }
         } else {
-            source.add_properties(file, &text)?;
+            source.add_properties(file, text)?;
         }
         Ok(source)
     }

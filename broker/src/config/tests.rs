@@ -41,7 +41,7 @@ fn a_wrong_value_names_its_key_and_line() {
 fn yaml_keys_may_nest_and_its_numbers_stay_as_typed() {
     let yaml = "zookeeper:\n  connect: [a:1, b:2/kafka]\nbroker.rack: 0.10\nbroker.id: 7\nhost.name:\n";
     let config = parse("a.yml", yaml, &["broker.id=8"]).unwrap();
-    assert_eq!(config.zookeeper.connect, "a:1,b:2/kafka");
+    assert_eq!(config.zookeeper.ensemble.connect, "a:1,b:2/kafka");
     assert_eq!(config.identity.rack.as_deref(), Some("0.10"));
     assert_eq!(config.identity.id, Some(BrokerId(8)));
 }
@@ -53,7 +53,7 @@ fn files_as_editors_save_them_mean_the_same() {
     let latin1: Vec<u8> = text.chars().map(|c| c as u8).collect();
     for bytes in [text.into(), format!("\u{feff}{text}").into(), utf16, latin1] {
         let config = parse("a", bytes, &[]).unwrap();
-        assert_eq!(config.zookeeper.connect, "zk:2181");
+        assert_eq!(config.zookeeper.ensemble.connect, "zk:2181");
         assert_eq!(config.storage.dirs, ["/données", "/b"].map(PathBuf::from));
     }
 }
@@ -70,9 +70,17 @@ fn only_a_broker_that_is_told_an_address_leaves_loopback() {
 
 #[test]
 fn keys_that_are_unsafe_to_ignore_are_refused() {
-    for line in ["authorizer.class.name=x", "zookeeper.set.acl=true", "listeners=SASL_SSL://a:1"] {
-        assert!(properties(line).unwrap_err().starts_with("server.properties, line 2: "), "{line}");
+    for lines in [
+        "authorizer.class.name=x",
+        "zookeeper.set.acl=true",
+        "sasl.enabled.mechanisms=PLAIN,GSSAPI\nlisteners=SASL_PLAINTEXT://a:1",
+        "listener.name.a.plain.sasl.server.callback.handler.class=x",
+        "listeners=INSIDE://a:1",
+    ] {
+        assert!(properties(lines).unwrap_err().starts_with("server.properties, line 2: "), "{lines}");
     }
+    assert!(properties("listeners=SASL_PLAINTEXT://a:1").unwrap_err().contains("Kerberos"));
+    assert!(properties("listeners=SSL://a:1").unwrap_err().starts_with("ssl.keystore.location is not set"));
     assert!(properties("zookeeper.set.acl=false\nauthorizer.class.name=").is_ok());
 }
 
@@ -100,4 +108,26 @@ fn an_unreadable_override_never_leads_to_deletion() {
     let (settings, errors) = TopicSettings::resolve(&pairs(&[("retention.ms", "1y")]), &[]);
     assert!(!settings.delete);
     assert_eq!(errors[0].to_string(), "retention.ms is \"1y\": expected a whole number, -1 or more");
+}
+
+#[test]
+fn a_secret_is_in_no_error_and_no_description() {
+    let sasl = "listeners=SASL_PLAINTEXT://a:1\nsecurity.inter.broker.protocol=SASL_PLAINTEXT\n\
+                sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
+                listener.name.sasl_plaintext.plain.sasl.jaas.config=m required user_a=hush username=a password=";
+    let config = properties(&format!("{sasl}hush;")).unwrap();
+    assert_eq!(config.listeners.inter_broker.sasl.as_ref().unwrap().password, "hush");
+    assert!(!format!("{config:?}").contains("hush"));
+    for lines in [&format!("{sasl}\"hush"), "listeners=SSL://a:1\nssl.keystore.key=hush"] {
+        let error = properties(lines).unwrap_err();
+        assert!(error.contains("cannot be used") && !error.contains("hush"), "{error}");
+    }
+}
+
+#[test]
+fn yaml_past_a_limit_is_refused_by_name() {
+    let refusal = |text: String| parse("a.yaml", text, &[]).unwrap_err();
+    assert!(refusal(format!("a: {}", "[".repeat(500_000))).contains("nest more than 64 deep"));
+    assert!(refusal((0..50_000).map(|key| format!("k{key}: 1\n")).collect()).contains("more than 1000 keys"));
+    assert!(refusal("# 3456789\n".repeat(110_000)).contains("larger than 1 MiB"));
 }

@@ -5,8 +5,12 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_yaml::{Mapping, Value};
 
+/// Each costs a reading of the file. Kafka has fewer than half as many.
+const MAX_KEYS: usize = 1000;
+
 /// Each key with its value and its line.
 pub fn flatten(text: &str) -> Result<Vec<(String, String, usize)>, serde_yaml::Error> {
+    ottla_wire::text_file::check_yaml_nesting(text).map_err(<serde_yaml::Error as de::Error>::custom)?;
     let shape: Option<Mapping> = serde_yaml::from_str(text)?;
     let Some(shape) = shape else { return Ok(Vec::new()) };
     let walk = |stop_at| {
@@ -16,7 +20,11 @@ pub fn flatten(text: &str) -> Result<Vec<(String, String, usize)>, serde_yaml::E
     };
     // The library gives a position only with an error, so each line is found by failing there.
     let line = |index| walk(Some(index)).err().and_then(|error| error.location()).map_or(1, |at| at.line());
-    Ok(walk(None)?.into_iter().enumerate().map(|(index, (key, value))| (key, value, line(index))).collect())
+    let pairs = walk(None)?;
+    if pairs.len() > MAX_KEYS {
+        return Err(de::Error::custom(format_args!("it has more than {MAX_KEYS} keys")));
+    }
+    Ok(pairs.into_iter().enumerate().map(|(index, (key, value))| (key, value, line(index))).collect())
 }
 
 /// Reads the document a second time, asking for text where `shape` has a scalar: as a number, `0.10`

@@ -1,188 +1,165 @@
 //! Every metric's name, meaning and value.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use ottla_operations::http::Answer;
+use ottla_operations::metrics::{Labels, Scrape, label};
 use ottla_wire::ids::TopicPartition;
-use ottla_wire::version::ClusterVersion;
-use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
-use super::RequestCounts;
-use super::lag::Position;
-use crate::cluster::{Dialer, Membership, Metadata};
-use crate::controller::ControllerHandle;
-use crate::group::Coordinator;
-use crate::log::{Log, Storage};
-use crate::replica::Replicas;
-
-/// The parts of the broker that metrics are read from.
-pub struct Sources {
-    pub requests: Arc<RequestCounts>,
-    pub membership: Membership,
-    pub metadata: Metadata,
-    pub controller: ControllerHandle,
-    pub replicas: Arc<Replicas>,
-    pub storage: Arc<Storage>,
-    pub groups: Arc<Coordinator>,
-    pub version: ClusterVersion,
-    pub dialer: Dialer,
-}
-
-/// A label's value. The library writes text as it is, and a group's name can hold anything.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Escaped(String);
-
-impl EncodeLabelValue for Escaped {
-    fn encode(&self, encoder: &mut LabelValueEncoder) -> std::fmt::Result {
-        std::fmt::Write::write_str(
-            encoder,
-            &self.0.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"),
-        )
-    }
-}
-
-type Labels = Vec<(&'static str, Escaped)>;
-
-fn label(name: &'static str, value: impl ToString) -> (&'static str, Escaped) {
-    (name, Escaped(value.to_string()))
-}
+use super::lag::{self, Position};
+use crate::api::{Services, Traffic};
+use crate::group::machine::{Listed, State};
+use crate::log::Log;
+use crate::replica::Partition;
 
 fn of_partition(id: &TopicPartition) -> Labels {
     vec![label("topic", &id.topic), label("partition", id.partition)]
 }
 
-fn gauge(registry: &mut Registry, name: &str, help: &str, value: usize) {
-    let gauge = Gauge::<i64>::default();
-    gauge.set(value as i64);
-    registry.register(name, help, gauge);
+pub(super) async fn scrape(services: Arc<Services>) -> Answer {
+    // A group that is still being loaded shows up at a later scrape.
+    let (groups, _) = services.groups.list().await;
+    let positions = lag::positions(&services, &groups).await;
+    let gather = move || {
+        let mut scrape = Scrape::new("ottla");
+        add_traffic(&mut scrape, &services.traffic);
+        add_cluster(&mut scrape, &services);
+        add_storage(&mut scrape, &services);
+        add_groups(&mut scrape, &services, &groups, &positions);
+        Answer::metrics(&scrape)
+    };
+    let gathered = tokio::task::spawn_blocking(gather).await;
+    gathered.unwrap_or_else(|_| Answer::health(Err("the metrics could not be read".into())))
 }
 
-fn gauges(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, i64)>) {
-    let family = Family::<Labels, Gauge>::default();
-    for (labels, value) in values {
-        family.get_or_create(&labels).set(value);
-    }
-    registry.register(name, help, family);
+fn add_traffic(scrape: &mut Scrape, traffic: &Traffic) {
+    let request = |key| label("request", format_args!("{key:?}"));
+    let counts =
+        traffic.counts().map(|(key, version, count)| (vec![request(key), label("version", version)], count));
+    scrape.counters("requests", "Requests received", counts);
+    let durations = traffic.durations().map(|(key, histogram)| (vec![request(key)], histogram));
+    scrape.histograms(
+        "request_duration_seconds",
+        "From a request's arrival until its answer is ready",
+        durations,
+    );
+    let old = traffic.old_clients().into_iter().map(|(it, seen)| {
+        let who = [label("client", it.client_id), label("address", it.address)];
+        ([who, [label("request", it.request), label("version", it.version)]].concat(), seen.0 / 1000)
+    });
+    scrape.gauges(
+        "old_client_last_seen_seconds",
+        "When a client last sent a version that Kafka 4 has dropped",
+        old,
+    );
+    let converted = [("produce", &traffic.converted_writes), ("fetch", &traffic.converted_reads)];
+    let converted = converted.map(|(side, bytes)| (vec![label("side", side)], bytes.load(Ordering::Relaxed)));
+    scrape.counters("converted_bytes", "Bytes of records converted from one format to another", converted);
+    scrape.counter("denials", "Operations that ACLs have refused", &traffic.denials);
+    scrape.counter(
+        "failed_logins",
+        "Connections that failed their TLS handshake or SASL login",
+        &traffic.failed_logins,
+    );
+    scrape.counter(
+        "refused_connections",
+        "Connections closed for any other fault or limit",
+        &traffic.refused_connections,
+    );
 }
 
-fn add_consumers(registry: &mut Registry, positions: &[Position]) {
-    let labels = |position: &Position| {
-        [vec![label("group", &position.group)], of_partition(&position.partition)].concat()
+fn add_cluster(scrape: &mut Scrape, services: &Services) {
+    let leaderless =
+        services.metadata.view().topics.values().flatten().filter(|(_, it)| it.leader.is_none()).count();
+    let replicas = services.replicas.all();
+    let led = replicas.iter().filter(|partition| partition.bounds(None, None).is_ok()).count();
+    let lacking = replicas.iter().filter(|partition| partition.is_under_replicated()).count();
+    scrape.gauge(
+        "registered",
+        "1 while this broker's registration stands",
+        services.membership.is_registered().into(),
+    );
+    scrape.gauge("controller_active", "1 on the controller", services.controller.is_active().into());
+    scrape.gauge("connections", "Open connections from clients and brokers", services.doorman.connections());
+    scrape.gauge("leader_partitions", "Partitions that this broker leads", led);
+    scrape.gauge("under_replicated_partitions", "Partitions led here with a replica out of sync", lacking);
+    scrape.gauge("offline_partitions", "Partitions of the cluster with no leader", leaderless);
+    let changes = &services.replicas.isr_counts;
+    scrape.counter("isr_shrinks", "Times this broker has taken followers out of an ISR", &changes.shrinks);
+    scrape.counter(
+        "isr_expansions",
+        "Times this broker has taken a follower into an ISR",
+        &changes.expansions,
+    );
+
+    let mut per_replica = |name, help, count: fn(&Partition) -> &AtomicU64| {
+        scrape.counters(
+            name,
+            help,
+            replicas.iter().map(|it| (of_partition(&it.id), count(it).load(Ordering::Relaxed))),
+        );
     };
-    let offsets = positions.iter().map(|position| (labels(position), position.committed.0));
-    gauges(registry, "consumer_offset", "A group's committed offset", offsets);
-    let lag = |position: &Position| {
-        Some((labels(position), (position.high_watermark?.0 - position.committed.0).max(0)))
+    per_replica("produced_bytes", "Bytes of records appended as the leader", |it| &it.produced_bytes);
+    per_replica("fetched_bytes", "Bytes of records sent to consumers", |it| &it.fetched_bytes);
+}
+
+fn add_storage(scrape: &mut Scrape, services: &Services) {
+    let folders = services.storage.folders();
+    let online =
+        folders.iter().map(|it| (vec![label("folder", it.path.display())], it.fault.is_none().into()));
+    scrape.gauges("data_folder_online", "1 while the data folder is in service", online);
+    let offline = services.storage.offline().into_iter().map(|id| (of_partition(&id), 1));
+    scrape.gauges("log_offline", "1 for a log that is damaged or on a failed disk", offline);
+
+    let logs: Vec<_> = folders.iter().flat_map(|folder| &folder.logs).collect();
+    let mut per_log = |name, help, value: fn(&Log) -> Option<i64>| {
+        scrape.gauges(
+            name,
+            help,
+            logs.iter().filter_map(|log| Some((of_partition(log.partition()), value(log)?))),
+        );
     };
-    gauges(
-        registry,
+    per_log("log_size_bytes", "Size of the log's segments", |log| log.size().try_into().ok());
+    per_log("log_start_offset", "The log's first offset", |log| Some(log.offsets().start.0));
+    per_log("log_end_offset", "The offset of the log's next record", |log| Some(log.offsets().end.0));
+    per_log("log_high_watermark", "The offset below which records are committed", |log| {
+        Some(log.offsets().high_watermark.0)
+    });
+    per_log("log_compaction_failed", "1 for a log whose last compaction failed", |log| {
+        log.compaction_failure().map(|_| 1)
+    });
+}
+
+fn add_groups(scrape: &mut Scrape, services: &Services, groups: &[Listed], positions: &[Position]) {
+    let states = [State::Empty, State::PreparingRebalance, State::CompletingRebalance, State::Stable];
+    let in_state =
+        |state| (vec![label("state", state)], groups.iter().filter(|it| it.state == state).count() as i64);
+    scrape.gauges("groups", "Groups that this broker coordinates", states.map(in_state));
+
+    let labels = |it: &Position| [vec![label("group", &it.group)], of_partition(&it.partition)].concat();
+    scrape.gauges(
+        "consumer_offset",
+        "A group's committed offset",
+        positions.iter().map(|it| (labels(it), it.committed.0)),
+    );
+    let lag = |it: &Position| Some((labels(it), (it.high_watermark?.0 - it.committed.0).max(0)));
+    scrape.gauges(
         "consumer_lag",
         "The high watermark less a group's committed offset",
         positions.iter().filter_map(lag),
     );
-}
 
-impl Sources {
-    /// `None` if a part could not be read.
-    pub(super) async fn scrape(self: Arc<Self>) -> Option<String> {
-        let positions = self.positions().await;
-        let gather = move || {
-            let mut registry = Registry::with_prefix("ottla");
-            self.add_requests(&mut registry);
-            self.add_cluster(&mut registry);
-            self.add_storage(&mut registry);
-            add_consumers(&mut registry, &positions);
-            self.add_bridges(&mut registry);
-            let mut text = String::new();
-            prometheus_client::encoding::text::encode(&mut text, &registry).ok().map(|()| text)
-        };
-        tokio::task::spawn_blocking(gather).await.ok()?
-    }
-
-    fn add_requests(&self, registry: &mut Registry) {
-        let family = Family::<Labels, Counter>::default();
-        for (key, version, count) in self.requests.seen() {
-            family
-                .get_or_create(&vec![label("request", format_args!("{key:?}")), label("version", version)])
-                .inc_by(count);
-        }
-        registry.register("requests", "Requests received", family);
-    }
-
-    fn add_cluster(&self, registry: &mut Registry) {
-        let leaderless =
-            self.metadata.view().topics.values().flatten().filter(|(_, info)| info.leader.is_none()).count();
-        let replicas = self.replicas.all();
-        let led = replicas.iter().filter(|partition| partition.bounds(None, None).is_ok()).count();
-        let lacking = replicas.iter().filter(|partition| partition.is_under_replicated()).count();
-        gauge(
-            registry,
-            "registered",
-            "1 while this broker's registration in ZooKeeper stands",
-            self.membership.is_registered().into(),
-        );
-        gauge(registry, "controller_active", "1 on the controller", self.controller.is_active().into());
-        gauge(registry, "leader_partitions", "Partitions that this broker leads", led);
-        gauge(
-            registry,
-            "under_replicated_partitions",
-            "Partitions led here with a replica out of sync",
-            lacking,
-        );
-        gauge(registry, "leaderless_partitions", "Partitions of the cluster with no leader", leaderless);
-    }
-
-    fn add_bridges(&self, registry: &mut Registry) {
-        let stranded = self
-            .groups
-            .stranded()
-            .into_iter()
-            .map(|(group, count)| (vec![label("group", group)], count as i64));
-        gauges(
-            registry,
-            "bridge_stranded_partitions",
-            "Partitions of a bridged group that lack their owner",
-            stranded,
-        );
-        let joins = Counter::<u64>::default();
-        joins.inc_by(self.groups.unbridged_joins());
-        registry.register("unbridged_joins", "Joins to a group that has old owners and no bridge", joins);
-    }
-
-    fn add_storage(&self, registry: &mut Registry) {
-        let folders = self.storage.folders();
-        let online = folders
-            .iter()
-            .map(|folder| (vec![label("folder", folder.path.display())], folder.fault.is_none().into()));
-        gauges(registry, "data_folder_online", "1 while the data folder is in service", online);
-        let offline = self.storage.offline();
-        gauges(
-            registry,
-            "log_offline",
-            "1 for a log that is damaged or on a failed disk",
-            offline.iter().map(|id| (of_partition(id), 1)),
-        );
-
-        let logs: Vec<_> = folders.iter().flat_map(|folder| &folder.logs).collect();
-        let mut per_log = |name, help, value: fn(&Log) -> Option<i64>| {
-            gauges(
-                registry,
-                name,
-                help,
-                logs.iter().filter_map(|log| Some((of_partition(log.partition()), value(log)?))),
-            );
-        };
-        per_log("log_size_bytes", "Size of the log's segments", |log| log.size().try_into().ok());
-        per_log("log_start_offset", "The log's first offset", |log| Some(log.offsets().start.0));
-        per_log("log_end_offset", "The offset of the log's next record", |log| Some(log.offsets().end.0));
-        per_log("log_high_watermark", "The offset below which records are committed", |log| {
-            Some(log.offsets().high_watermark.0)
-        });
-        per_log("log_compaction_failed", "1 for a log whose last compaction failed", |log| {
-            log.compaction_failure().map(|_| 1)
-        });
-    }
+    let stranded = services
+        .groups
+        .stranded()
+        .into_iter()
+        .map(|(group, count)| (vec![label("group", group)], count as i64));
+    scrape.gauges(
+        "bridge_stranded_partitions",
+        "Partitions of a bridged group that lack their owner",
+        stranded,
+    );
+    let joins = [(Labels::new(), services.groups.unbridged_joins())];
+    scrape.counters("unbridged_joins", "Joins to a group that has old owners and no bridge", joins);
 }

@@ -4,74 +4,44 @@
 //! Any other request waits for all earlier ones, so a client never sees that they overlapped.
 
 use std::collections::VecDeque;
-use std::io;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::Instant;
 
-use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::{BoxFuture, OptionFuture};
 use kafka_protocol::messages::ApiKey;
-use ottla_wire::frame::{self, FrameError};
-use tokio::io::{AsyncRead, BufReader};
-use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::io::AsyncRead;
 
+use super::Closed;
+use super::inbox::Inbox;
 use super::outbox::Outbox;
 use crate::api::{Call, Hangup, Peer, Reply, Services};
-use crate::config::NetworkSettings;
 
 /// Produce requests that may wait for their replicas at once.
 const MAX_WAITING: usize = 64;
-/// Smaller requests skip the shared budget, so that heartbeats never queue behind large writes.
-const SMALL_REQUEST: usize = 64 << 10;
-/// A large request holds its share of the budget, so it has this long to arrive, and a second for each MiB.
-const LARGE_REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
-enum Closed {
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    #[error(transparent)]
-    Hangup(#[from] Hangup),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("a request of {0} bytes was announced and did not arrive in time")]
-    Stalled(usize),
-}
+/// Each with when it arrived.
+type Waiting = VecDeque<(BoxFuture<'static, Result<Reply, Hangup>>, Instant)>;
 
-pub async fn serve(mut stream: TcpStream, peer: &Peer, services: &Services, memory: &Semaphore) {
-    match run(&mut stream, peer, services, memory).await {
-        Ok(()) => {}
-        // Clients go away all the time.
-        Err(Closed::Io(error) | Closed::Frame(FrameError::Io(error))) => {
-            tracing::debug!("lost {}: {error}", peer.address)
-        }
-        Err(cause) => tracing::warn!("closing the connection from {}: {cause}", peer.address),
-    }
-}
-
-async fn run(
-    stream: &mut TcpStream,
+pub async fn run(
+    inbox: Inbox<'_, impl AsyncRead + Unpin>,
+    mut outbox: Outbox<'_>,
     peer: &Peer,
     services: &Services,
-    memory: &Semaphore,
 ) -> Result<(), Closed> {
-    stream.set_nodelay(true)?;
-    let limits = &services.config.network;
-    let (reader, writer) = stream.split();
-    let mut outbox = Outbox::new(writer.as_ref(), limits.max_idle);
     // As a stream, a read that loses a `select!` is carried on and not lost.
-    let mut frames = pin!(futures::stream::unfold(BufReader::new(reader), |mut reader| async move {
-        next_frame(&mut reader, limits, memory).await.transpose().map(|frame| (frame, reader))
+    let mut frames = pin!(futures::stream::unfold(inbox, |mut inbox| async move {
+        inbox.next().await.transpose().map(|frame| (frame, inbox))
     }));
-    let mut waiting: VecDeque<BoxFuture<'static, Result<Reply, Hangup>>> = VecDeque::new();
+    let mut waiting = Waiting::new();
     let ended = loop {
         let has_room = waiting.len() < MAX_WAITING;
         let frame = tokio::select! {
             biased;
-            Some(reply) = OptionFuture::from(waiting.front_mut()) => {
-                waiting.pop_front();
+            Some(reply) = OptionFuture::from(waiting.front_mut().map(|(reply, _)| reply)) => {
+                if let Some((_, arrived)) = waiting.pop_front() {
+                    services.traffic.answered(ApiKey::Produce, arrived.elapsed());
+                }
                 outbox.send(reply?).await?;
                 continue;
             }
@@ -83,55 +53,39 @@ async fn run(
             }
         };
         let Some(frame) = frame else { break Ok(()) };
+        let arrived = Instant::now();
         let parsed = frame.and_then(|(frame, share)| Ok((Call::parse(services, peer, frame)?, share)));
-        let (call, _share) = match parsed {
+        let (call, mut share) = match parsed {
             Ok(parsed) => parsed,
             Err(cause) => break Err(cause),
         };
-        if call.key == ApiKey::Produce {
+        let key = call.key;
+        if key == ApiKey::Produce {
             match call.append().await {
-                Ok(reply) => waiting.extend(reply),
+                Ok(reply) => waiting.extend(reply.map(|reply| (reply, arrived))),
                 Err(cause) => break Err(cause.into()),
             }
         } else {
-            drain(&mut waiting, &mut outbox).await?;
-            outbox.send(call.answer().await?).await?;
+            // A long poll or a join may take minutes, and others must be able to finish meanwhile.
+            share.end_overdraft();
+            drain(&mut waiting, &mut outbox, services).await?;
+            let reply = call.answer().await?;
+            services.traffic.answered(key, arrived.elapsed());
+            outbox.send(reply).await?;
         }
     };
     // Earlier requests were sound, and their writes are made.
-    drain(&mut waiting, &mut outbox).await?;
+    drain(&mut waiting, &mut outbox, services).await?;
     ended
 }
 
-async fn drain(
-    waiting: &mut VecDeque<BoxFuture<'static, Result<Reply, Hangup>>>,
-    outbox: &mut Outbox<'_>,
-) -> Result<(), Closed> {
+async fn drain(waiting: &mut Waiting, outbox: &mut Outbox<'_>, services: &Services) -> Result<(), Closed> {
     outbox.flush().await?;
-    for reply in waiting.drain(..) {
-        outbox.send(reply.await?).await?;
+    for (reply, arrived) in waiting.drain(..) {
+        let reply = reply.await?;
+        services.traffic.answered(ApiKey::Produce, arrived.elapsed());
+        outbox.send(reply).await?;
         outbox.flush().await?;
     }
     Ok(())
-}
-
-/// `None` when the peer has closed the connection, or left it idle for too long.
-async fn next_frame<'a>(
-    reader: &mut (impl AsyncRead + Unpin),
-    limits: &NetworkSettings,
-    memory: &'a Semaphore,
-) -> Result<Option<(Bytes, Option<SemaphorePermit<'a>>)>, Closed> {
-    let length =
-        tokio::time::timeout(limits.max_idle, frame::read_length(reader, limits.max_request_bytes)).await;
-    let Some(length) = length.unwrap_or(Ok(None))? else { return Ok(None) };
-    let (share, patience) = if length <= SMALL_REQUEST {
-        (None, limits.max_idle)
-    } else {
-        (
-            memory.acquire_many(length as u32).await.ok(),
-            LARGE_REQUEST_PATIENCE + Duration::from_secs(length as u64 >> 20),
-        )
-    };
-    let body = tokio::time::timeout(patience, frame::read_body(reader, length)).await;
-    Ok(Some((body.map_err(|_| Closed::Stalled(length))??, share)))
 }

@@ -1,11 +1,13 @@
-//! Writing replies: small pieces are gathered, and file ranges go by `sendfile`.
+//! Writing replies: small pieces are gathered, and file ranges go by `sendfile` unless there is TLS.
 
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use rustix::net::SendFlags;
-use tokio::io::Interest;
+use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use crate::api::{Piece, Reply};
 use crate::log::Slice;
@@ -14,19 +16,70 @@ use crate::log::Slice;
 const GATHER: usize = 16 << 10;
 /// Below this size, copying a file range costs less than a `sendfile` of its own.
 const SMALL_RANGE: usize = 2 << 10;
+/// Under TLS a file range is read this much at a time.
+const ENCRYPTED_CHUNK: usize = 64 << 10;
 /// A reply that holds shared memory has this long to make progress, so its reader cannot starve others.
-const BUDGETED_PATIENCE: Duration = Duration::from_secs(30);
+const BUDGETED_PATIENCE: Duration = Duration::from_secs(10);
+
+pub enum Sink<'a> {
+    Plain(&'a TcpStream),
+    Encrypted(&'a mut (dyn AsyncWrite + Unpin + Send)),
+}
+
+impl Sink<'_> {
+    /// `patience` is how long the peer may go without taking a byte.
+    async fn write(&mut self, mut bytes: &[u8], has_more: bool, patience: Duration) -> io::Result<()> {
+        let flags = SendFlags::NOSIGNAL | if has_more { SendFlags::MORE } else { SendFlags::empty() };
+        while !bytes.is_empty() {
+            let sent = match self {
+                Self::Plain(socket) => {
+                    let send = || Ok(rustix::net::send(*socket, bytes, flags)?);
+                    timeout(patience, socket.async_io(Interest::WRITABLE, send)).await??
+                }
+                Self::Encrypted(stream) => timeout(patience, stream.write(bytes)).await??,
+            };
+            bytes = bytes.get(sent..).filter(|_| sent > 0).ok_or(io::ErrorKind::WriteZero)?;
+        }
+        match self {
+            Self::Encrypted(stream) if !has_more => timeout(patience, stream.flush()).await?,
+            _ => Ok(()),
+        }
+    }
+
+    async fn send_file(&mut self, slice: &Slice, patience: Duration) -> io::Result<()> {
+        let (mut position, mut chunk) = (slice.position(), Vec::new());
+        let end = position + slice.size() as u64;
+        while position < end {
+            let left = (end - position) as usize;
+            if let Self::Plain(socket) = self {
+                let step = || {
+                    intact(slice)?;
+                    Ok(rustix::fs::sendfile(*socket, slice.file(), Some(&mut position), left)?)
+                };
+                if timeout(patience, socket.async_io(Interest::WRITABLE, step)).await?? == 0 {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+            } else {
+                chunk.resize(left.min(ENCRYPTED_CHUNK), 0);
+                slice.file().read_exact_at(&mut chunk, position)?;
+                intact(slice)?;
+                position += chunk.len() as u64;
+                self.write(&chunk, position < end, patience).await?;
+            }
+        }
+        intact(slice)
+    }
+}
 
 pub struct Outbox<'a> {
-    socket: &'a TcpStream,
+    sink: Sink<'a>,
     gathered: Vec<u8>,
-    /// How long the peer may go without taking a byte.
     patience: Duration,
 }
 
 impl<'a> Outbox<'a> {
-    pub fn new(socket: &'a TcpStream, patience: Duration) -> Self {
-        Self { socket, gathered: Vec::new(), patience }
+    pub fn new(sink: Sink<'a>, patience: Duration) -> Self {
+        Self { sink, gathered: Vec::new(), patience }
     }
 
     pub fn is_holding(&self) -> bool {
@@ -41,69 +94,35 @@ impl<'a> Outbox<'a> {
             match piece {
                 Piece::Bytes(bytes) if bytes.len() <= GATHER => self.gathered.extend_from_slice(&bytes),
                 Piece::Bytes(bytes) => {
-                    self.write_gathered(SendFlags::MORE).await?;
-                    self.write(&bytes, SendFlags::empty(), patience).await?;
+                    self.write_gathered(true, patience).await?;
+                    self.sink.write(&bytes, false, patience).await?;
                 }
                 Piece::File(slice) if slice.size() <= SMALL_RANGE => {
                     self.gathered.extend_from_slice(&slice.to_bytes().map_err(io::Error::other)?);
                     intact(&slice)?;
                 }
                 Piece::File(slice) => {
-                    self.write_gathered(SendFlags::MORE).await?;
-                    self.send_file(&slice, patience).await?;
+                    self.write_gathered(true, patience).await?;
+                    self.sink.send_file(&slice, patience).await?;
                 }
             }
             if self.gathered.len() >= GATHER {
-                self.flush().await?;
+                self.write_gathered(false, patience).await?;
             }
         }
         Ok(())
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {
-        self.write_gathered(SendFlags::empty()).await
+        self.write_gathered(false, self.patience).await
     }
 
-    async fn write_gathered(&mut self, flags: SendFlags) -> io::Result<()> {
-        self.write(&self.gathered, flags, self.patience).await?;
-        self.gathered.clear();
-        Ok(())
-    }
-
-    async fn write(&self, mut bytes: &[u8], flags: SendFlags, patience: Duration) -> io::Result<()> {
-        while !bytes.is_empty() {
-            let sent = self
-                .when_writable(patience, || {
-                    Ok(rustix::net::send(self.socket, bytes, flags | SendFlags::NOSIGNAL)?)
-                })
-                .await?;
-            bytes = &bytes[sent..];
+    async fn write_gathered(&mut self, has_more: bool, patience: Duration) -> io::Result<()> {
+        if self.is_holding() {
+            self.sink.write(&self.gathered, has_more, patience).await?;
+            self.gathered.clear();
         }
         Ok(())
-    }
-
-    async fn send_file(&self, slice: &Slice, patience: Duration) -> io::Result<()> {
-        let mut position = slice.position();
-        let end = position + slice.size() as u64;
-        while position < end {
-            let step = || {
-                intact(slice)?;
-                let left = (end - position) as usize;
-                Ok(rustix::fs::sendfile(self.socket, slice.file(), Some(&mut position), left)?)
-            };
-            if self.when_writable(patience, step).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        intact(slice)
-    }
-
-    async fn when_writable(
-        &self,
-        patience: Duration,
-        write: impl FnMut() -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        tokio::time::timeout(patience, self.socket.async_io(Interest::WRITABLE, write)).await?
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ottla_wire::ids::TopicPartition;
 use ottla_zk_schema::session::{Error, Mode, Session, Write};
@@ -17,7 +18,15 @@ const BATCH: usize = 2000;
 
 type Proposal = (Arc<Partition>, IsrChange);
 
+/// Changes that this broker has made as a leader.
+#[derive(Default)]
+pub struct IsrCounts {
+    pub shrinks: AtomicU64,
+    pub expansions: AtomicU64,
+}
+
 pub(super) struct IsrWriter {
+    counts: Arc<IsrCounts>,
     context: Arc<ReplicaContext>,
     /// A proposal leaves only when the znode is seen to have moved past its version.
     open: Vec<Proposal>,
@@ -25,8 +34,8 @@ pub(super) struct IsrWriter {
 }
 
 impl IsrWriter {
-    pub fn new(context: Arc<ReplicaContext>) -> Self {
-        Self { context, open: Vec::new(), unannounced: BTreeSet::new() }
+    pub fn new(context: Arc<ReplicaContext>, counts: Arc<IsrCounts>) -> Self {
+        Self { counts, context, open: Vec::new(), unannounced: BTreeSet::new() }
     }
 
     pub async fn run(mut self, mut proposed: mpsc::UnboundedReceiver<Proposal>) {
@@ -60,9 +69,10 @@ impl IsrWriter {
                 Ok(Some((state, stat)))
                     if stat.version == change.version && state.leader_epoch == change.leader_epoch =>
                 {
+                    let has_grown = change.isr.len() > state.isr.len();
                     let data = state.with_isr(change.isr.clone(), change.quorum).encode(self.context.version);
                     writes.push(Write::Set { path, data, version: Some(change.version) });
-                    writing.push((partition, change));
+                    writing.push((partition, change, has_grown));
                 }
                 Ok(Some((state, stat))) => {
                     partition.isr_stored(state.leader_epoch, stat.version, &state.isr);
@@ -75,10 +85,13 @@ impl IsrWriter {
             }
         }
         let mut result = Ok(());
-        for ((partition, change), outcome) in writing.into_iter().zip(session.write_all(&writes, None).await)
+        for ((partition, change, has_grown), outcome) in
+            writing.into_iter().zip(session.write_all(&writes, None).await)
         {
             match outcome {
                 Ok(_) => {
+                    let IsrCounts { shrinks, expansions } = &*self.counts;
+                    if has_grown { expansions } else { shrinks }.fetch_add(1, Ordering::Relaxed);
                     let isr: Vec<i32> = change.isr.iter().map(|broker| broker.0).collect();
                     tracing::info!("partition {}: the ISR is now {isr:?}", partition.id);
                     partition.isr_stored(change.leader_epoch, change.version.next(), &change.isr);

@@ -1,5 +1,6 @@
 //! One replica: its machine and its log under one lock, and whoever waits on them.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -121,6 +122,8 @@ pub(super) type IsrChanges = mpsc::UnboundedSender<(Arc<Partition>, IsrChange)>;
 pub struct Partition {
     pub id: TopicPartition,
     pub log: Arc<Log>,
+    pub produced_bytes: AtomicU64,
+    pub fetched_bytes: AtomicU64,
     state: Mutex<State>,
     /// Holds at most one change for each partition and epoch.
     isr_changes: IsrChanges,
@@ -158,7 +161,8 @@ impl Partition {
         let (followers, consumers) = Default::default();
         let state =
             State { replica: Replica::default(), settings, uncommitted: Vec::new(), followers, consumers };
-        Self { id, log, state: Mutex::new(state), isr_changes }
+        let (produced_bytes, fetched_bytes) = Default::default();
+        Self { id, log, produced_bytes, fetched_bytes, state: Mutex::new(state), isr_changes }
     }
 
     pub fn settings(&self) -> Arc<TopicSettings> {
@@ -177,7 +181,9 @@ impl Partition {
         if !state.replica.leader(epoch)?.has_quorum(min_insync) && acks == Acks::All {
             return Err(ResponseError::NotEnoughReplicas.into());
         }
+        let size = records.size() as u64;
         let appended = self.log.append(records, state.replica.epoch().unwrap_or_default())?;
+        self.produced_bytes.fetch_add(size, Ordering::Relaxed);
         state.followers.wake();
         let high_watermark = self.advance(&mut state);
         // A duplicate waits too, for its original.

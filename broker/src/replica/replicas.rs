@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 use tokio::sync::{Mutex, MutexGuard, mpsc};
 
 use super::fetcher::Fetchers;
-use super::isr_writer::IsrWriter;
+use super::isr_writer::{IsrCounts, IsrWriter};
 use super::machine::{Rules, Transition};
 use super::partition::{IsrChanges, Partition, Refusal, lag_check_interval};
 use crate::cluster::znodes::RETRY_PAUSE;
@@ -43,6 +43,7 @@ pub struct Leadership {
 }
 
 pub struct Replicas {
+    pub isr_counts: Arc<IsrCounts>,
     context: Arc<ReplicaContext>,
     rules: Rules,
     partitions: RwLock<HashMap<Topic, HashMap<i32, Arc<Partition>>>>,
@@ -66,6 +67,7 @@ impl Replicas {
         let (failures, failed) = mpsc::unbounded_channel();
         context.storage.on_failure(move |partitions| drop(failures.send(partitions)));
         let replicas = Arc::new(Self {
+            isr_counts: Arc::default(),
             rules: Rules {
                 me: context.membership.me.id,
                 max_lag: context.settings.max_lag,
@@ -80,7 +82,7 @@ impl Replicas {
         });
         let this = replicas.clone();
         let work = async move {
-            let writer = IsrWriter::new(context).run(proposed);
+            let writer = IsrWriter::new(context, this.isr_counts.clone()).run(proposed);
             tokio::select! {
                 _ = async { tokio::join!(writer, this.watch_lag(), this.follow_settings()) } => {}
                 () = this.hand_over(failed) => {}

@@ -13,13 +13,17 @@ mod retire;
 mod rollback;
 mod status;
 mod verify;
+mod watch;
 
 use std::collections::BTreeSet;
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
+use ottla_operations::Address;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::options::{Arguments, Command, OptionsError, Writing};
 use crate::report::{Exit, Outcome, Output, Progress, Report};
@@ -53,6 +57,8 @@ pub enum Failure {
     SeveralGroups(usize),
     #[error("cannot write the report: {0}")]
     Output(std::io::Error),
+    #[error("cannot serve HTTP on {address}: {cause}")]
+    Listen { address: Address, cause: std::io::Error },
     #[error("cannot listen for signals: {0}")]
     Signals(std::io::Error),
 }
@@ -81,10 +87,11 @@ struct Context {
 pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failure> {
     let (name, writing, prefer): (_, Option<&Writing>, _) = match &command {
         Command::Status => ("status", None, None),
+        Command::Watch { .. } => ("watch", None, None),
         Command::Verify => ("verify", None, None),
         Command::Export { .. } => ("export", None, None),
         Command::Copy { writing, prefer } => ("copy", Some(writing), *prefer),
-        Command::DualCommit { writing, prefer } => ("dual-commit", Some(writing), *prefer),
+        Command::DualCommit { writing, prefer, .. } => ("dual-commit", Some(writing), *prefer),
         Command::Bridge { writing, prefer, .. } => ("bridge", Some(writing), *prefer),
         Command::Cutover(options) => ("cutover", Some(&options.writing), options.prefer),
         Command::Rollback { options, .. } => ("rollback", Some(&options.writing), options.prefer),
@@ -92,10 +99,10 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Command::Retire { writing, .. } => ("retire", Some(writing), None),
         Command::Import { writing, .. } => ("import", Some(writing), None),
     };
-    let all_by_default = matches!(command, Command::Status | Command::Import { .. });
+    let all_by_default = matches!(command, Command::Status | Command::Watch { .. } | Command::Import { .. });
     let (mut addresses, selection) =
         scope.resolve(prefer, writing.and_then(|writing| writing.retention), all_by_default)?;
-    if matches!(command, Command::DualCommit { .. }) && !scope.dry_run {
+    if matches!(command, Command::DualCommit { .. } | Command::Watch { .. }) && !scope.dry_run {
         addresses.patience = addresses.patience.min(dual_commit::PATIENCE);
     }
     // Files are looked at before any server is.
@@ -122,7 +129,13 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Command::Verify => verify::run(&context).await,
         Command::Copy { .. } => copy::run(&context).await,
         Command::DualCommit { .. } if scope.dry_run => dual_commit::dry_run(&context).await,
-        Command::DualCommit { .. } => return dual_commit::run(context).await,
+        Command::DualCommit { http, pace, .. } => {
+            let socket = OptionFuture::from(http.as_ref().map(watch::bind)).await.transpose()?;
+            return dual_commit::run(context, socket, pace.interval).await;
+        }
+        Command::Watch { http, pace } => {
+            return watch::run(&context, watch::bind(&http).await?, pace.interval).await;
+        }
         Command::Bridge { strategy, .. } => bridge::run(&context, strategy).await,
         Command::Cutover(options) => cutover::run(&context, &options).await,
         Command::Rollback { without_coordinator: true, .. } => rollback::without_coordinator(&context).await,
@@ -141,6 +154,18 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::Output(error)),
         _ => Ok(report.exit()),
     }
+}
+
+/// Completes at SIGTERM or Ctrl-C.
+fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::Signals)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::Signals)?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 impl Context {

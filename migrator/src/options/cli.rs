@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use ottla_operations::Address;
 use ottla_wire::ids::{Timestamp, Topic};
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::ottla::migration::OffsetsZnode;
@@ -13,14 +14,19 @@ use crate::reconcile::Side;
 use crate::report::Output;
 use crate::stores::files::Format;
 
+const EXAMPLES: &str = "\
+Examples:
+  ottla-migrator status --zookeeper zk1:2181/kafka --bootstrap-server kafka1:9092
+  ottla-migrator cutover --plan plan.yaml --group billing --dry-run
+  ottla-migrator bridge --plan plan.yaml --group clicks
+  ottla-migrator dual-commit --plan plan.yaml --http 9405
+
+Exit status: 0 done; 1 a group differs, was refused or failed; 2 a wrong call or file; 3 a store could not be
+reached or read.";
+
 /// Moves Kafka consumer groups from offsets in ZooKeeper to offsets in __consumer_offsets, and back
 #[derive(Debug, Parser)]
-#[command(
-    name = "ottla-migrator",
-    version,
-    after_help = "Exit status: 0 done; 1 a group differs, was refused or failed; \
-    2 a wrong call or file; 3 a store could not be reached or read."
-)]
+#[command(name = "ottla-migrator", version, after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -32,6 +38,14 @@ pub struct Arguments {
 pub enum Command {
     /// Show both stores' offsets, who is consuming, and what to do next
     Status,
+    /// Serve the migration page, metrics and health until stopped, and write nothing
+    Watch {
+        /// Where to listen; a port alone is on loopback
+        #[arg(long, value_name = "[HOST:]PORT", default_value = "9405", value_parser = address)]
+        http: Address,
+        #[command(flatten)]
+        pace: Pace,
+    },
     /// Copy ZooKeeper's offsets to Kafka, once
     Copy {
         #[command(flatten)]
@@ -49,6 +63,11 @@ pub enum Command {
         /// The store that wins a conflict
         #[arg(long, value_name = "STORE")]
         prefer: Option<Side>,
+        /// Also serve the migration page, metrics and health; a port alone is on loopback
+        #[arg(long, value_name = "[HOST:]PORT", value_parser = address)]
+        http: Option<Address>,
+        #[command(flatten)]
+        pace: Pace,
     },
     /// Let old and new consumers share a group, so that they can be replaced one by one (Ottla only)
     Bridge {
@@ -171,6 +190,13 @@ pub struct Scope {
 }
 
 #[derive(Debug, Args)]
+pub struct Pace {
+    /// How often the page and the metrics read the groups
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    pub interval: Duration,
+}
+
+#[derive(Debug, Args)]
 pub struct Writing {
     /// Where the old values are saved before anything is written
     #[arg(long, value_name = "FOLDER", default_value = ".")]
@@ -197,6 +223,10 @@ pub struct Finishing {
 
 fn group(name: &str) -> Result<String, &'static str> {
     super::check_group_name(name).map(|()| name.into())
+}
+
+fn address(text: &str) -> Result<Address, &'static str> {
+    Address::parse_private(text).ok_or("give a port, or host:port")
 }
 
 fn strategy(name: &str) -> Result<Strategy, &'static str> {

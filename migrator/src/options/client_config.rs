@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ottla_wire::client::{CertificateDer, ConnectionOptions, Identity, Mechanism, Sasl, Tls};
+use ottla_wire::secrets::jaas;
+use ottla_wire::secrets::keystore::{self, Store};
 use ottla_wire::text_file::{self, Property};
 use ottla_zk_schema::session::{self, Chroot, Credentials};
 
-use super::keystore::{self, Store};
 use crate::stores::Addresses;
 
 #[derive(Debug, thiserror::Error)]
@@ -129,11 +130,10 @@ impl Keys {
         let name = self.choice("sasl.mechanism", &Mechanism::ALL.map(Mechanism::name))?;
         let mechanism = Mechanism::ALL.into_iter().find(|mechanism| Some(mechanism.name()) == name);
         let mechanism = mechanism.ok_or_else(|| missing("sasl.mechanism"))?;
-        let jaas = self.0.remove("sasl.jaas.config").ok_or_else(|| missing("sasl.jaas.config"))?;
-        let mut options = jaas_options(&jaas.value).unwrap_or_default();
+        let config = self.0.remove("sasl.jaas.config").ok_or_else(|| missing("sasl.jaas.config"))?;
         let (user, password) =
-            options.remove("username").zip(options.remove("password")).ok_or_else(|| {
-                wrong(&jaas, "must be like: some.LoginModule required username=\"...\" password=\"...\";")
+            jaas::entry(&config.value).and_then(|entry| entry.user_and_password()).ok_or_else(|| {
+                wrong(&config, "must be like: some.LoginModule required username=\"...\" password=\"...\";")
             })?;
         Ok(Sasl { mechanism, user, password })
     }
@@ -181,7 +181,7 @@ impl Keys {
                 Err(wrong(&property, "holds no certificate"))
             }
             Some((_, store)) => Ok(store.certificates),
-            None => Ok(rustls_native_certs::load_native_certs().certs),
+            None => Ok(keystore::system_authorities()),
         }
     }
 
@@ -195,32 +195,6 @@ impl Keys {
             })
             .transpose()
     }
-}
-
-/// The `name=value` options of a JAAS entry. Values may be in either kind of quote, with backslash escapes.
-fn jaas_options(entry: &str) -> Option<BTreeMap<String, String>> {
-    let (mut options, mut rest) = (BTreeMap::new(), entry);
-    while let Some((before, after)) = rest.split_once('=') {
-        let name = before.split_whitespace().last()?;
-        let after = after.trim_start();
-        let mut value = String::new();
-        if let Some(quote) = after.chars().next().filter(|c| matches!(c, '"' | '\'')) {
-            let mut chars = after[1..].chars();
-            loop {
-                match chars.next()? {
-                    '\\' => value.push(chars.next()?),
-                    c if c == quote => break,
-                    c => value.push(c),
-                }
-            }
-            rest = chars.as_str();
-        } else {
-            let (bare, after) = after.split_at(after.find([' ', '\t', ';']).unwrap_or(after.len()));
-            (value, rest) = (bare.into(), after);
-        }
-        options.insert(name.into(), value);
-    }
-    Some(options)
 }
 
 #[cfg(test)]

@@ -2,8 +2,6 @@
 
 mod cli;
 mod client_config;
-mod jks;
-mod keystore;
 mod plan_file;
 
 use std::path::PathBuf;

@@ -97,7 +97,10 @@ pub struct Partition {
     pub kafka: Option<KafkaValue>,
     pub baseline: Option<Baseline>,
     pub log: Log,
+    /// What its owner znode holds.
     pub owner: Option<String>,
+    /// The member to which the coordinator has assigned it.
+    pub new_owner: Option<String>,
 }
 
 impl Partition {

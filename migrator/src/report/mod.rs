@@ -1,7 +1,10 @@
 //! What a command found and did: as tables, as JSON, and as an exit status.
 
+mod board;
 mod events;
 mod json;
+mod metrics;
+pub mod page;
 mod progress;
 mod table;
 
@@ -10,7 +13,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
 
+pub use board::Board;
 pub use events::Event;
+pub use metrics::{Mirrored, scrape};
 pub use progress::Progress;
 
 use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Plan, Side};
@@ -140,6 +145,11 @@ fn writing<'a>(
         (false, true) => Some("kafka"),
         (false, false) => None,
     }
+}
+
+/// A phase or a severity, as the JSON spells it.
+fn word(value: &impl std::fmt::Debug) -> String {
+    format!("{value:?}").to_lowercase()
 }
 
 /// In UTC. A time beyond what can be spelled so is held to the nearest that can.

@@ -87,7 +87,6 @@ impl Stores {
 
         let (commits, members) =
             tokio::try_join!(self.read_commits(group, look), self.kafka.members(&group.kafka_name))?;
-        group.new_members = members;
         for (id, commit) in commits.into_iter().filter(|(id, _)| selected(id)) {
             let value = match look.history {
                 Some(history) => history.date(&group.kafka_name, &id, commit),
@@ -100,6 +99,12 @@ impl Stores {
             for id in self.kafka.partitions(Some(&topics)).await? {
                 group.partitions.entry(id).or_default();
             }
+        }
+        for member in members {
+            for id in &member.partitions {
+                group.partitions.entry(id.clone()).and_modify(|it| it.new_owner = Some(member.name.clone()));
+            }
+            group.new_members.push(member.name);
         }
         let differs =
             |partition: &Partition| partition.offset(Side::Zookeeper) != partition.offset(Side::Kafka);

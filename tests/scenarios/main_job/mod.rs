@@ -1,5 +1,7 @@
 //! A 0.8-era group is served by the broker, copied to the offsets topic, and resumed by a new consumer.
 
+mod package;
+
 use ottla_tests::ZooKeeperRelease::{V3_4, V3_8};
 use ottla_tests::{Client, Cluster, Kafka, Program, Store, ZooKeeper, migrator};
 

@@ -7,6 +7,7 @@ mod estate;
 mod files;
 mod layouts;
 mod mirror;
+mod page;
 mod readers;
 mod secured;
 mod traffic;

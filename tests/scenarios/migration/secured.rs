@@ -1,39 +1,10 @@
 //! TLS and SASL towards Apache Kafka, and digest, SASL and TLS towards ZooKeeper.
 
-use std::process::Command;
-
-use ottla_tests::{Broker, Cluster, Kafka, Port, Program, Scratch, Tool, ZooKeeper, ZooKeeperRelease, run};
+use ottla_tests::{
+    Broker, Cluster, Kafka, KeyStores, Port, Program, SECRET, Tool, ZooKeeper, ZooKeeperRelease,
+};
 
 use super::estate::{Estate, assert_has, expect};
-
-/// In every password, so that one search finds a leak.
-const SECRET: &str = "hush-hush";
-
-/// `own.p12` and `own.jks` hold one self-signed key for 127.0.0.1, `own.pem` its certificate, and `other.p12` another.
-fn key_stores() -> Scratch {
-    let folder = Scratch::new("keys");
-    let new = "-genkeypair -keyalg EC -alias a -dname CN=test -ext san=ip:127.0.0.1";
-    for arguments in [
-        format!("{new} -keystore own.p12 -storepass {SECRET}"),
-        format!("{new} -keystore other.p12 -storepass {SECRET}"),
-        format!("-exportcert -rfc -alias a -file own.pem -keystore own.p12 -storepass {SECRET}"),
-        format!(
-            "-importkeystore -srckeystore own.p12 -srcstorepass {SECRET} -srcalias a -destkeystore own.jks \
-             -deststoretype JKS -deststorepass {SECRET} -destkeypass key-{SECRET}"
-        ),
-    ] {
-        let mut keytool = Command::new("keytool");
-        run(
-            keytool
-                .current_dir(folder.path())
-                .arg("-J-XX:TieredStopAtLevel=1")
-                .args(arguments.split_whitespace()),
-            "",
-        )
-        .success();
-    }
-    folder
-}
 
 /// Runs `copy` on a fresh offset, checks that it arrives if and only if it should, and gives all that was printed.
 #[track_caller]
@@ -75,7 +46,7 @@ fn launched(zookeeper: ZooKeeper, mut broker: Broker) -> Estate {
 
 #[test]
 fn kafka_is_reached_over_tls_and_sasl() {
-    let (keys, zookeeper) = (key_stores(), ZooKeeper::start(ZooKeeperRelease::V3_8));
+    let (keys, zookeeper) = (KeyStores::make(), ZooKeeper::start(ZooKeeperRelease::V3_8));
     let (tls, sasl) = (Port::reserve(), Port::reserve());
     let mut broker = Broker::configure(
         Program::Kafka(Kafka::V3_9),
@@ -164,7 +135,7 @@ fn kafka_0_10_is_reached_with_its_older_sasl() {
 
 #[test]
 fn zookeeper_is_reached_with_digest_sasl_and_tls() {
-    let (keys, secure) = (key_stores(), Port::reserve());
+    let (keys, secure) = (KeyStores::make(), Port::reserve());
     let mut settings = format!(
         "secureClientPort={}\nsecureClientPortAddress=127.0.0.1\n\
          serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\

@@ -12,7 +12,7 @@ use super::requests::{append, contents, fetch, records};
 
 pub fn http(port: &Port, request: &str) -> String {
     let (mut stream, mut answer) = (TcpStream::connect(port.address()).unwrap(), String::new());
-    stream.write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    stream.write_all(format!("{request} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();
     answer
 }

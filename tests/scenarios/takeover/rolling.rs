@@ -84,8 +84,17 @@ fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     }
     stage.consumer("g").stop();
     let last_old = stage.consumer("g").numbers();
-    migrator(&["cutover", "--group", "g", "--zookeeper", &at.zookeeper, "--bootstrap-server", &at.bootstrap])
-        .success();
+    migrator(&[
+        "cutover",
+        "--wait",
+        "--quiet-period=1s",
+        "--group=g",
+        "--zookeeper",
+        &at.zookeeper,
+        "--bootstrap-server",
+        &at.bootstrap,
+    ])
+    .success();
     stage.consume("g", Store::Topic, Client::Java(Kafka::V4).at(&at));
     stage.carry_on();
     let first_new = stage.consumer("g").numbers();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
-use ottla_tests::{PATIENCE, ZooKeeper, ZooKeeperRelease};
+use ottla_tests::{ZooKeeper, ZooKeeperRelease, patience};
 use ottla_wire::ids::ZnodeVersion;
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::session::{
@@ -23,7 +23,7 @@ async fn connect(server: &ZooKeeper, timeout_s: u64) -> (Zookeeper, Session) {
 }
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it to happen")
+    tokio::time::timeout(patience(), future).await.expect("it to happen")
 }
 
 async fn every_work_around(release: ZooKeeperRelease) {

@@ -2,7 +2,6 @@
 
 mod connection;
 mod sasl;
-mod scram;
 mod tls;
 
 pub use connection::{ClientError, Connection, ConnectionOptions};

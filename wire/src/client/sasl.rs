@@ -10,9 +10,9 @@ use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use super::ClientError;
-use super::scram::{Hash, Scram};
 use crate::frame::{self, FrameError};
 use crate::guard;
+use crate::secrets::scram::{self, Hash};
 
 /// Nothing in a login is large, and the peer is not known to be a broker yet.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
@@ -26,6 +26,15 @@ pub enum Mechanism {
 
 impl Mechanism {
     pub const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
+
+    /// `None` for PLAIN.
+    pub fn hash(self) -> Option<Hash> {
+        match self {
+            Self::Plain => None,
+            Self::ScramSha256 => Some(Hash::Sha256),
+            Self::ScramSha512 => Some(Hash::Sha512),
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -85,15 +94,12 @@ impl Sasl {
             let offered = answer.mechanisms.iter().map(StrBytes::to_string).collect();
             return Err(SaslError::Mechanism { wanted, offered }.into());
         }
-        let hash = match self.mechanism {
-            Mechanism::Plain => {
-                return login.token(format!("\0{}\0{}", self.user, self.password)).await.map(drop);
-            }
-            Mechanism::ScramSha256 => Hash::Sha256,
-            Mechanism::ScramSha512 => Hash::Sha512,
+        let Some(hash) = self.mechanism.hash() else {
+            return login.token(format!("\0{}\0{}", self.user, self.password)).await.map(drop);
         };
-        let scram = Scram::new(hash, &self.user, uuid::Uuid::new_v4().simple().to_string());
-        let (proof, expected) = scram.prove(&self.password, &login.token(scram.first_message()).await?)?;
+        let scram = scram::Client::new(hash, &self.user, uuid::Uuid::new_v4().simple().to_string());
+        let challenge = login.token(scram.first_message()).await?;
+        let (proof, expected) = scram.prove(&self.password, &challenge).ok_or(SaslError::Challenge)?;
         let verdict = login.token(proof).await?;
         if verdict.split(|byte| *byte == b',').next() != Some(expected.as_bytes()) {
             return Err(SaslError::Impostor.into());

@@ -46,7 +46,7 @@ impl Codec {
     }
 
     /// Appends to `out`.
-    pub(super) fn compress(self, plain: &[u8], format: Format, out: &mut Vec<u8>) -> Result<(), RecordError> {
+    pub fn compress(self, plain: &[u8], format: Format, out: &mut Vec<u8>) -> Result<(), RecordError> {
         let done = match self {
             Self::None => out.write_all(plain).ok(),
             Self::Gzip => {
@@ -61,7 +61,7 @@ impl Codec {
         done.ok_or(RecordError::Compress(self))
     }
 
-    pub(super) fn decompress(self, packed: &[u8], format: Format) -> Result<Vec<u8>, RecordError> {
+    pub fn decompress(self, packed: &[u8], format: Format) -> Result<Vec<u8>, RecordError> {
         let mut plain = Plain { bytes: Vec::with_capacity(packed.len().min(1 << 18) * 4), too_large: false };
         let done = match self {
             Self::None => plain.read(packed),

@@ -7,9 +7,10 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use ottla_zk_schema::session::Session;
 
-use super::outcome::{Access, Outcome, code_and_message, distinct};
 use super::settings;
 use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::outcome::{Access, Outcome, code_and_message, distinct};
 use crate::config::Overrides;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -42,7 +43,14 @@ async fn replace(
 ) -> Outcome<()> {
     let resource = resource?;
     settings::check_entries(resource.configs.iter().map(|entry| (&entry.name, entry.value.is_none())))?;
-    let entity = settings::entity(call, &session, resource.resource_type, &resource.resource_name).await?;
+    let entity = settings::entity(
+        call,
+        &session,
+        Operation::AlterConfigs,
+        resource.resource_type,
+        &resource.resource_name,
+    )
+    .await?;
     let edit = |overrides: &mut Overrides| {
         let pairs = resource
             .configs

@@ -14,9 +14,10 @@ use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::topics::{Assignment, Replicas};
 use ottla_zk_schema::{admin, topics};
 
-use super::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use super::topics::{await_shown, check_controller, check_partition_count, has_leaders, replica_list};
 use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use crate::cluster::topics::CreateError;
 use crate::cluster::{placement, znodes};
 
@@ -27,7 +28,8 @@ pub async fn handle(call: &Call<'_>, request: CreatePartitionsRequest) -> Create
     let (mut names, mut outcomes) = (Vec::new(), Vec::new());
     for (asked, once) in distinct(&request.topics, |topic| topic.name.clone()) {
         names.push(asked.name.clone());
-        outcomes.push(match check_controller(call).and(once) {
+        let allowed = call.on_topic(Operation::Alter, &asked.name).map_err(Into::into);
+        outcomes.push(match allowed.and(check_controller(call)).and(once) {
             Ok(()) => access.with(|session| grow(call, session, asked, request.validate_only)).await,
             Err(refusal) => Err(refusal),
         });

@@ -10,14 +10,16 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use ottla_wire::ids::Topic;
+use ottla_zk_schema::acls::Kind;
 use ottla_zk_schema::session::Session;
 use ottla_zk_schema::topics::Replicas;
 use uuid::Uuid;
 
-use super::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use super::settings::{self, BrokerLayers, Described};
 use super::topics::{await_shown, check_controller, check_partition_count, has_leaders, replica_list};
 use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use crate::cluster::topics::{self, CreateError};
 use crate::config::Overrides;
 
@@ -36,7 +38,8 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
     let (mut names, mut outcomes) = (Vec::new(), Vec::new());
     for (asked, once) in distinct(&request.topics, |topic| topic.name.clone()) {
         names.push(asked.name.clone());
-        outcomes.push(match check_controller(call).and(once) {
+        let allowed = call.may_create(&asked.name).map_err(Into::into);
+        outcomes.push(match allowed.and(check_controller(call)).and(once) {
             Ok(()) => access.with(|session| create(call, session, asked, request.validate_only)).await,
             Err(refusal) => Err(refusal),
         });
@@ -51,6 +54,10 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
         let result =
             CreatableTopicResult::default().with_name(name).with_error_code(code).with_error_message(message);
         let Ok(created) = outcome else { return result };
+        let result = result.with_topic_id(created.id.unwrap_or_default());
+        if !call.allows(Operation::DescribeConfigs, Kind::Topic, created.topic.as_str()) {
+            return result.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
+        }
         let entry = |setting: Described| {
             let entry = CreatableTopicConfigs::default()
                 .with_value(setting.value())
@@ -58,7 +65,6 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
             entry.with_name(setting.name.into())
         };
         result
-            .with_topic_id(created.id.unwrap_or_default())
             .with_num_partitions(created.partitions)
             .with_replication_factor(created.replication_factor)
             .with_configs(Some(created.settings.into_iter().map(entry).collect()))

@@ -17,6 +17,7 @@ use ottla_wire::ids::Offset;
 use tokio::time::Instant;
 
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::api::call::{code, deadline};
 use crate::replica::Partition;
 
@@ -60,6 +61,7 @@ fn advance(
     topic: &str,
     asked: &DeleteRecordsPartition,
 ) -> Result<(Arc<Partition>, Offset), ResponseError> {
+    call.on_topic(Operation::Delete, topic)?;
     let partition = call.services.replicas.get(topic, asked.partition_index)?;
     if partition.id.topic.is_internal() {
         return Err(ResponseError::InvalidTopicException);

@@ -15,10 +15,11 @@ use ottla_zk_schema::session::{Error, Mode, Session};
 use ottla_zk_schema::{admin, topics};
 use tokio::time::Instant;
 
-use super::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use super::topics::{await_shown, check_controller};
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::api::call::deadline;
+use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
@@ -68,14 +69,15 @@ fn find(call: &Call<'_>, asked: &DeleteTopicState) -> Outcome<Topic> {
         };
         return Err(refusal(code, "delete.topic.enable is false"));
     }
-    match (&asked.name, asked.topic_id.is_nil()) {
+    let topic: Outcome<Topic> = match (&asked.name, asked.topic_id.is_nil()) {
         (Some(name), true) => Topic::new(name).map_err(|_| ResponseError::UnknownTopicOrPartition.into()),
         (None, false) => {
             let name = call.services.metadata.view().names.get(&asked.topic_id).cloned();
             name.ok_or(ResponseError::UnknownTopicId.into())
         }
         _ => Err(refusal(ResponseError::InvalidRequest, "give either a topic's name or its id")),
-    }
+    };
+    topic.and_then(|topic| Ok(call.on_topic(Operation::Delete, topic.as_str()).map(|()| topic)?))
 }
 
 async fn mark(call: &Call<'_>, session: Session, topic: Topic) -> Outcome<Topic> {

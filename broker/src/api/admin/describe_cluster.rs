@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 use ottla_wire::ids::BrokerId;
+use ottla_zk_schema::acls::{CLUSTER, Kind};
 
 use crate::api::Call;
-use crate::api::metadata::{ALL_CLUSTER_OPERATIONS, FIRST_NEWS_PATIENCE};
+use crate::api::metadata::FIRST_NEWS_PATIENCE;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -38,7 +39,7 @@ pub async fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> Describ
         response.brokers.push(entry.with_host(endpoint.host.clone().into()).with_port(endpoint.port.into()));
     }
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = call.operations(Kind::Cluster, CLUSTER);
     }
     let controller =
         view.controller.filter(|id| response.brokers.iter().any(|broker| broker.broker_id.0 == id.0));

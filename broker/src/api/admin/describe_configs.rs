@@ -13,9 +13,10 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use ottla_zk_schema::configs::Entity;
 use ottla_zk_schema::session::Session;
 
-use super::outcome::{Access, Outcome, code_and_message, distinct};
 use super::settings::{self, BrokerLayers, Described, Source};
 use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::outcome::{Access, Outcome, code_and_message, distinct};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
@@ -54,11 +55,21 @@ async fn describe(
     layers: &BrokerLayers<'_>,
     resource: &DescribeConfigsResource,
 ) -> Outcome<Vec<Described>> {
-    Ok(match settings::entity(call, &session, resource.resource_type, &resource.resource_name).await? {
-        topic @ Entity::Topic(_) => layers.describe_topic(&settings::overrides(&session, &topic).await?),
-        Entity::AllBrokers => layers.describe_all_brokers(),
-        _ => layers.describe_broker(),
-    })
+    Ok(
+        match settings::entity(
+            call,
+            &session,
+            Operation::DescribeConfigs,
+            resource.resource_type,
+            &resource.resource_name,
+        )
+        .await?
+        {
+            topic @ Entity::Topic(_) => layers.describe_topic(&settings::overrides(&session, &topic).await?),
+            Entity::AllBrokers => layers.describe_all_brokers(),
+            _ => layers.describe_broker(),
+        },
+    )
 }
 
 fn entry(setting: Described, version: i16, with_synonyms: bool) -> DescribeConfigsResourceResult {

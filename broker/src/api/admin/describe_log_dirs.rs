@@ -11,12 +11,16 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse};
 use ottla_wire::ids::TopicPartition;
 
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::cluster::codec::by_topic;
 use crate::log::FolderReport;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
 pub async fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    if let Err(error) = call.on_cluster(Operation::Describe) {
+        return DescribeLogDirsResponse::default().with_error_code(error.code());
+    }
     let storage = call.services.storage.clone();
     let Ok(folders) = tokio::task::spawn_blocking(move || storage.folders()).await else {
         return DescribeLogDirsResponse::default().with_error_code(ResponseError::UnknownServerError.code());

@@ -9,9 +9,10 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use ottla_zk_schema::session::Session;
 
-use super::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use super::settings;
 use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
 use crate::config::{Kind, Overrides, TopicKey};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -54,7 +55,8 @@ async fn alter(
     settings::check_entries(
         configs.iter().map(|step| (&step.name, step.value.is_none() && step.config_operation != DELETE)),
     )?;
-    let entity = settings::entity(call, &session, *resource_type, resource_name).await?;
+    let entity =
+        settings::entity(call, &session, Operation::AlterConfigs, *resource_type, resource_name).await?;
     let edit = |overrides: &mut Overrides| configs.iter().try_for_each(|step| apply(overrides, step));
     settings::change(call, &session, &entity, validate_only, edit).await
 }

@@ -10,6 +10,8 @@ pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_log_dirs;
 pub mod incremental_alter_configs;
-mod outcome;
 mod settings;
 mod topics;
+
+pub(super) use settings::store as store_settings;
+pub(super) use topics::check_controller;

@@ -7,8 +7,9 @@ use ottla_zk_schema::configs::{self, Config, Entity};
 use ottla_zk_schema::session::{Error, Mode, Session};
 use ottla_zk_schema::topics;
 
-use super::outcome::{Outcome, refusal};
 use crate::api::Call;
+use crate::api::access::Operation;
+use crate::api::outcome::{Outcome, refusal};
 use crate::cluster::znodes;
 use crate::config::{self, Kind, Overrides, TOPIC_KEYS, TopicKey, check_topic_default, check_topic_setting};
 
@@ -45,13 +46,20 @@ impl Described {
     }
 }
 
-/// What a request's resource names. A topic must exist, and a broker must be this one.
+/// What a request's resource names, if the client may do that to it. A topic must exist, and a broker must be
+/// this one.
 pub(super) async fn entity(
     call: &Call<'_>,
     session: &Session,
+    operation: Operation,
     resource_type: i8,
     name: &str,
 ) -> Outcome<Entity> {
+    if resource_type == TOPIC_RESOURCE {
+        call.on_topic(operation, name)
+    } else {
+        call.on_cluster(operation)
+    }?;
     let me: BrokerId = call.services.membership.me.id;
     match resource_type {
         TOPIC_RESOURCE => {
@@ -162,7 +170,7 @@ fn check_for_broker(key: &str, value: &str) -> Outcome<()> {
 }
 
 /// Applies `edit` to what is stored, with no other change lost in between, and tells the brokers.
-pub(super) async fn change(
+pub(in crate::api) async fn store(
     call: &Call<'_>,
     session: &Session,
     entity: &Entity,
@@ -170,15 +178,10 @@ pub(super) async fn change(
     edit: impl Fn(&mut Overrides) -> Outcome<()>,
 ) -> Outcome<()> {
     let (path, version) = (entity.path(), call.services.version);
-    let check = if matches!(entity, Entity::Topic(_)) { check_for_topic } else { check_for_broker };
     loop {
         let (mut config, stat) = znodes::read(session, &path, Config::decode).await?.unzip();
         let config = config.get_or_insert_default();
-        let before = config.settings.clone();
         edit(&mut config.settings)?;
-        // What another tool has stored is not this request's fault, and must not block its own removal.
-        let mut changed = config.settings.iter().filter(|(key, value)| before.get(*key) != Some(value));
-        changed.try_for_each(|(key, value)| check(key, value))?;
         if validate_only {
             return Ok(());
         }
@@ -195,6 +198,26 @@ pub(super) async fn change(
     }
     session.create(&configs::new_change(), &entity.encode_change(version), Mode::Sequential).await?;
     tracing::info!("changed {path}, at the request of {}", call.peer.address);
+    Ok(())
+}
+
+/// Like [`store`], for the settings of a topic or a broker, which are checked.
+pub(super) async fn change(
+    call: &Call<'_>,
+    session: &Session,
+    entity: &Entity,
+    validate_only: bool,
+    edit: impl Fn(&mut Overrides) -> Outcome<()>,
+) -> Outcome<()> {
+    let check = if matches!(entity, Entity::Topic(_)) { check_for_topic } else { check_for_broker };
+    let checked = |settings: &mut Overrides| {
+        let before = settings.clone();
+        edit(settings)?;
+        // What another tool has stored is not this request's fault, and must not block its own removal.
+        let mut changed = settings.iter().filter(|(key, value)| before.get(*key) != Some(value));
+        changed.try_for_each(|(key, value)| check(key, value))
+    };
+    store(call, session, entity, validate_only, checked).await?;
     // The others follow in a moment. Here the client's next request already sees the change.
     let live = &call.services.topic_settings;
     match entity {

@@ -6,14 +6,14 @@ use kafka_protocol::ResponseError;
 use ottla_wire::ids::BrokerId;
 use tokio::time::Instant;
 
-use super::outcome::{Outcome, refusal};
 use crate::api::Call;
+use crate::api::outcome::{Outcome, refusal};
 use crate::cluster::View;
 
 /// An assignment of more would not fit its znode, so none is worked out.
 const MAX_PARTITIONS: i32 = 100_000;
 
-pub(super) fn check_controller(call: &Call<'_>) -> Outcome<()> {
+pub(in crate::api) fn check_controller(call: &Call<'_>) -> Outcome<()> {
     if call.services.controller.is_active() { Ok(()) } else { Err(ResponseError::NotController.into()) }
 }
 

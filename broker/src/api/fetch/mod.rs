@@ -13,6 +13,7 @@ mod session;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::FetchableTopicResponse;
@@ -25,6 +26,7 @@ use session::Asked;
 pub use session::{Session as FetchSession, SessionBudget};
 use tokio::time::Instant;
 
+use super::access::Operation;
 use super::call::deadline;
 use super::{Call, Hangup, Piece, Reply};
 use crate::replica::Reader;
@@ -78,9 +80,22 @@ pub async fn handle(call: &Call<'_>, request: FetchRequest) -> Result<Reply, Han
         // Either way, the next reading is the answer or leads to another wait.
         let _ = tokio::time::timeout_at(deadline, alarm.rings()).await;
     };
+    count(call, &plan, &found);
     let reply = reply(call, asked, found, session.as_mut());
     *call.peer.fetch_session.lock() = session;
     Ok(reply)
+}
+
+fn count(call: &Call, plan: &Plan, found: &Found) {
+    for (wanted, answer) in
+        plan.wanted.iter().zip(&found.partitions).filter(|_| plan.reader != Reader::Replica)
+    {
+        let (Ok(partition), size @ 1..) = (&wanted.partition, answer.records.size() as u64) else { continue };
+        partition.fetched_bytes.fetch_add(size, Ordering::Relaxed);
+        if matches!(answer.records, Piece::Bytes(_)) {
+            call.services.traffic.converted_reads.fetch_add(size, Ordering::Relaxed);
+        }
+    }
 }
 
 fn reply(call: &Call, asked: Vec<Asked>, found: Found, mut session: Option<&mut FetchSession>) -> Reply {
@@ -114,14 +129,18 @@ fn want(call: &Call, asked: &Asked, follower: Option<(BrokerId, bool)>) -> Wante
     let (offset, epoch) = (Offset(asked.fetch_offset), LeaderEpoch::from_wire(asked.current_leader_epoch));
     let (mut diverging, mut may_rest) = (None, follower.is_none());
     let mut find = || {
-        let partition = if call.version < FIRST_BY_TOPIC_ID {
-            call.services.replicas.get(name, asked.partition)?
+        let found;
+        let name = if call.version < FIRST_BY_TOPIC_ID {
+            name.as_str()
         } else {
-            let name = call.services.metadata.view().names.get(topic_id).cloned();
-            call.services
-                .replicas
-                .get(name.ok_or(ResponseError::UnknownTopicId)?.as_str(), asked.partition)?
+            found = call.services.metadata.view().names.get(topic_id).cloned();
+            found.as_ref().ok_or(ResponseError::UnknownTopicId)?.as_str()
         };
+        match follower {
+            Some(_) => call.as_broker().map_err(|_| ResponseError::TopicAuthorizationFailed)?,
+            None => call.on_topic(Operation::Read, name)?,
+        }
+        let partition = call.services.replicas.get(name, asked.partition)?;
         if let Some(last) = LeaderEpoch::from_wire(asked.last_fetched_epoch) {
             let start = partition.bounds(epoch, None)?.start;
             let (ours, end) = partition

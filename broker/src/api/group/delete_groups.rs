@@ -16,7 +16,7 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
 pub async fn handle(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let results = distinct(request.groups_names, |name| name).map(|name| async move {
-        let reply = call.services.groups.ask(&name, Request::Delete).await;
+        let reply = call.ask_group(&name, Request::Delete).await;
         DeletableGroupResult::default().with_group_id(name).with_error_code(code(&reply))
     });
     DeleteGroupsResponse::default().with_results(for_each_group(results.collect()).await)

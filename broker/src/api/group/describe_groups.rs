@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
+use ottla_zk_schema::acls::Kind;
 
 use super::{distinct, error_of, for_each_group};
 use crate::api::Call;
@@ -13,15 +14,12 @@ use crate::group::machine::{Answer, Description, Request};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-/// One bit for each of Kafka's operations on a group: read, delete and describe.
-const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8;
-
 pub async fn handle(call: &Call<'_>, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let with_operations = request.include_authorized_operations;
     let groups = distinct(request.groups, |name| name).map(|name| async move {
-        let group = match call.services.groups.ask(&name, Request::Describe).await {
+        let group = match call.ask_group(&name, Request::Describe).await {
             Ok(Answer::Description(found)) if with_operations => {
-                described(found).with_authorized_operations(ALL_OPERATIONS)
+                described(found).with_authorized_operations(call.operations(Kind::Group, &name))
             }
             Ok(Answer::Description(found)) => described(found),
             other => DescribedGroup::default().with_error_code(error_of(&other).code()),

@@ -11,8 +11,10 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::{OFFSETS_TOPIC, Topic};
+use ottla_zk_schema::acls::Kind;
 
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::cluster::topics::CreateError;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -23,7 +25,9 @@ const SHARE: i8 = 2;
 const NO_TRANSACTIONS: &str = "this broker does not support transactions; remove transactional.id";
 
 pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    if request.key_type == GROUP {
+    let keys = if call.version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
+    if request.key_type == GROUP && keys.iter().any(|key| call.allows(Operation::Describe, Kind::Group, key))
+    {
         create_offsets_topic(call).await;
     }
     if call.version < 4 {
@@ -46,6 +50,9 @@ async fn find(call: &Call<'_>, kind: i8, key: &str) -> Coordinator {
         nobody.with_error_code(error.code()).with_error_message(Some(StrBytes::from_static_str(message)))
     };
     match kind {
+        GROUP if let Err(error) = call.on_group(Operation::Describe, key) => {
+            refusal(error, "no ACL allows this group")
+        }
         GROUP => leader(call, key).await.unwrap_or_else(|| {
             refusal(
                 ResponseError::CoordinatorNotAvailable,

@@ -15,6 +15,6 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
 pub async fn handle(call: &Call<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
-    let reply = call.services.groups.ask(&request.group_id, Request::Heartbeat(caller)).await;
+    let reply = call.ask_group(&request.group_id, Request::Heartbeat(caller)).await;
     HeartbeatResponse::default().with_error_code(code(&reply))
 }

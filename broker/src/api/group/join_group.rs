@@ -33,7 +33,7 @@ pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResp
         can_join_again: call.version >= 4,
         can_skip_assignment: call.version >= 9,
     };
-    let (error, member_id) = match call.services.groups.ask(&request.group_id, Request::Join(join)).await {
+    let (error, member_id) = match call.ask_group(&request.group_id, Request::Join(join)).await {
         Ok(Answer::Joined(joined)) => return welcome(joined),
         Ok(Answer::JoinAgainAs(id)) => (ResponseError::MemberIdRequired, id.into()),
         other => (error_of(&other), request.member_id),

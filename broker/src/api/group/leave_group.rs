@@ -19,7 +19,7 @@ pub async fn handle(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupRe
         ..3 => vec![member_name(&request.member_id, &None)],
         _ => request.members.iter().map(|it| member_name(&it.member_id, &it.group_instance_id)).collect(),
     };
-    let outcomes = each(call.services.groups.ask(&request.group_id, Request::Leave(names)).await);
+    let outcomes = each(call.ask_group(&request.group_id, Request::Leave(names)).await);
     if call.version < 3 {
         let outcome = outcomes.and_then(|outcomes| outcomes.into_iter().collect::<Result<(), _>>());
         return LeaveGroupResponse::default().with_error_code(code(&outcome));

@@ -8,8 +8,10 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
+use ottla_zk_schema::acls::Kind;
 
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::api::call::code;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
@@ -21,13 +23,17 @@ pub async fn handle(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsRe
         filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(value))
     };
     let (groups, outcome) = call.services.groups.list().await;
-    let groups = groups.into_iter().map(|listed| {
-        ListedGroup::default()
-            .with_group_id(GroupId(listed.group.into()))
-            .with_protocol_type(listed.protocol_type.into())
-            .with_group_state(listed.state.to_string().into())
-            .with_group_type(StrBytes::from_static_str(TYPE))
-    });
+    let sees_all = call.allows_on_cluster(Operation::Describe);
+    let groups = groups
+        .into_iter()
+        .filter(|it| sees_all || call.allows(Operation::Describe, Kind::Group, &it.group))
+        .map(|listed| {
+            ListedGroup::default()
+                .with_group_id(GroupId(listed.group.into()))
+                .with_protocol_type(listed.protocol_type.into())
+                .with_group_state(listed.state.to_string().into())
+                .with_group_type(StrBytes::from_static_str(TYPE))
+        });
     let chosen = groups
         .filter(|it| passes(&request.states_filter, &it.group_state) && passes(&request.types_filter, TYPE));
     ListGroupsResponse::default().with_error_code(code(&outcome)).with_groups(chosen.collect())

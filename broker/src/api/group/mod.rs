@@ -19,8 +19,9 @@ use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::TopicPartition;
 
 use super::Call;
+use super::access::Operation;
 use crate::group::ZnodeOffsets;
-use crate::group::machine::{Answer, Caller, MemberName, Reply};
+use crate::group::machine::{Answer, Caller, MemberName, Reply, Request};
 
 type Outcome = Result<(), ResponseError>;
 
@@ -64,6 +65,16 @@ fn merge(checks: Vec<Outcome>, rest: Vec<Outcome>) -> impl Iterator<Item = Outco
 }
 
 impl Call<'_> {
+    async fn ask_group(&self, group: &str, request: Request) -> Reply {
+        let operation = match request {
+            Request::Describe | Request::Fetch { .. } => Operation::Describe,
+            Request::Delete | Request::DeleteOffsets(_) => Operation::Delete,
+            _ => Operation::Read,
+        };
+        self.on_group(operation, group)?;
+        self.services.groups.ask(group, request).await
+    }
+
     /// A partition that exists. Until a controller has spoken that is unknown, and the client is to retry.
     fn existing(&self, topic: &str, partition: i32) -> Result<TopicPartition, ResponseError> {
         let view = self.services.metadata.view();

@@ -17,6 +17,7 @@ use ottla_wire::offsets_topic::MAX_TEXT_BYTES;
 
 use super::{Outcome, caller, merge};
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::api::call::code;
 use crate::group::machine::{NewOffset, Request};
 
@@ -24,10 +25,11 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=9;
 
 pub async fn handle(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (mut offsets, mut checks) = (Vec::new(), Vec::new());
+    let in_group = call.on_group(Operation::Read, &request.group_id);
     for topic in &request.topics {
-        checks.extend(
-            topic.partitions.iter().map(|it| check(call, &topic.name, it).map(|new| offsets.push(new))),
-        );
+        let allowed = in_group.and_then(|()| call.on_topic(Operation::Read, &topic.name));
+        let checked = topic.partitions.iter().map(|it| allowed.and_then(|()| check(call, &topic.name, it)));
+        checks.extend(checked.map(|checked| checked.map(|new| offsets.push(new))));
     }
     let stored = match call.version {
         _ if offsets.is_empty() => Vec::new(),
@@ -83,7 +85,6 @@ async fn to_topic(call: &Call<'_>, request: &OffsetCommitRequest, offsets: Vec<N
     let caller =
         caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
     let retention = request.retention_time_ms.try_into().ok().map(Duration::from_millis);
-    let reply =
-        call.services.groups.ask(&request.group_id, Request::Commit { caller, retention, offsets }).await;
+    let reply = call.ask_group(&request.group_id, Request::Commit { caller, retention, offsets }).await;
     vec![reply.map(drop); count]
 }

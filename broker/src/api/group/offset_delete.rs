@@ -11,6 +11,7 @@ use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
 use super::{each, merge};
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::api::call::code;
 use crate::group::machine::Request;
 
@@ -19,14 +20,17 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 pub async fn handle(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let (mut existing, mut checks) = (Vec::new(), Vec::new());
     for topic in &request.topics {
-        let found = topic.partitions.iter().map(|it| call.existing(&topic.name, it.partition_index));
+        let allowed = call.on_topic(Operation::Read, &topic.name);
+        let found = topic
+            .partitions
+            .iter()
+            .map(|it| allowed.and_then(|()| call.existing(&topic.name, it.partition_index)));
         checks.extend(found.map(|found| found.map(|partition| existing.push(partition))));
     }
-    let mut outcomes =
-        match each(call.services.groups.ask(&request.group_id, Request::DeleteOffsets(existing)).await) {
-            Ok(deleted) => merge(checks, deleted),
-            Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
-        };
+    let mut outcomes = match each(call.ask_group(&request.group_id, Request::DeleteOffsets(existing)).await) {
+        Ok(deleted) => merge(checks, deleted),
+        Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
+    };
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(partition, outcome)| {
             OffsetDeleteResponsePartition::default()

@@ -13,9 +13,11 @@ use kafka_protocol::messages::offset_fetch_response::*;
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use ottla_wire::ids::{LeaderEpoch, Offset, Topic, TopicPartition};
 use ottla_wire::offsets_topic::Commit;
+use ottla_zk_schema::acls::Kind;
 
 use super::{distinct, error_of, for_each_group};
 use crate::api::Call;
+use crate::api::access::Operation;
 use crate::api::call::code;
 use crate::group::machine::{Answer, Fetched, Request};
 
@@ -88,6 +90,7 @@ async fn fetch(
     asked: Option<&Asked>,
     require_stable: bool,
 ) -> Result<Table, ResponseError> {
+    call.on_group(Operation::Describe, group)?;
     let partitions = asked.map(|asked| {
         let topics = asked.iter().filter_map(|(name, indexes)| Some((Topic::new(name).ok()?, indexes)));
         topics
@@ -101,7 +104,7 @@ async fn fetch(
             Err(ResponseError::UnknownTopicOrPartition),
         )
     } else {
-        match call.services.groups.ask(group, Request::Fetch { partitions, require_stable }).await {
+        match call.ask_group(group, Request::Fetch { partitions, require_stable }).await {
             Ok(Answer::Offsets(fetched)) => (fetched, Ok(None)),
             other => return Err(error_of(&other)),
         }
@@ -112,10 +115,12 @@ async fn fetch(
     }
     Ok(match asked {
         Some(asked) => lay_out(asked, |topic, index| {
+            call.on_topic(Operation::Describe, topic)?;
             found.get(topic).and_then(|it| it.get(&index)).unwrap_or(&absent).clone()
         }),
         None => found
             .into_iter()
+            .filter(|(topic, _)| call.allows(Operation::Describe, Kind::Topic, topic.as_str()))
             .map(|(topic, partitions)| (topic.to_wire(), partitions.into_iter().collect()))
             .collect(),
     })

@@ -27,7 +27,7 @@ pub async fn handle(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResp
     let reply = if call.version >= 5 && (sync.protocol_type.is_none() || sync.protocol.is_none()) {
         Err(ResponseError::InconsistentGroupProtocol)
     } else {
-        call.services.groups.ask(&request.group_id, Request::Sync(sync)).await
+        call.ask_group(&request.group_id, Request::Sync(sync)).await
     };
     match reply {
         Ok(Answer::Synced(synced)) => SyncGroupResponse::default()

@@ -5,9 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use ottla_wire::ids::{Offset, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 #[derive(Debug, Default)]
 pub(super) struct Mail {
+    /// When the first of it came.
+    pub since: Option<Instant>,
     pub everything: bool,
     pub members: bool,
     pub znodes: BTreeSet<TopicPartition>,
@@ -23,7 +26,9 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub fn post(&self, write: impl FnOnce(&mut Mail)) {
-        write(&mut self.mail.lock());
+        let mut mail = self.mail.lock();
+        mail.since.get_or_insert_with(Instant::now);
+        write(&mut mail);
         self.arrived.notify_one();
     }
 

@@ -78,6 +78,8 @@ struct Backlog {
     expected: BTreeMap<TopicPartition, (Option<Offset>, u8)>,
     /// Kafka's offsets as the last pass left them.
     seen: HashMap<TopicPartition, Offset>,
+    /// When the oldest prompt came that is yet to be settled.
+    since: Option<Instant>,
     /// Whether the last pass ended with an error.
     troubled: bool,
     /// As of the last pass.
@@ -152,6 +154,7 @@ impl Mirror<'_> {
             if !mail.commits.is_empty() {
                 pause = FIRST_RETRY;
             }
+            backlog.since = backlog.since.or(mail.since);
             backlog.unsettled.extend(mail.znodes);
             backlog.expected.extend(mail.commits.into_iter().map(|(id, offset)| (id, (offset, 0))));
 
@@ -164,6 +167,7 @@ impl Mirror<'_> {
                 }
             }
             let owing = backlog.everything || backlog.troubled || !backlog.expected.is_empty();
+            backlog.since.take_if(|_| !owing);
             retry = owing.then(|| Instant::now() + pause);
             pause = if owing { LONGEST_RETRY.min(pause * 2) } else { FIRST_RETRY };
         }
@@ -193,6 +197,15 @@ impl Mirror<'_> {
             plan(group, Goal::Mirror, &Rules { prefer: self.target.settings.prefer, ..Rules::default() });
         let held_back = plan.findings.iter().any(|finding| finding.kind == Kind::BothLive);
         let written = self.write(&mut snapshot, &mut plan, whole).await?;
+        let mirrored = &self.shared.mirrored;
+        for (to, count) in
+            [(&mirrored.to_kafka, plan.kafka.len()), (&mirrored.to_zookeeper, plan.zookeeper.len())]
+        {
+            to.offsets.fetch_add(count as u64, Ordering::Relaxed);
+            if let Some(since) = backlog.since.take_if(|_| count > 0) {
+                to.delay.observe(since.elapsed());
+            }
+        }
         let phase = plan.phase.filter(|_| written).unwrap_or(snapshot.group.phase);
         if backlog.phase.replace(phase) != Some(phase) {
             self.alarms.tell(&match phase {
@@ -249,10 +262,7 @@ impl Mirror<'_> {
             self.saved = true;
         }
         if !plan.is_empty() {
-            let applied = context.stores.apply(self.target, snapshot, plan).await;
-            self.shared.to_kafka.fetch_add(plan.kafka.len(), Ordering::Relaxed);
-            self.shared.to_zookeeper.fetch_add(plan.zookeeper.len(), Ordering::Relaxed);
-            applied?;
+            context.stores.apply(self.target, snapshot, plan).await?;
         }
         if let Some(phase) = plan.phase {
             snapshot.set_phase(phase).await?;

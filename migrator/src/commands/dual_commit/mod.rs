@@ -11,22 +11,23 @@ mod tail;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use futures::stream::FuturesUnordered;
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::session::{Session, Watch};
 use parking_lot::Mutex;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::copy::Once;
-use super::{Context, Failure, Outcomes, change};
+use super::{Context, Failure, Outcomes, change, stop_signal, watch};
 use crate::reconcile::Goal;
-use crate::report::Exit;
+use crate::report::{Exit, Mirrored};
 use crate::stores::{Among, StoreError};
 use inbox::Inbox;
 
@@ -46,32 +47,34 @@ struct Shared {
     inboxes: Mutex<HashMap<String, Arc<Inbox>>>,
     watch_requests: Arc<Semaphore>,
     whole_reads: Semaphore,
-    to_kafka: AtomicUsize,
-    to_zookeeper: AtomicUsize,
+    mirrored: Mirrored,
 }
 
 pub(super) async fn dry_run(context: &Context) -> Outcomes {
     Ok(change::run(context, &context.targets().await?, &Once(Goal::Mirror)).await)
 }
 
-pub(super) async fn run(context: Arc<Context>) -> Result<Exit, Failure> {
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::Signals)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::Signals)?;
+pub(super) async fn run(
+    context: Arc<Context>,
+    socket: Option<TcpListener>,
+    interval: Duration,
+) -> Result<Exit, Failure> {
+    let stopped = stop_signal()?;
     let shared = Arc::new(Shared {
         context,
         inboxes: Mutex::default(),
         watch_requests: Arc::new(Semaphore::new(WATCH_REQUESTS)),
         whole_reads: Semaphore::new(WHOLE_READS),
-        to_kafka: AtomicUsize::new(0),
-        to_zookeeper: AtomicUsize::new(0),
+        mirrored: Mirrored::default(),
     });
     let mut groups = Groups::default();
+    let page = socket.map(|socket| watch::serve(&shared.context, socket, interval, Some(&shared.mirrored)));
     tokio::select! {
         () = groups.keep(&shared) => {}
         () = tail::follow(&shared) => {}
         () = summarise(&shared) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        Some(()) = OptionFuture::from(page) => {}
+        () = stopped => {}
     }
     groups.tasks.shutdown().await;
     // The locks go with the session, so a standby takes over at once.
@@ -128,10 +131,13 @@ impl Groups {
 }
 
 async fn summarise(shared: &Shared) {
+    let mut before = [0, 0];
     loop {
         tokio::time::sleep(SUMMARY_INTERVAL).await;
-        let (kafka, zookeeper) =
-            (shared.to_kafka.swap(0, Ordering::Relaxed), shared.to_zookeeper.swap(0, Ordering::Relaxed));
+        let Mirrored { to_kafka, to_zookeeper } = &shared.mirrored;
+        let totals = [to_kafka, to_zookeeper].map(|written| written.offsets.load(Ordering::Relaxed));
+        let (kafka, zookeeper) = (totals[0] - before[0], totals[1] - before[1]);
+        before = totals;
         let groups = shared.inboxes.lock().len();
         tracing::info!(
             "groups held: {groups}; offsets in the last minute: {kafka} to Kafka, {zookeeper} to ZooKeeper"

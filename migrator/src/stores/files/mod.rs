@@ -86,7 +86,7 @@ pub fn read(file: &Path) -> Result<Contents, FileError> {
     text.and_then(|text| parse(&text)).map_err(|cause| FileError { file: file.into(), cause })
 }
 
-fn parse(text: &str) -> Result<Contents, Cause> {
+pub fn parse(text: &str) -> Result<Contents, Cause> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let (format, rows) = match text.trim_start() {
         start if start.starts_with(['{', '[']) && ottla::is_ours(&text) => return ottla::parse(&text),

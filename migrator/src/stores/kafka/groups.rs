@@ -17,6 +17,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::{Offset, Timestamp, Topic, TopicPartition, java_hash};
+use ottla_wire::offsets_topic::consumer_protocol::Assignment;
 
 use super::logs::by_topic;
 use super::metadata::address;
@@ -104,7 +105,7 @@ impl Kafka {
     }
 
     /// The members that the broker coordinates. 0.8.2 coordinates none.
-    pub async fn members(&self, group: &str) -> Result<Vec<String>, KafkaError> {
+    pub async fn members(&self, group: &str) -> Result<Vec<Member>, KafkaError> {
         self.at_coordinator(group, |broker| describe(broker, group)).await
     }
 
@@ -193,7 +194,24 @@ async fn fetch_offsets(
         .map_or(Ok(commits), |id| Err(KafkaError::Incomplete { request: REQUEST, partition: id.clone() }))
 }
 
-async fn describe(broker: Broker, group: &str) -> Result<Vec<String>, KafkaError> {
+/// A new-style consumer.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub name: String,
+    /// None while the group rebalances, or if it is no group of consumers.
+    pub partitions: Vec<TopicPartition>,
+}
+
+impl Member {
+    fn new<'a>(id: &str, host: &str, assigned: impl Iterator<Item = (&'a str, &'a Vec<i32>)>) -> Self {
+        let topics = assigned.filter_map(|(name, numbers)| Some((Topic::new(name).ok()?, numbers)));
+        let partitions =
+            topics.flat_map(|(topic, numbers)| numbers.iter().map(move |number| topic.partition(*number)));
+        Self { name: format!("{id} at {host}"), partitions: partitions.collect() }
+    }
+}
+
+async fn describe(broker: Broker, group: &str) -> Result<Vec<Member>, KafkaError> {
     let Ok(version) = broker.version::<DescribeGroupsRequest>(0..=2) else { return Ok(Vec::new()) };
     let ids = vec![GroupId(text(group))];
     let mut members = Vec::new();
@@ -203,9 +221,11 @@ async fn describe(broker: Broker, group: &str) -> Result<Vec<String>, KafkaError
     {
         KafkaError::check("DescribeGroups", found.error_code)?;
         dead = &*found.group_state == "Dead";
-        members.extend(
-            found.members.iter().map(|member| format!("{} at {}", &*member.member_id, &*member.client_host)),
-        );
+        for member in &found.members {
+            let assigned = Assignment::decode(&member.member_assignment).unwrap_or_default().partitions;
+            let assigned = assigned.iter().map(|(topic, numbers)| (topic.as_str(), numbers));
+            members.push(Member::new(&member.member_id, &member.client_host, assigned));
+        }
     }
     // A group that uses Kafka 4's consumer protocol looks dead to the older request.
     if dead && broker.version::<ConsumerGroupDescribeRequest>(0..=0).is_ok() {
@@ -216,12 +236,14 @@ async fn describe(broker: Broker, group: &str) -> Result<Vec<String>, KafkaError
             broker.call(&request, 0).await?.groups.iter().filter(|found| !absent.contains(&found.error_code))
         {
             KafkaError::check("ConsumerGroupDescribe", found.error_code)?;
-            members.extend(
-                found
-                    .members
+            for member in &found.members {
+                let assigned = member
+                    .assignment
+                    .topic_partitions
                     .iter()
-                    .map(|member| format!("{} at {}", &*member.member_id, &*member.client_host)),
-            );
+                    .map(|it| (it.topic_name.as_str(), &it.partitions));
+                members.push(Member::new(&member.member_id, &member.client_host, assigned));
+            }
         }
     }
     members.sort_unstable();

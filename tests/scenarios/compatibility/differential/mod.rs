@@ -6,6 +6,7 @@ mod deliberate;
 mod groups;
 mod offsets;
 mod records;
+mod security;
 mod side;
 mod tree;
 
@@ -22,7 +23,7 @@ const SETTINGS: &[(&str, &str)] = &[("zookeeper.session.timeout.ms", "60000"), (
 
 fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
     let mut side = Side::new(cluster, advertised);
-    for script in [records::run, groups::run, offsets::run, admin::run, between_brokers::run] {
+    for script in [records::run, groups::run, offsets::run, admin::run, security::run, between_brokers::run] {
         script(&mut side);
     }
     let all = advertised.iter().flat_map(|(key, versions)| versions.clone().map(|version| (*key, version)));

@@ -4,15 +4,15 @@ use std::io::Read;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ottla_wire::client::{CertificateDer, Identity, PemObject, PrivateKeyDer};
 use p12_keystore::{KeyStore, KeyStoreEntry};
 
 use super::jks;
+use crate::client::{CertificateDer, Identity, PemObject, PrivateKeyDer};
 
 const MAX_STORE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum StoreError {
+pub enum StoreError {
     #[error("its password is wrong or missing, or it is no PEM, PKCS #12 or JKS store")]
     Locked,
     #[error("the password of its key is wrong")]
@@ -24,7 +24,7 @@ pub(super) enum StoreError {
 }
 
 #[derive(Default)]
-pub(super) struct Store {
+pub struct Store {
     /// Every one, those of the key's chain too.
     pub certificates: Vec<CertificateDer<'static>>,
     pub identity: Option<Identity>,
@@ -32,19 +32,24 @@ pub(super) struct Store {
 
 impl Store {
     /// The first key counts.
-    pub fn add_key(&mut self, key: Vec<u8>, chain: Vec<CertificateDer<'static>>) {
+    pub(super) fn add_key(&mut self, key: Vec<u8>, chain: Vec<CertificateDer<'static>>) {
         self.certificates.extend(chain.iter().cloned());
         self.identity.get_or_insert((chain, PrivateKeyDer::Pkcs8(key.into())));
     }
 }
 
-pub(super) fn read_file(path: &str) -> std::io::Result<Vec<u8>> {
+pub fn read_file(path: &str) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_STORE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-pub(super) fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
+pub fn system_authorities() -> Vec<CertificateDer<'static>> {
+    rustls_native_certs::load_native_certs().certs
+}
+
+/// With no `key_password`, keys are not wanted.
+pub fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
     if bytes.starts_with(&jks::MAGIC) {
         return jks::open(bytes, password, key_password);
     }
@@ -85,11 +90,11 @@ fn open_pem(text: &str) -> Result<Store, StoreError> {
 }
 
 /// The ZooKeeper client takes PEM only.
-pub(super) fn certificates_pem(certificates: &[CertificateDer<'_>]) -> String {
+pub fn certificates_pem(certificates: &[CertificateDer<'_>]) -> String {
     certificates.iter().map(|certificate| pem("CERTIFICATE", certificate)).collect()
 }
 
-pub(super) fn key_pem(key: &PrivateKeyDer<'_>) -> String {
+pub fn key_pem(key: &PrivateKeyDer<'_>) -> String {
     let label = match key {
         PrivateKeyDer::Pkcs1(_) => "RSA PRIVATE KEY",
         PrivateKeyDer::Sec1(_) => "EC PRIVATE KEY",

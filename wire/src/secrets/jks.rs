@@ -2,9 +2,9 @@
 //! allocate whatever length a file claims.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
-use ottla_wire::client::CertificateDer;
 
 use super::keystore::{Store, StoreError};
+use crate::client::CertificateDer;
 
 pub(super) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const DIGEST_BYTES: usize = 20;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::InvalidTopic;
+use ottla_zk_schema::InvalidName;
 use ottla_zk_schema::session::{self, Session};
 
 use crate::api::Call;
@@ -44,6 +45,12 @@ impl From<ResponseError> for Refusal {
 impl From<InvalidTopic> for Refusal {
     fn from(error: InvalidTopic) -> Self {
         refusal(ResponseError::InvalidTopicException, error)
+    }
+}
+
+impl From<InvalidName> for Refusal {
+    fn from(error: InvalidName) -> Self {
+        refusal(ResponseError::InvalidRequest, error)
     }
 }
 
@@ -100,7 +107,7 @@ impl<'a> Access<'a> {
         work: impl FnOnce(Session) -> F,
     ) -> Outcome<T> {
         let services = self.call.services;
-        let patience: Duration = services.config.zookeeper.session_timeout;
+        let patience: Duration = services.config.zookeeper.ensemble.session_timeout;
         let known = self.session.clone().transpose()?;
         let attempt = async {
             let session = match known {

@@ -1,0 +1,18 @@
+//! SaslAuthenticate, v0 to v2.
+//!
+//! `net::login` serves it where a login is due. Anywhere else it is out of place.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+
+use crate::api::Call;
+
+pub const VERSIONS: RangeInclusive<i16> = 0..=2;
+
+pub async fn handle(_: &Call<'_>, _: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
+    SaslAuthenticateResponse::default()
+        .with_error_code(ResponseError::IllegalSaslState.code())
+        .with_error_message(Some("this listener has no SASL, or the client has already logged in".into()))
+}

@@ -1,0 +1,179 @@
+//! Counts of what clients do, for the metrics. The usual request takes no lock here.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::time::Duration;
+
+use kafka_protocol::messages::ApiKey;
+use ottla_operations::metrics::Histogram;
+use ottla_wire::ids::Timestamp;
+use parking_lot::Mutex;
+
+use super::Call;
+
+const KEYS: usize = 96;
+const VERSIONS: usize = 20;
+const MAX_OLD_CLIENTS: usize = 10_000;
+const MAX_CLIENT_ID_BYTES: usize = 200;
+const OLD_CLIENT_MEMORY_MS: i64 = 24 * 3_600_000;
+/// A connection's old requests are noted this often.
+const NOTING_INTERVAL_MS: i64 = 10_000;
+/// Strangers must not be able to fill the disk through the log.
+const WARNINGS_A_SECOND: i64 = 20;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct OldClient {
+    pub client_id: String,
+    pub address: IpAddr,
+    pub request: String,
+    pub version: i16,
+}
+
+/// Which old requests of one connection have been noted lately, a bit for each kind, and since when.
+#[derive(Default)]
+pub(super) struct Noted(Mutex<(u128, Timestamp)>);
+
+pub struct Traffic {
+    by_key: Vec<([AtomicU64; VERSIONS], Histogram)>,
+    old_clients: Mutex<HashMap<OldClient, Timestamp>>,
+    /// The second of the last warning, times 1000, plus the number of warnings in it.
+    warnings: AtomicI64,
+    pub converted_writes: AtomicU64,
+    pub converted_reads: AtomicU64,
+    pub denials: AtomicU64,
+    pub failed_logins: AtomicU64,
+    pub refused_connections: AtomicU64,
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        let (
+            old_clients,
+            warnings,
+            converted_writes,
+            converted_reads,
+            denials,
+            failed_logins,
+            refused_connections,
+        ) = Default::default();
+        let by_key = (0..KEYS).map(|_| Default::default()).collect();
+        Self {
+            by_key,
+            old_clients,
+            warnings,
+            converted_writes,
+            converted_reads,
+            denials,
+            failed_logins,
+            refused_connections,
+        }
+    }
+}
+
+/// Kafka 4.0 dropped the versions below this.
+fn oldest_in_kafka_4(key: ApiKey) -> i16 {
+    use ApiKey::*;
+    match key {
+        Fetch => 4,
+        Produce => 3,
+        OffsetCommit | OffsetForLeaderEpoch | CreateTopics => 2,
+        ListOffsets | OffsetFetch | DeleteTopics | DescribeConfigs | DescribeLogDirs => 1,
+        DescribeAcls | CreateAcls | DeleteAcls => 1,
+        _ => 0,
+    }
+}
+
+impl Traffic {
+    pub(super) fn count(&self, call: &Call) {
+        let counts = self.by_key.get(call.key as usize).zip(usize::try_from(call.version).ok());
+        if let Some(count) = counts.and_then(|((all, _), version)| all.get(version)) {
+            count.fetch_add(1, Ordering::Relaxed);
+        }
+        if (0..oldest_in_kafka_4(call.key)).contains(&call.version) {
+            self.note_old_client(call);
+        }
+    }
+
+    fn note_old_client(&self, call: &Call) {
+        let (now, bit) = (Timestamp::now(), 1 << call.key as u8);
+        let (kinds, since) = &mut *call.peer.noted.0.lock();
+        if (now.0 - since.0).abs() > NOTING_INTERVAL_MS {
+            (*kinds, *since) = (0, now);
+        }
+        if std::mem::replace(kinds, *kinds | bit) & bit != 0 {
+            return;
+        }
+        let client_id = call.client_id[..call.client_id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into();
+        let client = OldClient {
+            client_id,
+            address: call.peer.address.ip().to_canonical(),
+            request: format!("{:?}", call.key),
+            version: call.version,
+        };
+        let mut all = self.old_clients.lock();
+        if all.len() >= MAX_OLD_CLIENTS {
+            // Some clients take a new id at each start, so the longest unseen make room.
+            let mut times: Vec<Timestamp> = all.values().copied().collect();
+            let cutoff = *times.select_nth_unstable(MAX_OLD_CLIENTS / 4).1;
+            all.retain(|_, seen| *seen > cutoff);
+        }
+        all.insert(client, now);
+    }
+
+    pub fn answered(&self, key: ApiKey, took: Duration) {
+        if let Some((_, histogram)) = self.by_key.get(key as usize) {
+            histogram.observe(took);
+        }
+    }
+
+    /// Counts it, and says whether it may be logged.
+    pub(super) fn denied(&self) -> bool {
+        self.denials.fetch_add(1, Ordering::Relaxed);
+        self.may_warn()
+    }
+
+    /// Counts it, and says whether it may be logged.
+    pub fn refused_connection(&self, at_login: bool) -> bool {
+        if at_login { &self.failed_logins } else { &self.refused_connections }
+            .fetch_add(1, Ordering::Relaxed);
+        self.may_warn()
+    }
+
+    fn may_warn(&self) -> bool {
+        let second = Timestamp::now().0 / 1000 * 1000;
+        let next = |last: i64| match last - second {
+            so_far @ 0..1000 => (so_far < WARNINGS_A_SECOND).then_some(last + 1),
+            _ => Some(second + 1),
+        };
+        self.warnings.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next).is_ok()
+    }
+
+    fn keys(&self) -> impl Iterator<Item = (ApiKey, &([AtomicU64; VERSIONS], Histogram))> {
+        (0i16..).zip(&self.by_key).filter_map(|(key, all)| Some((ApiKey::try_from(key).ok()?, all)))
+    }
+
+    /// By request and version, of those that have been seen.
+    pub fn counts(&self) -> impl Iterator<Item = (ApiKey, usize, u64)> {
+        let counts = self.keys().flat_map(|(key, (versions, _))| {
+            versions
+                .iter()
+                .enumerate()
+                .map(move |(version, count)| (key, version, count.load(Ordering::Relaxed)))
+        });
+        counts.filter(|&(.., count)| count > 0)
+    }
+
+    pub fn durations(&self) -> impl Iterator<Item = (ApiKey, &Histogram)> {
+        self.keys()
+            .map(|(key, (_, histogram))| (key, histogram))
+            .filter(|(_, histogram)| !histogram.is_empty())
+    }
+
+    /// Each with when it was last seen.
+    pub fn old_clients(&self) -> HashMap<OldClient, Timestamp> {
+        let (mut all, cutoff) = (self.old_clients.lock(), Timestamp::now().0 - OLD_CLIENT_MEMORY_MS);
+        all.retain(|_, seen| seen.0 > cutoff);
+        all.clone()
+    }
+}

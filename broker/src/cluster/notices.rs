@@ -1,0 +1,50 @@
+//! The sequential znodes by which Kafka says that settings or ACLs have changed.
+
+use std::time::Duration;
+
+use futures::future::select_all;
+use ottla_wire::ids::Timestamp;
+use ottla_zk_schema::ZnodePath;
+use ottla_zk_schema::session::{Error, Session, Write, Zookeeper};
+
+use super::znodes::RETRY_PAUSE;
+
+/// Kafka keeps a notice for this long, so that every broker can see it.
+const LIFE: Duration = Duration::from_secs(15 * 60);
+
+/// For ever: runs `reload` in each session, and again after any notice under `parents`.
+pub async fn follow<F: Future<Output = Result<(), Error>>>(
+    zookeeper: &Zookeeper,
+    parents: &[ZnodePath],
+    reload: impl Fn(Session) -> F,
+) {
+    loop {
+        let session = zookeeper.session().await;
+        let round = async {
+            let (mut watches, mut notices) = (Vec::new(), Vec::new());
+            for parent in parents {
+                let (names, watch) = session.watch_children(parent).await?;
+                notices.extend(names.iter().flatten().filter_map(|name| parent.child(name).ok()));
+                watches.push(Box::pin(watch));
+            }
+            reload(session.clone()).await?;
+            delete_expired(&session, notices).await;
+            select_all(watches).await;
+            Ok::<(), Error>(())
+        };
+        if let Err(error) = round.await {
+            tracing::warn!("cannot follow changes to users and ACLs for now: {error}");
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+/// Every broker tries, so most of these find the notice gone.
+pub async fn delete_expired(session: &Session, notices: Vec<ZnodePath>) {
+    let cutoff = Timestamp(Timestamp::now().0 - LIFE.as_millis() as i64);
+    let stats = session.stat_all(&notices).await;
+    let expired =
+        notices.into_iter().zip(stats).filter(|(_, stat)| matches!(stat, Ok(Some(s)) if s.mtime < cutoff));
+    let deletes: Vec<_> = expired.map(|(path, _)| Write::Delete { path, version: None }).collect();
+    session.write_all(&deletes, None).await;
+}

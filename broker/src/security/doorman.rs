@@ -1,0 +1,57 @@
+//! How many connections there may be, in all and from one address.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::config::NetworkSettings;
+
+#[derive(Default)]
+struct Counts {
+    all: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+#[derive(Clone, Default)]
+pub struct Doorman(Arc<Mutex<Counts>>);
+
+/// Held for as long as the connection lasts.
+pub struct Place(Doorman, IpAddr);
+
+impl Doorman {
+    /// The error is the key whose limit is reached. A listener that is for brokers alone `is_protected`
+    /// from `max.connections`, so that clients cannot stop replication.
+    pub fn admit(
+        &self,
+        address: IpAddr,
+        limits: &NetworkSettings,
+        is_protected: bool,
+    ) -> Result<Place, &'static str> {
+        let mut counts = self.0.lock();
+        let allowed =
+            limits.connections_by_address.get(&address).unwrap_or(&limits.max_connections_per_address);
+        if counts.by_address.get(&address).unwrap_or(&0) >= allowed {
+            return Err("max.connections.per.ip");
+        } else if counts.all >= limits.max_connections && !is_protected {
+            return Err("max.connections");
+        }
+        counts.all += 1;
+        *counts.by_address.entry(address).or_default() += 1;
+        Ok(Place(self.clone(), address))
+    }
+
+    pub fn connections(&self) -> usize {
+        self.0.lock().all
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut counts = self.0.0.lock();
+        counts.all -= 1;
+        let left = counts.by_address.remove(&self.1).unwrap_or(1) - 1;
+        counts.by_address.extend((left > 0).then_some((self.1, left)));
+    }
+}

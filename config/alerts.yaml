@@ -1,0 +1,72 @@
+# Example alert rules for Prometheus. docs/metrics.md explains each metric.
+groups:
+  - name: ottla-broker
+    rules:
+      - alert: OttlaPartitionsOffline
+        expr: max(ottla_offline_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} partitions have no leader"}
+      - alert: OttlaNotOneController
+        expr: sum(ottla_controller_active) != 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} brokers are the controller; 0 is right only while a Kafka broker is"}
+      - alert: OttlaNotRegistered
+        expr: ottla_registered == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has lost ZooKeeper"}
+      - alert: OttlaStorageFailed
+        expr: ottla_data_folder_online == 0 or ottla_log_offline == 1
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has a folder or a log out of service"}
+      - alert: OttlaUnderReplicated
+        expr: ottla_under_replicated_partitions > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} partitions led by {{ $labels.instance }} lack a replica"}
+      - alert: OttlaIsrFlapping
+        expr: increase(ottla_isr_shrinks_total[30m]) > 10 and increase(ottla_isr_expansions_total[30m]) > 10
+        labels: {severity: warning}
+        annotations: {summary: "Followers of {{ $labels.instance }} keep falling out of sync"}
+      - alert: OttlaSlowWrites
+        expr: histogram_quantile(0.99, rate(ottla_request_duration_seconds_bucket{request="Produce"}[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "One write in a hundred to {{ $labels.instance }} takes over a second"}
+      - alert: OttlaCompactionFailed
+        expr: ottla_log_compaction_failed == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.topic }}-{{ $labels.partition }} is not being compacted"}
+      - alert: OttlaGroupReadTwice
+        expr: increase(ottla_unbridged_joins_total[10m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Old and new consumers share a group with no bridge; the broker's log names it"}
+      - alert: OttlaBridgeStranded
+        expr: ottla_bridge_stranded_partitions > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "Partitions of the bridged group {{ $labels.group }} have no reader"}
+  - name: ottla-migrator
+    rules:
+      - alert: OttlaMigratorBlind
+        expr: ottla_migrator_stores_readable == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The migrator cannot read ZooKeeper or the brokers"}
+      - alert: OttlaMigrationError
+        expr: ottla_migrator_group_finding{severity="error"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Group {{ $labels.group }} has the error {{ $labels.kind }}"}
+      - alert: OttlaStoresApart
+        expr: min_over_time(ottla_migrator_group_drift[10m]) > 0 and on (instance, group) ottla_migrator_group_phase{phase="dual"}
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The stores of group {{ $labels.group }} have not agreed at any reading"}
+      - alert: OttlaMirrorSlow
+        expr: histogram_quantile(0.99, rate(ottla_migrator_mirror_delay_seconds_bucket[5m])) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Commits take over 5 s to reach {{ $labels.to }}"}

@@ -1,0 +1,85 @@
+//! `watch`: reads the groups again and again, and serves the page, metrics and health. It writes nothing.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use ottla_operations::Address;
+use ottla_operations::http::{self, Answer};
+use ottla_wire::ids::Timestamp;
+use parking_lot::RwLock;
+use tokio::net::TcpListener;
+use tokio::time::Instant;
+
+use super::{Context, Failure, Outcomes, status, stop_signal};
+use crate::report::{Board, Exit, Mirrored, page, scrape};
+use crate::stores::{Among, Look, StoreError};
+
+/// Fewer than a command reads at once, so that a mirror beside it keeps its pace.
+const GROUPS_AT_ONCE: usize = 16;
+/// In a large estate the pause grows to this many times a reading's length.
+const REST_FACTOR: u32 = 4;
+
+pub(super) async fn bind(address: &Address) -> Result<TcpListener, Failure> {
+    let bound = async {
+        let socket = address.listen().await?;
+        tracing::info!("serving the migration page on http://{}/", socket.local_addr()?);
+        Ok(socket)
+    };
+    bound.await.map_err(|cause| Failure::Listen { address: address.clone(), cause })
+}
+
+pub(super) async fn run(context: &Context, socket: TcpListener, interval: Duration) -> Result<Exit, Failure> {
+    tokio::select! {
+        () = stop_signal()? => {}
+        () = serve(context, socket, interval, None) => {}
+    }
+    context.stores.zookeeper.close().await;
+    Ok(Exit::Done)
+}
+
+/// Never ends.
+pub(super) async fn serve(
+    context: &Context,
+    socket: TcpListener,
+    interval: Duration,
+    mirrored: Option<&Mirrored>,
+) {
+    let board = &RwLock::<Board>::default();
+    let keep_reading = async {
+        loop {
+            let started = Instant::now();
+            let reading = read(context).await.map_err(|failure| failure.to_string());
+            let took = if reading.is_ok() { started.elapsed() } else { Duration::ZERO };
+            board.write().post(reading, Timestamp::now());
+            tokio::time::sleep(interval.max(took * REST_FACTOR)).await;
+        }
+    };
+    let route = |path: String, query: String| async move {
+        let board = board.read();
+        match path.as_str() {
+            "/" => Answer::page(page::overview(&board)),
+            "/group" => {
+                let name = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "name");
+                let found = name.and_then(|(_, name)| page::group(&board, &name));
+                found.map_or_else(|| Answer::not_found("There is no such group."), Answer::page)
+            }
+            "/metrics" => Answer::metrics(&scrape(&board, mirrored)),
+            "/health/live" => Answer::health(Ok(())),
+            "/health/ready" => Answer::health(board.health()),
+            _ => Answer::not_found("There are /, /metrics, /health/live and /health/ready."),
+        }
+    };
+    tokio::join!(keep_reading, http::serve(socket, route));
+}
+
+/// As `status` does, but without the offsets topic's history, which can take long to read.
+async fn read(context: &Context) -> Outcomes {
+    let in_kafka = match context.selection.has_patterns() {
+        true => context.stores.kafka.groups().await.map_err(StoreError::from)?,
+        false => Among::new(),
+    };
+    let targets = context.selection.targets(&context.stores.session().await?, &in_kafka).await?;
+    let look = Look { exhaustive: true, ..Look::default() };
+    let outcomes = stream::iter(&targets).map(|target| status::of_group(context, target, look));
+    Ok(outcomes.buffered(GROUPS_AT_ONCE).collect().await)
+}

@@ -1,0 +1,373 @@
+//! One broker of each kind. They all run at once and take turns, so that a slow spell of the machine hits each.
+
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::{DeleteTopicsRequest, ListOffsetsRequest, OffsetCommitRequest};
+use ottla_tests::{Broker, Cluster, Kafka, Program, Tool, Wire, text};
+use ottla_wire::envelope::decode_fetch_response;
+use ottla_wire::records::{Codec, batches};
+use ottla_wire::version::Format;
+
+use crate::floor::{Floor, RANGE};
+use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
+use crate::load::{Batch, Link, Stream, drain, fetch_request, pump};
+use crate::report::{Column, Report, SAMPLES};
+
+/// Kafka's defaults, where the harness has others, and no delay before deleted files go.
+pub const SETTINGS: &[(&str, &str)] = &[
+    ("offsets.topic.num.partitions", "50"),
+    ("log.cleaner.dedupe.buffer.size", "134217728"),
+    ("zookeeper.session.timeout.ms", "18000"),
+    ("log.segment.delete.delay.ms", "0"),
+];
+/// Each with a partition of its own.
+const CONNECTIONS: usize = 4;
+/// The Java producer's `max.in.flight.requests.per.connection`.
+pub const DEPTH: usize = 5;
+const KAFKA_4: Program = Program::Kafka(Kafka::V4);
+
+struct Side {
+    program: Program,
+    cluster: Cluster,
+    address: String,
+    pid: u32,
+}
+
+impl Side {
+    fn all<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Vec<Self> {
+        let start = |&program: &Program| {
+            let mut cluster = Cluster::single(program, SETTINGS);
+            let (address, pid) = (cluster.bootstrap(), cluster.broker(1).process().id());
+            Self { program, cluster, address, pid }
+        };
+        programs.into_iter().map(start).collect()
+    }
+
+    fn create(&self, topic: &str) {
+        self.cluster.create_topic(topic, CONNECTIONS, 1, &[]);
+        (0..CONNECTIONS).for_each(|partition| _ = end_of(&self.cluster.brokers[0], topic, partition));
+    }
+
+    fn delete(&self, topic: &str) {
+        let request =
+            DeleteTopicsRequest::default().with_topic_names(vec![text(topic)]).with_timeout_ms(60_000);
+        assert_eq!(self.cluster.brokers[0].connect().call(&request, 1).responses[0].error_code, 0);
+    }
+
+    fn ends(&self, topic: &str) -> Vec<i64> {
+        (0..CONNECTIONS).map(|partition| end_of(&self.cluster.brokers[0], topic, partition)).collect()
+    }
+
+    /// One sample. Gives the records written, having checked that the logs grew by as many.
+    fn write(&self, topic: &str, batch: &Batch, connections: usize, depth: usize) -> usize {
+        let streams: Vec<_> =
+            (0..connections).map(|n| batch.produce(&self.address, topic, n % CONNECTIONS, 1)).collect();
+        let before: i64 = self.ends(topic).iter().sum();
+        let records = pump(&streams, depth).iter().sum::<usize>() * batch.values.len();
+        assert_eq!(self.ends(topic).iter().sum::<i64>() - before, records as i64);
+        records
+    }
+}
+
+/// Waits for the partition to have its leader.
+pub fn end_of(broker: &Broker, topic: &str, partition: usize) -> i64 {
+    let asked = ListOffsetsPartition::default().with_partition_index(partition as i32).with_timestamp(-1);
+    let topic = ListOffsetsTopic::default().with_name(text(topic)).with_partitions(vec![asked]);
+    let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+    let ask = || broker.connect().call(&request, 1).topics.remove(0).partitions.remove(0);
+    ottla_tests::eventually("a leader", || Some(ask()).filter(|answer| answer.error_code == 0)).offset
+}
+
+/// Each side in turn, after rounds that warm the JVMs up and are not counted.
+pub fn rounds<T>(sides: &[T], warm_ups: usize, mut sample: impl FnMut(&T, bool)) {
+    (0..warm_ups + SAMPLES).for_each(|round| sides.iter().for_each(|side| sample(side, round >= warm_ups)));
+}
+
+/// Notes the CPU and the throughput of work that gives the bytes of values that it moved.
+fn cost(
+    report: &mut Report,
+    name: &str,
+    column: Column,
+    pid: u32,
+    counts: bool,
+    work: impl FnOnce() -> usize,
+) {
+    let (cpu, start) = (cpu_seconds(pid), Instant::now());
+    let gigabytes = work() as f64 / 1e9;
+    if counts {
+        report.row(name, "CPU s/GB").add(column, (cpu_seconds(pid) - cpu) / gigabytes);
+        report.row(name, "MB/s").add(column, gigabytes * 1000.0 / start.elapsed().as_secs_f64());
+    }
+}
+
+/// As many records as make 16 KiB.
+pub fn full_batch(format: Format, codec: Codec, record_bytes: usize) -> Batch {
+    Batch::new(
+        format,
+        codec,
+        record_bytes,
+        (16 << 10) / (record_bytes + if format == Format::V2 { 9 } else { 26 }),
+    )
+}
+
+pub fn produce(report: &mut Report, programs: &[Program]) {
+    let sides = Side::all(programs);
+    sides.iter().for_each(|side| side.create("small"));
+    sleep(Duration::from_secs(3));
+    let resident = |side: &Side, field| mebibytes(side.pid, field).expect("a running broker");
+    sides.iter().for_each(|side| {
+        _ = report.row("Memory, idle", "MiB").aim(Some(20.0), None).add(side.program, resident(side, "VmRSS"))
+    });
+
+    for (name, topic, size) in [("Produce, 100 B records", "a", 100), ("Produce, 1 KiB records", "b", 1024)] {
+        let batch = full_batch(Format::V2, Codec::None, size);
+        // Deleting keeps the page cache from filling, which would hold every later sample to the disk's pace.
+        let turns: Vec<Option<&Side>> = sides.iter().map(Some).chain([None]).collect();
+        let mut round = 0;
+        rounds(&turns, if size == 100 { 4 } else { 1 }, |side, counts| {
+            round += 1;
+            let Some(side) = side else {
+                let floor = Floor::start();
+                let stream =
+                    |_| Stream { error_at: None, ..batch.produce(&floor.port.address(), topic, 0, 1) };
+                let streams: Vec<_> = (0..CONNECTIONS).map(stream).collect();
+                let work = || pump(&streams, DEPTH).iter().sum::<usize>() * batch.value_bytes();
+                return cost(report, name, Column::Floor, floor.process.id(), counts, work);
+            };
+            let topic = &format!("{topic}{round}");
+            side.create(topic);
+            cost(report, name, side.program.into(), side.pid, counts, || {
+                side.write(topic, &batch, CONNECTIONS, DEPTH) * size
+            });
+            side.delete(topic);
+            sleep(Duration::from_millis(400));
+        });
+        report.row(name, "CPU s/GB").aim(Some(3.0), Some(1.5));
+    }
+
+    let one = Batch::new(Format::V2, Codec::None, 100, 1);
+    rounds(&sides, 2, |side, counts| {
+        let (cpu, mut requests) = (cpu_seconds(side.pid), 0.0);
+        let took = seconds(|| requests = side.write("small", &one, 100, 1) as f64);
+        if counts {
+            let name = "Produce, one record a request, 100 connections";
+            report.row(name, "requests/s").aim(Some(3.0), None).add(side.program, requests / took);
+            report.row(name, "CPU µs each").add(side.program, (cpu_seconds(side.pid) - cpu) * 1e6 / requests);
+        }
+    });
+    sides.iter().for_each(|side| {
+        _ = report
+            .row("Memory, peak under load", "MiB")
+            .aim(Some(10.0), None)
+            .add(side.program, resident(side, "VmHWM"))
+    });
+}
+
+pub fn fetch(report: &mut Report, programs: &[Program]) {
+    const NAME: &str = "Fetch, current format";
+    let (sides, batch, floor) =
+        (Side::all(programs), full_batch(Format::V2, Codec::None, 1024), Floor::start());
+    for side in &sides {
+        side.create("t");
+        side.write("t", &batch, CONNECTIONS, DEPTH);
+    }
+    let turns: Vec<Option<&Side>> = sides.iter().map(Some).chain([None]).collect();
+    rounds(&turns, 3, |side, counts| match side {
+        Some(side) => {
+            let ends = side.ends("t");
+            cost(report, NAME, side.program.into(), side.pid, counts, || {
+                drain(&side.address, "t", &ends, 11, &batch) * 1024
+            });
+        }
+        None => read_the_floor(report, NAME, &floor, counts, &batch),
+    });
+    report.row(NAME, "CPU s/GB").aim(Some(1.0), Some(1.2));
+}
+
+fn read_the_floor(report: &mut Report, name: &str, floor: &Floor, counts: bool, batch: &Batch) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().expect("a runtime");
+    let frame = batch.produce("", "t", 0, 1).frame;
+    let fill = async |_| {
+        let mut link = Link::open(&floor.port.address()).await;
+        for _ in 0..(64 << 20) / frame.len() {
+            link.send(&frame).await;
+            link.receive().await;
+        }
+        link
+    };
+    let links = runtime.block_on(futures::future::join_all((0..CONNECTIONS).map(fill)));
+    let read = async |mut link: Link| {
+        let (start, mut bytes) = (Instant::now(), 0);
+        while start.elapsed() < Duration::from_millis(1500) {
+            link.send(&[0; 4]).await;
+            bytes += std::hint::black_box(link.receive().await.to_vec()).len();
+            assert_eq!(bytes % RANGE, 0);
+        }
+        bytes / batch.bytes.len() * batch.value_bytes()
+    };
+    let work = || runtime.block_on(futures::future::join_all(links.into_iter().map(read))).iter().sum();
+    cost(report, name, Column::Floor, floor.process.id(), counts, work);
+}
+
+pub fn old_clients(report: &mut Report, programs: &[Program]) {
+    let sides = Side::all(programs.iter().filter(|program| **program != KAFKA_4));
+    for codec in [Codec::None, Codec::Snappy, Codec::Gzip] {
+        let kind = if codec == Codec::None { "plain".into() } else { codec.to_string() };
+        let (batch, names) = (
+            full_batch(Format::V0, codec, 100),
+            ["producers", "consumers"].map(|who| format!("0.8 {who}, {kind}")),
+        );
+        let warm_ups = if codec == Codec::None { 3 } else { 1 };
+        sides.iter().for_each(|side| side.create(&kind));
+        rounds(&sides, warm_ups, |side, counts| {
+            cost(report, &names[0], side.program.into(), side.pid, counts, || {
+                side.write(&kind, &batch, CONNECTIONS, DEPTH) * 100
+            });
+        });
+        rounds(&sides, warm_ups, |side, counts| {
+            let ends = side.ends(&kind);
+            cost(report, &names[1], side.program.into(), side.pid, counts, || {
+                drain(&side.address, &kind, &ends, 0, &batch) * 100
+            });
+        });
+        sides.iter().for_each(|side| side.delete(&kind));
+        names.iter().for_each(|name| _ = report.row(name, "CPU s/GB").aim(Some(3.0), None));
+    }
+}
+
+pub fn latency(report: &mut Report, programs: &[Program]) {
+    const RECORDS: usize = 10_000;
+    const PERIOD: Duration = Duration::from_micros(400);
+    let (sides, batch) = (Side::all(programs), Batch::new(Format::V2, Codec::None, 100, 1));
+    for side in &sides {
+        side.create("t");
+        side.write("t", &batch, 100, 1);
+    }
+    rounds(&sides, 2, |side, counts| {
+        let (first, frame) = (side.ends("t")[0], batch.produce("", "t", 0, 1).frame);
+        let [mut producer, mut consumer] = [(); 2].map(|()| side.cluster.brokers[0].connect());
+        // From when each record was due, so that a stall counts against all that it holds up.
+        let start = Instant::now() + Duration::from_millis(20);
+        let mut delays = Vec::new();
+        scope(|scope| {
+            scope.spawn(|| {
+                for number in 0..RECORDS {
+                    sleep((start + PERIOD * number as u32).saturating_duration_since(Instant::now()));
+                    producer.send_bytes(&frame).expect("a write");
+                }
+                (0..RECORDS).for_each(|_| drop(producer.receive_frame().expect("an answer")));
+            });
+            while delays.len() < RECORDS {
+                consumer.send(&fetch_request("t", 0, first + delays.len() as i64, 500), 11).expect("a write");
+                let (answer, now) = (consumer.receive_frame().expect("an answer"), Instant::now());
+                let records = decode_fetch_response(answer.slice(4..), 11)
+                    .expect("records")
+                    .responses
+                    .remove(0)
+                    .partitions
+                    .remove(0)
+                    .records;
+                for _ in batches(&records.unwrap_or_default()) {
+                    delays.push((now - (start + PERIOD * delays.len() as u32)).as_secs_f64() * 1000.0);
+                }
+            }
+        });
+        delays.sort_by(f64::total_cmp);
+        for (name, rank) in
+            [("p99", RECORDS * 99 / 100), ("p99.9", RECORDS * 999 / 1000)].into_iter().filter(|_| counts)
+        {
+            report
+                .row(&format!("Produce to consume at 2,500 a second, {name}"), "ms")
+                .aim(Some(2.0), None)
+                .add(side.program, delays[rank]);
+        }
+    });
+}
+
+pub fn commits(report: &mut Report, programs: &[Program]) {
+    let sides = Side::all(programs);
+    let groups: Vec<String> = (0..100).map(|number| format!("g{number}")).collect();
+    for side in &sides {
+        side.create("t");
+        groups.iter().for_each(|group| drop(side.cluster.coordinator(group)));
+    }
+    for (name, version) in [("Offset commits to the topic", 2), ("Offset commits to znodes", 0)] {
+        let able: Vec<_> = sides.iter().filter(|side| version > 0 || side.program != KAFKA_4).collect();
+        rounds(&able, 3, |side, counts| {
+            let stream = |group: &String| {
+                let partition = OffsetCommitRequestPartition::default().with_committed_offset(7);
+                let topic =
+                    OffsetCommitRequestTopic::default().with_name(text("t")).with_partitions(vec![partition]);
+                let request =
+                    OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic]);
+                Stream::of(&side.address, &request, version, "t")
+            };
+            let (streams, mut requests): (Vec<_>, _) = (groups.iter().map(stream).collect(), 0);
+            let took = seconds(|| requests = pump(&streams, 1).iter().sum());
+            if counts {
+                report.row(name, "commits/s").aim(Some(3.0), None).add(side.program, requests as f64 / took);
+            }
+        });
+    }
+}
+
+/// From launching a broker that has topic `t`, until it has acknowledged a write.
+pub fn time_start(broker: &mut Broker) -> f64 {
+    let stream = Batch::new(Format::V2, Codec::None, 100, 1).produce("", "t", 0, 1);
+    broker.stop();
+    seconds(|| {
+        broker.launch();
+        poll(Duration::from_millis(2), || {
+            let answer = Wire::open(&broker.address())
+                .and_then(|mut wire| wire.send_bytes(&stream.frame).and_then(|()| wire.receive_frame()));
+            answer.is_ok_and(|answer| stream.error_at.is_some_and(|at| answer[at..at + 2] == [0, 0]))
+        });
+    })
+}
+
+pub fn start(report: &mut Report, programs: &[Program]) {
+    for mut side in Side::all(programs) {
+        side.create("t");
+        for _ in 0..SAMPLES {
+            let took = time_start(side.cluster.broker(1));
+            report
+                .row("Start to first acknowledged write", "ms")
+                .aim(Some(20.0), None)
+                .add(side.program, took * 1000.0);
+        }
+    }
+}
+
+/// The tools are slower than either broker, so only the broker's CPU tells anything.
+pub fn kafkas_tools(report: &mut Report, programs: &[Program]) {
+    const RECORDS: usize = 600_000;
+    for side in Side::all(programs.iter().filter(|program| **program != KAFKA_4)) {
+        side.create("t");
+        side.create("warm");
+        let batch = full_batch(Format::V2, Codec::None, 1024);
+        (0..3).for_each(|_| _ = side.write("warm", &batch, CONNECTIONS, DEPTH));
+        drain(&side.address, "warm", &side.ends("warm"), 11, &batch);
+        side.delete("warm");
+        let produce = format!(
+            "--num-records {RECORDS} --record-size 1024 --throughput -1 --producer-props acks=1 bootstrap.servers="
+        );
+        let consume = format!("--messages {RECORDS} --bootstrap-server=");
+        for (name, tool, arguments, target) in [
+            ("`kafka-producer-perf-test`, 1 KiB", Tool::ProducerPerformance, produce, 3.0),
+            ("`kafka-consumer-perf-test`, 1 KiB", Tool::ConsumerPerformance, consume, 1.0),
+        ] {
+            cost(report, name, side.program.into(), side.pid, true, || {
+                let said =
+                    Kafka::V3_9.tool(tool, &format!("--topic t {arguments}{}", side.address)).success();
+                assert!(said.contains(&RECORDS.to_string()), "{said}");
+                RECORDS * 1024
+            });
+            report.row(name, "CPU s/GB").aim(Some(target), None);
+        }
+    }
+}

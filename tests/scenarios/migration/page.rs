@@ -1,0 +1,102 @@
+//! The migration page in headless Chromium, and the migrator's metrics and health.
+
+use std::process::Command;
+
+use ottla_tests::{Client, Kafka, Port, Process, Program, Scratch, run, until};
+
+use super::estate::{Estate, assert_has};
+use crate::storage::metrics::http;
+
+const HOSTILE: &str = "<img src=x onerror=\"document.title='taken'\">&amp;?#\\";
+
+/// The document as the browser holds it once it has loaded.
+fn browse(port: &Port, path: &str) -> String {
+    let profile = Scratch::new("chromium");
+    let mut chromium = Command::new("chromium");
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
+    chromium.args(["--disable-background-networking", "--disable-component-update", "--dump-dom"]);
+    // Chromium has no sandbox for root.
+    chromium.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    chromium.arg(format!("--user-data-dir={}", profile.path().display()));
+    run(chromium.arg(format!("http://{}{path}", port.address())), "").success()
+}
+
+fn await_metric(port: &Port, line: &str) {
+    until(line, || {
+        std::net::TcpStream::connect(port.address()).is_ok() && http(port, "GET /metrics").contains(line)
+    });
+}
+
+#[test]
+fn the_page_shows_every_group_and_names_stay_text() {
+    let mut estate = Estate::start(Program::Ottla, &[]);
+    estate.set(HOSTILE, &[10, 20, 130]);
+    estate.commit(HOSTILE, "t", 0, 4);
+    estate.znodes.set(&format!("/consumers/{HOSTILE}/owners/t/1"), "<script>old()</script>");
+    estate.set("moved", &[100, 100, 100]);
+    estate.run(0, "cutover --group moved --quiet-period 0s");
+    let mut consumer = Client::Java(Kafka::V4)
+        .at(&estate.cluster.endpoints())
+        .with("client.id", "<b>new")
+        .consumer("moved", "t");
+    consumer.wait_for_partitions(3);
+
+    let port = Port::reserve();
+    let mut command = estate.command(&format!("watch --http {} --interval 100ms", port.number()));
+    let mut watch = Process::start(&mut command, &estate.folder.log_path());
+    await_metric(&port, r#"ottla_migrator_group_phase{group="moved",phase="kafka"} 1"#);
+    let metrics = http(&port, "GET /metrics");
+    for line in
+        [r#"?#\\",store="zookeeper"} 170"#, r#"?#\\",store="kafka"} 96"#, r#"?#\\"} 6"#, r#"kind="new"} 1"#]
+    {
+        assert_has(&metrics, line);
+    }
+
+    let overview = browse(&port, "/");
+    assert_has(&overview, "<title>Consumer groups · Ottla</title>");
+    assert_has(&overview, "&lt;img src=x onerror=\"document.title='taken'\"&gt;&amp;amp;?#");
+    let link = overview.split("href=\"").find(|rest| rest.starts_with("group?name=%3C")).unwrap();
+    let hostile = browse(&port, &format!("/{}", link.split('"').next().unwrap()));
+    for shown in [
+        "&lt;script&gt;old()",
+        "<td class=\"n\">10</td><td class=\"n\">4</td>",
+        "<path class=\"drift\" d=\"M",
+        "class=\"finding\"",
+    ] {
+        assert_has(&hostile, shown);
+    }
+    let moved = browse(&port, "/group?name=moved");
+    assert_eq!(moved.matches(">new</span> &lt;b&gt;new-").count(), 3, "{moved}");
+    for markup in ["<img", "<script", "<b>new", "<link", "url("] {
+        assert!([&overview, &hostile, &moved].iter().all(|page| !page.contains(markup)), "{markup}");
+    }
+
+    for (request, status) in
+        [("GET /health/ready", "200"), ("GET /group?name=none", "404"), ("POST /", "405")]
+    {
+        assert_has(&http(&port, request), &format!("HTTP/1.1 {status}"));
+    }
+    assert_has(&http(&port, "GET / HTTP/1.1\r\nHost: rebound.example\r\n\r\n"), "HTTP/1.1 403");
+    assert_has(&estate.run(2, &format!("watch --http {}", port.number())).stderr, "cannot serve HTTP");
+
+    estate.cluster.broker(1).kill();
+    await_metric(&port, "ottla_migrator_stores_readable 0");
+    assert!(!http(&port, "GET /metrics").contains("group_lag{"), "no stale value passes for a current one");
+    assert_has(&http(&port, "GET /health/ready"), "HTTP/1.1 503");
+    assert_has(&http(&port, "GET /health/live"), "HTTP/1.1 200");
+    assert_has(&http(&port, "GET /"), "cannot be read");
+    assert!(watch.terminate().success());
+}
+
+#[test]
+fn the_mirror_counts_and_times_what_it_writes() {
+    let (estate, port) = (Estate::start(Program::Ottla, &[]), Port::reserve());
+    estate.set("g", &[1, 2, 3]);
+    let _mirror = estate.mirror(&format!("--group g --http {} --interval 100ms", port.number()));
+    await_metric(&port, r#"ottla_migrator_group_phase{group="g",phase="dual"} 1"#);
+    estate.set("g", &[5]);
+    await_metric(&port, r#"ottla_migrator_mirrored_offsets_total{to="kafka"} 4"#);
+    estate.commit("g", "t", 1, 9);
+    await_metric(&port, r#"ottla_migrator_mirror_delay_seconds_count{to="zookeeper"} 1"#);
+    await_metric(&port, r#"ottla_migrator_group_drift{group="g"} 0"#);
+}

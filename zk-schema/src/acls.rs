@@ -1,0 +1,139 @@
+//! `/kafka-acl` and `/kafka-acl-extended`: who may do what, and notices of changes to that.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::payload::from_json;
+use crate::{InvalidName, PayloadError, ZnodePath};
+
+/// An enum with the number that each value has in requests. Its znodes spell it by name, in any case.
+macro_rules! coded {
+    ($name:ident { $($value:ident = $code:literal,)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub enum $name {
+            $($value = $code,)*
+        }
+
+        impl $name {
+            pub const EACH: &[Self] = &[$(Self::$value,)*];
+
+            pub fn from_code(code: i8) -> Option<Self> {
+                Self::EACH.iter().copied().find(|value| *value as i8 == code)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                let is_it = |value: &Self| format!("{value:?}").eq_ignore_ascii_case(&text.replace('_', ""));
+                Self::EACH.iter().copied().find(is_it).ok_or(format!("{text:?} is no {}", stringify!($name)))
+            }
+        }
+    };
+}
+
+coded!(Kind { Topic = 2, Group = 3, Cluster = 4, TransactionalId = 5, DelegationToken = 6, User = 7, });
+coded!(Pattern { Literal = 3, Prefixed = 4, });
+coded!(Permission { Deny = 2, Allow = 3, });
+coded!(Operation {
+    All = 2,
+    Read = 3,
+    Write = 4,
+    Create = 5,
+    Delete = 6,
+    Alter = 7,
+    Describe = 8,
+    ClusterAction = 9,
+    DescribeConfigs = 10,
+    AlterConfigs = 11,
+    IdempotentWrite = 12,
+    CreateTokens = 13,
+    DescribeTokens = 14,
+});
+
+/// The name of the one resource of [`Kind::Cluster`].
+pub const CLUSTER: &str = "kafka-cluster";
+/// As a literal name or as a host, it stands for any.
+pub const WILDCARD: &str = "*";
+
+impl Pattern {
+    /// Each child holds the entries of the resource of that name.
+    pub fn resources(self, kind: Kind) -> ZnodePath {
+        let top = match self {
+            Self::Literal => "/kafka-acl",
+            Self::Prefixed => "/kafka-acl-extended/prefixed",
+        };
+        ZnodePath::fixed(top).join(format_args!("{kind:?}"))
+    }
+
+    pub fn changes(self) -> ZnodePath {
+        ZnodePath::fixed(match self {
+            Self::Literal => "/kafka-acl-changes",
+            Self::Prefixed => "/kafka-acl-extended-changes",
+        })
+    }
+
+    /// For a sequential create.
+    pub fn new_change(self) -> ZnodePath {
+        self.changes().join("acl_changes_")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Resource {
+    pub kind: Kind,
+    pub pattern: Pattern,
+    pub name: String,
+}
+
+impl Resource {
+    pub fn path(&self) -> Result<ZnodePath, InvalidName> {
+        self.pattern.resources(self.kind).child(&self.name)
+    }
+
+    pub fn encode_change(&self) -> Vec<u8> {
+        let (kind, name) = (format!("{:?}", self.kind), &self.name);
+        let constant = kind.replace("Id", "_Id").replace("Token", "_Token").to_uppercase();
+        match self.pattern {
+            // Kafka has spelled it `Topic` and `TOPIC`. Every release takes one word in any case, and two words
+            // only in its own way.
+            Pattern::Literal if kind.len() == constant.len() => format!("{kind}:{name}"),
+            Pattern::Literal => format!("{constant}:{name}"),
+            Pattern::Prefixed => {
+                json!({"version": 1, "resourceType": constant, "name": name, "patternType": "PREFIXED"})
+                    .to_string()
+            }
+        }
+        .into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Entry {
+    /// Such as `User:alice`.
+    pub principal: String,
+    #[serde(rename = "permissionType")]
+    pub permission: Permission,
+    pub operation: Operation,
+    pub host: String,
+}
+
+pub fn decode_entries(data: &[u8]) -> Result<Vec<Entry>, PayloadError> {
+    #[derive(Deserialize)]
+    struct Stored {
+        acls: Vec<Entry>,
+    }
+    if data.is_empty() {
+        return Ok(Vec::new());
+    }
+    let stored: Result<Stored, _> = from_json("list of ACLs", data);
+    // Kafka before 1.1 did not escape the backslashes in the names of certificates.
+    let escaped = || from_json("list of ACLs", String::from_utf8_lossy(data).replace('\\', r"\\").as_bytes());
+    Ok(stored.or_else(|_| escaped())?.acls)
+}
+
+pub fn encode_entries(entries: &[Entry]) -> Vec<u8> {
+    json!({"version": 1, "acls": entries}).to_string().into()
+}
