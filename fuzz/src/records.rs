@@ -3,7 +3,9 @@
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::offsets_topic::consumer_protocol::{Assignment, Subscription};
-use ottla_wire::records::{Codec, DownConverter, Headers, ProduceRules, Record, batches, build, prepare};
+use ottla_wire::records::{
+    Codec, DownConverter, Fate, Headers, ProduceRules, Record, batches, build, prepare,
+};
 use ottla_wire::version::Format;
 
 use crate::Parser;
@@ -87,7 +89,7 @@ fn valid_framings() -> Vec<Vec<u8>> {
     let pack = |choice: u8| {
         let (codec, format) = (Codec::ALL[usize::from(choice % 5)], FORMATS[usize::from(choice / 5)]);
         let mut packed = vec![choice];
-        codec.compress(&b"some words, ".repeat(20), format, &mut packed).ok().map(|()| packed)
+        codec.compress(&b"some words, ".repeat(20), format, Fate::Stored, &mut packed).ok().map(|()| packed)
     };
     (0..15).filter_map(pack).collect()
 }

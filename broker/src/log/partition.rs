@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -53,6 +53,8 @@ pub struct Log {
     /// Rises before bytes are cut off.
     pub(super) truncations: Arc<AtomicU64>,
     pub(super) compaction: Mutex<Progress>,
+    /// The lowest offset that reads have found in the page cache, since one last found a page missing.
+    pub(super) resident_from: AtomicI64,
     /// Whether a flush for `flush.ms` is on its way.
     flush_planned: AtomicBool,
     /// Why the log is out of service.
@@ -75,6 +77,7 @@ impl Log {
             state: Mutex::new(state),
             truncations: Arc::default(),
             compaction: Mutex::default(),
+            resident_from: AtomicI64::new(i64::MAX),
             flush_planned: AtomicBool::new(false),
             fault: OnceLock::new(),
         });

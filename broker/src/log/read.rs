@@ -1,6 +1,7 @@
 //! Reading a log by offset.
 
 use std::fs::File;
+use std::io::IoSliceMut;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use ottla_wire::ids::Offset;
 use ottla_wire::records::{BatchHeader, Contents, Converted, DownConverter, RecordError};
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::error::{Doing, LogError};
 use super::index::Floor;
@@ -93,7 +95,6 @@ impl Slice {
     pub fn warm(&self) -> Result<(), LogError> {
         let last = self.size - 1;
         let touch = |at: usize| self.file().read_at(&mut [0], self.position + at as u64).map(drop);
-        #[cfg(target_os = "linux")]
         rustix::fs::fadvise(
             self.file(),
             self.position,
@@ -195,10 +196,23 @@ impl State {
 }
 
 impl Log {
-    /// Whether a read from here is sure not to wait for the disk.
+    /// Whether finding this offset should not wait for the disk: it is near the end, or a read before it has
+    /// just found its pages in memory. The slice says whether its own are.
     pub fn read_is_cached(&self, from: Offset) -> bool {
         let state = self.state.lock();
-        from < state.start || state.is_cached(from)
+        from < state.start || state.is_cached(from) || from.0 >= self.resident_from.load(Ordering::Relaxed)
+    }
+
+    /// Asks the kernel about the middle and the end of a range. Pages leave the cache oldest first.
+    fn is_resident(&self, from: Offset, file: &File, position: u64, size: u64) -> bool {
+        let probe = |at| preadv2(file, &mut [IoSliceMut::new(&mut [0])], at, ReadWriteFlags::NOWAIT) == Ok(1);
+        let is_resident = probe(position + size / 2) && probe(position + size - 1);
+        if is_resident {
+            self.resident_from.fetch_min(from.0, Ordering::Relaxed);
+        } else {
+            self.resident_from.store(i64::MAX, Ordering::Relaxed);
+        }
+        is_resident
     }
 
     /// Up to `limit` bytes of batches, from the one that holds `from` or follows it, all below `upto`.
@@ -230,7 +244,10 @@ impl Log {
                 let (source, size) = (segment.file()?, segment.size);
                 let (seen_from, seen) = segment.seen();
                 let place = match recent {
-                    Some(place) => Some(place),
+                    Some(place) => {
+                        drop(state);
+                        Some(place)
+                    }
                     None => {
                         let first = Seek::start(segment, from)?;
                         let bound = (upto < segment_end).then(|| Seek::start(segment, upto)).transpose()?;
@@ -258,6 +275,8 @@ impl Log {
                     Oversize::Skip | Oversize::Cut => limit,
                 };
                 let size = allowed.min(bound.saturating_sub(position)) as usize;
+                let cached =
+                    cached || size > 0 && self.is_resident(from, &source.file, position, size as u64);
                 let contents = if position >= seen_from { seen } else { Contents::ANY };
                 return Ok((size > 0).then_some(Slice {
                     source,

@@ -9,7 +9,7 @@ use ottla_zk_schema::session::{Error, Fence, Write};
 use super::kafka::KafkaError;
 use super::observe::{Znodes, changed_setting};
 use super::{Look, Snapshot, StoreError, Stores, Target};
-use crate::reconcile::{Finding, Kind, Phase, Plan, Side};
+use crate::reconcile::{Commit, Finding, Kind, Phase, Plan, Side};
 
 const RETENTION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -63,6 +63,15 @@ impl Stores {
         plan: &Plan,
     ) -> Result<(), StoreError> {
         let before = &snapshot.group;
+        if plan.zookeeper.is_empty() && plan.phase.is_none() {
+            // ZooKeeper has nothing to show, and is by far the slower to read.
+            let written: Vec<TopicPartition> = plan.kafka.keys().cloned().collect();
+            let found = self.kafka.offsets(&before.kafka_name, Some(&written)).await?;
+            let offset = |commit: Option<&Commit>| commit.map(|commit| commit.offset);
+            let all_hold =
+                plan.kafka.iter().all(|(id, commit)| offset(commit.as_ref()) == offset(found.get(id)));
+            return if all_hold { Ok(()) } else { Err(StoreError::Moved) };
+        }
         let also: Vec<TopicPartition> = before.partitions.keys().cloned().collect();
         let look = Look { also: &also, sparing: true, ..Look::default() };
         let after = self.observe(&snapshot.session, target, look).await?.group;

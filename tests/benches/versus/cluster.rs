@@ -11,9 +11,10 @@ use ottla_wire::version::Format;
 use serde_json::json;
 
 use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
-use crate::load::pump;
+use crate::load::{SAMPLE_BYTES, pump};
 use crate::report::{Report, SAMPLES, median};
-use crate::single::{DEPTH, SETTINGS, end_of, full_batch, rounds};
+use crate::rounds::{Contender, rounds};
+use crate::single::{DEPTH, SETTINGS, end_of, full_batch};
 
 fn with_zookeeper(programs: &[Program]) -> impl Iterator<Item = Program> {
     programs.iter().copied().filter(|program| *program != Program::Kafka(Kafka::V4))
@@ -23,35 +24,39 @@ fn three(program: Program) -> Cluster {
     Cluster::start(ZooKeeper::start(ZooKeeperRelease::V3_8), program, 3, SETTINGS)
 }
 
-pub fn replicated(report: &mut Report, programs: &[Program]) {
-    const PARTITIONS: usize = 6;
-    let (clusters, batch): (Vec<_>, _) =
-        (with_zookeeper(programs).map(three).collect(), full_batch(Format::V2, Codec::None, 1024));
-    let settings = [("min.insync.replicas", "2")];
-    let mut round = 0;
-    rounds(&clusters, 8, |cluster, counts| {
-        round += 1;
-        let topic = &format!("t{round}");
-        cluster.create_topic(topic, PARTITIONS, 3, &settings);
-        // Followers of a new partition back off for up to a second before they fetch.
-        sleep(Duration::from_millis(if counts { 1500 } else { 0 }));
+struct Trio {
+    cluster: Cluster,
+    pids: Vec<u32>,
+}
+
+impl Contender for Trio {
+    fn pids(&self) -> Vec<u32> {
+        self.pids.clone()
+    }
+}
+
+pub fn replicated(report: &mut Report, programs: &mut [Program]) {
+    const PARTITIONS: usize = 12;
+    let start = |program| {
+        let mut cluster = three(program);
+        cluster.create_topic("t", PARTITIONS, 3, &[("min.insync.replicas", "2")]);
+        Trio { pids: cluster.brokers.iter_mut().map(|broker| broker.process().id()).collect(), cluster }
+    };
+    let (trios, batch): (Vec<_>, _) =
+        (with_zookeeper(programs).map(start).collect(), full_batch(Format::V2, Codec::None, 1024));
+    rounds(&trios, |Trio { cluster, .. }, counts| {
         let leader = |partition: usize| &cluster.brokers[partition % 3];
-        let ends =
-            || (0..PARTITIONS).map(|partition| end_of(leader(partition), topic, partition)).sum::<i64>();
-        let streams: Vec<_> =
-            (0..PARTITIONS).map(|n| batch.produce(&leader(n).address(), topic, n, -1)).collect();
+        let ends = || (0..PARTITIONS).map(|partition| end_of(leader(partition), "t", partition)).sum::<i64>();
+        // Kafka serves one request of a connection at a time, so the same load comes on more connections.
+        let stream = |n: usize| batch.produce(&leader(n).address(), "t", n % PARTITIONS, -1);
+        let streams: Vec<_> = (0..PARTITIONS * DEPTH).map(stream).collect();
         let (before, mut batches) = (ends(), 0);
-        let took = seconds(|| batches = pump(&streams, DEPTH).iter().sum());
+        let took = seconds(|| batches = pump(&streams, 1, SAMPLE_BYTES / 2).iter().sum());
         assert_eq!(ends() - before, (batches * batch.values.len()) as i64);
         if counts {
             let row = report.row("Produce, `acks=all`, 3 replicas", "MB/s").aim(Some(2.0), None);
             row.add(cluster.brokers[0].program(), (batches * batch.value_bytes()) as f64 / 1e6 / took);
         }
-        // Three copies would soon fill the page cache.
-        let znodes = cluster.zookeeper.znodes();
-        znodes.set(&format!("/admin/delete_topics/{topic}"), "");
-        poll(Duration::from_millis(50), || znodes.children("/admin/delete_topics").is_empty());
-        sleep(Duration::from_millis(500));
     });
 }
 
@@ -136,7 +141,7 @@ fn govern(program: Program, partitions: usize) -> Figures {
     Figures { failover, shutdown, idle_cpu_percent, mebibytes }
 }
 
-pub fn controller(report: &mut Report, programs: &[Program]) {
+pub fn controller(report: &mut Report, programs: &mut [Program]) {
     let small = govern(Program::Ottla, 1000);
     for program in with_zookeeper(programs) {
         let large = govern(program, 10_000);

@@ -24,6 +24,7 @@ use crate::single::SETTINGS;
 const GROUPS: usize = 1000;
 const PARTITIONS: i32 = 100;
 const NAME: &str = "`copy` of 100,000 offsets, against a script";
+const NO_SUCH_GROUP: i16 = 69;
 /// In each direction.
 const DELAY: Duration = Duration::from_micros(500);
 
@@ -102,7 +103,12 @@ impl Estate {
         let request = DeleteGroupsRequest::default()
             .with_groups_names((0..GROUPS).map(|n| text(&format!("g{n}"))).collect());
         assert!(
-            self.cluster.brokers[0].connect().call(&request, 0).results.iter().all(|it| it.error_code == 0)
+            self.cluster.brokers[0]
+                .connect()
+                .call(&request, 0)
+                .results
+                .iter()
+                .all(|it| [0, NO_SUCH_GROUP].contains(&it.error_code))
         );
         let ledgers = ottla_zk_schema::ottla::root().child("migrations").expect("a name");
         self.runtime.block_on(self.session.delete_tree(&ledgers, None)).expect("a deletion");
@@ -126,7 +132,7 @@ fn copy(zookeeper: &str, brokers: &str) -> (f64, f64) {
     (took, peak)
 }
 
-pub fn run(report: &mut Report, programs: &[Program]) {
+pub fn run(report: &mut Report, programs: &mut [Program]) {
     let (zookeeper, [far_zookeeper, far_broker, behind]) =
         (ZooKeeper::start(ZooKeeperRelease::V3_8), [(); 3].map(|()| Port::reserve()));
     let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, SETTINGS);
@@ -172,10 +178,13 @@ pub fn run(report: &mut Report, programs: &[Program]) {
         }
     }
     if programs.len() > 1 {
-        let took = seconds(|| {
-            assert!(python_script("plain_copy").args([&hosts, &address]).status().expect("Python").success())
-        });
-        report.row(NAME, "s").add(Column::Rival, took);
+        // It does one group after another, so a tenth of them takes a tenth of the time.
+        let mut script = python_script("plain_copy");
+        script
+            .args([&hosts, &address])
+            .args((GROUPS - GROUPS / 10..GROUPS).map(|number| format!("g{number}")));
+        let took = seconds(|| assert!(script.status().expect("Python").success()));
+        report.row(NAME, "s").add(Column::Rival, 10.0 * took);
         estate.undo();
         estate.add_groups(GROUPS..10 * GROUPS);
         let large = copy(&hosts, &address);

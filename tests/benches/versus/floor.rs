@@ -7,6 +7,8 @@ use std::process::Command;
 
 use ottla_tests::{Port, Process, Scratch, until};
 
+use crate::load::{Batch, Stream};
+
 pub const MODE: &str = "floor";
 /// What it sends for an empty frame.
 pub const RANGE: usize = 1 << 20;
@@ -25,6 +27,11 @@ impl Floor {
         let process = Process::start(&mut command, &scratch.log_path());
         until("the floor", || TcpStream::connect(port.address()).is_ok());
         Self { process, port, _scratch: scratch }
+    }
+
+    pub fn streams(&self, batch: &Batch, connections: usize) -> Vec<Stream> {
+        let stream = |_| Stream { error_at: None, ..batch.produce(&self.port.address(), "t", 0, 1) };
+        (0..connections).map(stream).collect()
     }
 }
 

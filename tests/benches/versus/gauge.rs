@@ -1,16 +1,29 @@
 //! What a process uses, as Linux counts it.
 
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// Linux shows CPU time in hundredths of a second on every architecture.
 const TICKS_A_SECOND: f64 = 100.0;
 
-/// User and system time, of all its threads.
+/// The name and the CPU time in a `stat` file.
+fn read_stat(path: impl AsRef<Path>) -> Option<(String, f64)> {
+    let stat = fs::read_to_string(path).ok()?;
+    let (name, fields) = stat.rsplit_once(") ")?;
+    let ticks: Option<f64> = fields.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().ok()).sum();
+    Some((name.into(), ticks? / TICKS_A_SECOND))
+}
+
+/// User and system time, of all its threads but a JVM's compilers.
 pub fn cpu_seconds(pid: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).expect("a running process");
-    let fields = stat.rsplit_once(") ").expect("its name").1.split(' ');
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().expect("ticks")).sum::<f64>() / TICKS_A_SECOND
+    read_stat(format!("/proc/{pid}/stat")).expect("a running process").1 - compiler_seconds(pid)
+}
+
+pub fn compiler_seconds(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
+    let threads = threads.filter_map(|thread| read_stat(thread.path().join("stat")));
+    threads.filter(|(name, _)| name.contains("CompilerThre")).map(|(_, seconds)| seconds).sum()
 }
 
 /// `field` is `VmRSS` for now, or `VmHWM` for the most so far. `None` once it has ended.

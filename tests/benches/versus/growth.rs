@@ -39,7 +39,7 @@ fn fresh() -> Cluster {
     cluster
 }
 
-pub fn run(report: &mut Report, _: &[Program]) {
+pub fn run(report: &mut Report, _: &mut [Program]) {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("more open files");
     let crowds = [500, 5000].map(|connections| {

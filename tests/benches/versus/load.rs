@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 
 /// A sample ends at the first of these.
 const SAMPLE_TIME: Duration = Duration::from_millis(1500);
-const SAMPLE_BYTES: usize = 1 << 30;
+pub const SAMPLE_BYTES: usize = 512 << 20;
 
 /// One batch, and what is in it.
 #[derive(Clone)]
@@ -99,11 +99,11 @@ impl Link {
 
 /// Keeps `depth` requests in flight on each stream for one sample, and gives how many were answered on each.
 #[tokio::main(flavor = "current_thread")]
-pub async fn pump(streams: &[Stream], depth: usize) -> Vec<usize> {
+pub async fn pump(streams: &[Stream], depth: usize, most_bytes: usize) -> Vec<usize> {
     let end = Instant::now() + SAMPLE_TIME;
     let one = async |stream: &Stream| {
         let (mut link, most) =
-            (Link::open(&stream.address).await, SAMPLE_BYTES / streams.len() / stream.frame.len());
+            (Link::open(&stream.address).await, most_bytes / streams.len() / stream.frame.len());
         let (mut sent, mut answered) = (0, 0);
         loop {
             while sent < most.min(answered + depth) && (sent == 0 || Instant::now() < end) {

@@ -9,26 +9,32 @@ mod gauge;
 mod growth;
 mod load;
 mod report;
+mod rounds;
 mod single;
 
 use ottla_tests::{Kafka, Program};
 use report::Report;
+use single::Side;
 
-type Section = fn(&mut Report, &[Program]);
-
-const SECTIONS: [(&str, Section); 11] = [
+/// These share one broker of each kind, so that a JVM stays warm. The last one restarts them.
+const ON_ONE_BROKER: [(&str, Section<Side>); 7] = [
     ("produce", single::produce),
     ("fetch", single::fetch),
     ("old", single::old_clients),
     ("latency", single::latency),
     ("commits", single::commits),
-    ("start", single::start),
     ("tools", single::kafkas_tools),
+    ("start", single::start),
+];
+
+const ON_THEIR_OWN: [(&str, Section<Program>); 4] = [
     ("replicated", cluster::replicated),
     ("controller", cluster::controller),
     ("copy", copy::run),
     ("growth", growth::run),
 ];
+
+type Section<T> = fn(&mut Report, &mut [T]);
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
@@ -38,17 +44,21 @@ fn main() {
         return floor::serve(port, file);
     }
     let (alone, chosen): (Vec<_>, Vec<_>) = arguments.iter().partition(|it| *it == "alone");
-    let names = SECTIONS.map(|(name, _)| name);
+    let names = [&ON_ONE_BROKER.map(|(name, _)| name)[..], &ON_THEIR_OWN.map(|(name, _)| name)].concat();
     assert!(chosen.iter().all(|it| names.contains(&it.as_str())), "the sections are {names:?}");
-    let programs = [Program::Ottla, Program::Kafka(Kafka::V3_9), Program::Kafka(Kafka::V4)];
-    let programs = &programs[..if alone.is_empty() { 3 } else { 1 }];
+    let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|it| *it == name);
+    let mut programs = vec![Program::Ottla];
+    programs.extend([Kafka::V3_9, Kafka::V4].map(Program::Kafka).into_iter().filter(|_| alone.is_empty()));
 
     ottla_tests::run_jvms_at_full_speed();
-    let mut report = Report::default();
-    for (_, section) in
-        SECTIONS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|it| it == name))
-    {
-        section(&mut report, programs);
+    let (mut report, mut sides) = (Report::default(), None);
+    for (_, section) in ON_ONE_BROKER.into_iter().filter(|(name, _)| is_chosen(name)) {
+        section(&mut report, sides.get_or_insert_with(|| Side::all(&programs)));
+        report.save();
+    }
+    drop(sides);
+    for (_, section) in ON_THEIR_OWN.into_iter().filter(|(name, _)| is_chosen(name)) {
+        section(&mut report, &mut programs);
         report.save();
     }
 }

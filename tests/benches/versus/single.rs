@@ -15,8 +15,9 @@ use ottla_wire::version::Format;
 
 use crate::floor::{Floor, RANGE};
 use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
-use crate::load::{Batch, Link, Stream, drain, fetch_request, pump};
+use crate::load::{Batch, Link, SAMPLE_BYTES, Stream, drain, fetch_request, pump};
 use crate::report::{Column, Report, SAMPLES};
+use crate::rounds::{Contender, rounds};
 
 /// Kafka's defaults, where the harness has others, and no delay before deleted files go.
 pub const SETTINGS: &[(&str, &str)] = &[
@@ -29,9 +30,11 @@ pub const SETTINGS: &[(&str, &str)] = &[
 const CONNECTIONS: usize = 4;
 /// The Java producer's `max.in.flight.requests.per.connection`.
 pub const DEPTH: usize = 5;
+/// What each connection reads, over and over.
+const READ_SET: usize = 64 << 20;
 const KAFKA_4: Program = Program::Kafka(Kafka::V4);
 
-struct Side {
+pub struct Side {
     program: Program,
     cluster: Cluster,
     address: String,
@@ -39,13 +42,13 @@ struct Side {
 }
 
 impl Side {
-    fn all<'a>(programs: impl IntoIterator<Item = &'a Program>) -> Vec<Self> {
+    pub fn all(programs: &[Program]) -> Vec<Self> {
         let start = |&program: &Program| {
             let mut cluster = Cluster::single(program, SETTINGS);
             let (address, pid) = (cluster.bootstrap(), cluster.broker(1).process().id());
             Self { program, cluster, address, pid }
         };
-        programs.into_iter().map(start).collect()
+        programs.iter().map(start).collect()
     }
 
     fn create(&self, topic: &str) {
@@ -63,14 +66,30 @@ impl Side {
         (0..CONNECTIONS).map(|partition| end_of(&self.cluster.brokers[0], topic, partition)).collect()
     }
 
+    /// With as much as the floor has to read.
+    fn fill(&self, topic: &str, batch: &Batch) {
+        for partition in 0..CONNECTIONS {
+            let (stream, mut left) = ([batch.produce(&self.address, topic, partition, 1)], READ_SET);
+            while left >= stream[0].frame.len() {
+                left -= pump(&stream, DEPTH, left)[0] * stream[0].frame.len();
+            }
+        }
+    }
+
     /// One sample. Gives the records written, having checked that the logs grew by as many.
     fn write(&self, topic: &str, batch: &Batch, connections: usize, depth: usize) -> usize {
         let streams: Vec<_> =
             (0..connections).map(|n| batch.produce(&self.address, topic, n % CONNECTIONS, 1)).collect();
         let before: i64 = self.ends(topic).iter().sum();
-        let records = pump(&streams, depth).iter().sum::<usize>() * batch.values.len();
+        let records = pump(&streams, depth, SAMPLE_BYTES).iter().sum::<usize>() * batch.values.len();
         assert_eq!(self.ends(topic).iter().sum::<i64>() - before, records as i64);
         records
+    }
+}
+
+impl Contender for Side {
+    fn pids(&self) -> Vec<u32> {
+        vec![self.pid]
     }
 }
 
@@ -81,11 +100,6 @@ pub fn end_of(broker: &Broker, topic: &str, partition: usize) -> i64 {
     let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
     let ask = || broker.connect().call(&request, 1).topics.remove(0).partitions.remove(0);
     ottla_tests::eventually("a leader", || Some(ask()).filter(|answer| answer.error_code == 0)).offset
-}
-
-/// Each side in turn, after rounds that warm the JVMs up and are not counted.
-pub fn rounds<T>(sides: &[T], warm_ups: usize, mut sample: impl FnMut(&T, bool)) {
-    (0..warm_ups + SAMPLES).for_each(|round| sides.iter().for_each(|side| sample(side, round >= warm_ups)));
 }
 
 /// Notes the CPU and the throughput of work that gives the bytes of values that it moved.
@@ -115,8 +129,7 @@ pub fn full_batch(format: Format, codec: Codec, record_bytes: usize) -> Batch {
     )
 }
 
-pub fn produce(report: &mut Report, programs: &[Program]) {
-    let sides = Side::all(programs);
+pub fn produce(report: &mut Report, sides: &mut [Side]) {
     sides.iter().for_each(|side| side.create("small"));
     sleep(Duration::from_secs(3));
     let resident = |side: &Side, field| mebibytes(side.pid, field).expect("a running broker");
@@ -129,14 +142,12 @@ pub fn produce(report: &mut Report, programs: &[Program]) {
         // Deleting keeps the page cache from filling, which would hold every later sample to the disk's pace.
         let turns: Vec<Option<&Side>> = sides.iter().map(Some).chain([None]).collect();
         let mut round = 0;
-        rounds(&turns, if size == 100 { 4 } else { 1 }, |side, counts| {
+        rounds(&turns, |side, counts| {
             round += 1;
             let Some(side) = side else {
                 let floor = Floor::start();
-                let stream =
-                    |_| Stream { error_at: None, ..batch.produce(&floor.port.address(), topic, 0, 1) };
-                let streams: Vec<_> = (0..CONNECTIONS).map(stream).collect();
-                let work = || pump(&streams, DEPTH).iter().sum::<usize>() * batch.value_bytes();
+                let streams = floor.streams(&batch, CONNECTIONS);
+                let work = || pump(&streams, DEPTH, SAMPLE_BYTES).iter().sum::<usize>() * batch.value_bytes();
                 return cost(report, name, Column::Floor, floor.process.id(), counts, work);
             };
             let topic = &format!("{topic}{round}");
@@ -151,13 +162,22 @@ pub fn produce(report: &mut Report, programs: &[Program]) {
     }
 
     let one = Batch::new(Format::V2, Codec::None, 100, 1);
-    rounds(&sides, 2, |side, counts| {
-        let (cpu, mut requests) = (cpu_seconds(side.pid), 0.0);
-        let took = seconds(|| requests = side.write("small", &one, 100, 1) as f64);
+    let floor = Floor::start();
+    let turns: Vec<Option<&Side>> = sides.iter().map(Some).chain([None]).collect();
+    rounds(&turns, |side, counts| {
+        let (column, pid) =
+            side.map_or((Column::Floor, floor.process.id()), |side| (side.program.into(), side.pid));
+        let (cpu, mut requests) = (cpu_seconds(pid), 0.0);
+        let took = seconds(|| {
+            requests = match side {
+                Some(side) => side.write("small", &one, 100, 1),
+                None => pump(&floor.streams(&one, 100), 1, SAMPLE_BYTES).iter().sum(),
+            } as f64;
+        });
         if counts {
             let name = "Produce, one record a request, 100 connections";
-            report.row(name, "requests/s").aim(Some(3.0), None).add(side.program, requests / took);
-            report.row(name, "CPU µs each").add(side.program, (cpu_seconds(side.pid) - cpu) * 1e6 / requests);
+            report.row(name, "requests/s").aim(Some(3.0), None).add(column, requests / took);
+            report.row(name, "CPU µs each").add(column, (cpu_seconds(pid) - cpu) * 1e6 / requests);
         }
     });
     sides.iter().for_each(|side| {
@@ -168,24 +188,24 @@ pub fn produce(report: &mut Report, programs: &[Program]) {
     });
 }
 
-pub fn fetch(report: &mut Report, programs: &[Program]) {
+pub fn fetch(report: &mut Report, sides: &mut [Side]) {
     const NAME: &str = "Fetch, current format";
-    let (sides, batch, floor) =
-        (Side::all(programs), full_batch(Format::V2, Codec::None, 1024), Floor::start());
-    for side in &sides {
-        side.create("t");
-        side.write("t", &batch, CONNECTIONS, DEPTH);
+    let (batch, floor) = (full_batch(Format::V2, Codec::None, 1024), Floor::start());
+    for side in &*sides {
+        side.create("read");
+        side.fill("read", &batch);
     }
     let turns: Vec<Option<&Side>> = sides.iter().map(Some).chain([None]).collect();
-    rounds(&turns, 3, |side, counts| match side {
+    rounds(&turns, |side, counts| match side {
         Some(side) => {
-            let ends = side.ends("t");
+            let ends = side.ends("read");
             cost(report, NAME, side.program.into(), side.pid, counts, || {
-                drain(&side.address, "t", &ends, 11, &batch) * 1024
+                drain(&side.address, "read", &ends, 11, &batch) * 1024
             });
         }
         None => read_the_floor(report, NAME, &floor, counts, &batch),
     });
+    sides.iter().for_each(|side| side.delete("read"));
     report.row(NAME, "CPU s/GB").aim(Some(1.0), Some(1.2));
 }
 
@@ -194,7 +214,7 @@ fn read_the_floor(report: &mut Report, name: &str, floor: &Floor, counts: bool, 
     let frame = batch.produce("", "t", 0, 1).frame;
     let fill = async |_| {
         let mut link = Link::open(&floor.port.address()).await;
-        for _ in 0..(64 << 20) / frame.len() {
+        for _ in 0..READ_SET / frame.len() {
             link.send(&frame).await;
             link.receive().await;
         }
@@ -214,22 +234,21 @@ fn read_the_floor(report: &mut Report, name: &str, floor: &Floor, counts: bool, 
     cost(report, name, Column::Floor, floor.process.id(), counts, work);
 }
 
-pub fn old_clients(report: &mut Report, programs: &[Program]) {
-    let sides = Side::all(programs.iter().filter(|program| **program != KAFKA_4));
+pub fn old_clients(report: &mut Report, sides: &mut [Side]) {
+    let sides: Vec<&Side> = sides.iter().filter(|side| side.program != KAFKA_4).collect();
     for codec in [Codec::None, Codec::Snappy, Codec::Gzip] {
         let kind = if codec == Codec::None { "plain".into() } else { codec.to_string() };
         let (batch, names) = (
             full_batch(Format::V0, codec, 100),
             ["producers", "consumers"].map(|who| format!("0.8 {who}, {kind}")),
         );
-        let warm_ups = if codec == Codec::None { 3 } else { 1 };
         sides.iter().for_each(|side| side.create(&kind));
-        rounds(&sides, warm_ups, |side, counts| {
+        rounds(&sides, |side, counts| {
             cost(report, &names[0], side.program.into(), side.pid, counts, || {
                 side.write(&kind, &batch, CONNECTIONS, DEPTH) * 100
             });
         });
-        rounds(&sides, warm_ups, |side, counts| {
+        rounds(&sides, |side, counts| {
             let ends = side.ends(&kind);
             cost(report, &names[1], side.program.into(), side.pid, counts, || {
                 drain(&side.address, &kind, &ends, 0, &batch) * 100
@@ -240,16 +259,16 @@ pub fn old_clients(report: &mut Report, programs: &[Program]) {
     }
 }
 
-pub fn latency(report: &mut Report, programs: &[Program]) {
-    const RECORDS: usize = 10_000;
+pub fn latency(report: &mut Report, sides: &mut [Side]) {
+    const RECORDS: usize = 5000;
     const PERIOD: Duration = Duration::from_micros(400);
-    let (sides, batch) = (Side::all(programs), Batch::new(Format::V2, Codec::None, 100, 1));
-    for side in &sides {
-        side.create("t");
-        side.write("t", &batch, 100, 1);
+    let batch = Batch::new(Format::V2, Codec::None, 100, 1);
+    for side in &*sides {
+        side.create("timed");
+        side.write("timed", &batch, 100, 1);
     }
-    rounds(&sides, 2, |side, counts| {
-        let (first, frame) = (side.ends("t")[0], batch.produce("", "t", 0, 1).frame);
+    rounds(sides, |side, counts| {
+        let (first, frame) = (side.ends("timed")[0], batch.produce("", "timed", 0, 1).frame);
         let [mut producer, mut consumer] = [(); 2].map(|()| side.cluster.brokers[0].connect());
         // From when each record was due, so that a stall counts against all that it holds up.
         let start = Instant::now() + Duration::from_millis(20);
@@ -263,7 +282,9 @@ pub fn latency(report: &mut Report, programs: &[Program]) {
                 (0..RECORDS).for_each(|_| drop(producer.receive_frame().expect("an answer")));
             });
             while delays.len() < RECORDS {
-                consumer.send(&fetch_request("t", 0, first + delays.len() as i64, 500), 11).expect("a write");
+                consumer
+                    .send(&fetch_request("timed", 0, first + delays.len() as i64, 500), 11)
+                    .expect("a write");
                 let (answer, now) = (consumer.receive_frame().expect("an answer"), Instant::now());
                 let records = decode_fetch_response(answer.slice(4..), 11)
                     .expect("records")
@@ -289,26 +310,26 @@ pub fn latency(report: &mut Report, programs: &[Program]) {
     });
 }
 
-pub fn commits(report: &mut Report, programs: &[Program]) {
-    let sides = Side::all(programs);
+pub fn commits(report: &mut Report, sides: &mut [Side]) {
     let groups: Vec<String> = (0..100).map(|number| format!("g{number}")).collect();
-    for side in &sides {
-        side.create("t");
+    for side in &*sides {
+        side.create("committed");
         groups.iter().for_each(|group| drop(side.cluster.coordinator(group)));
     }
     for (name, version) in [("Offset commits to the topic", 2), ("Offset commits to znodes", 0)] {
         let able: Vec<_> = sides.iter().filter(|side| version > 0 || side.program != KAFKA_4).collect();
-        rounds(&able, 3, |side, counts| {
+        rounds(&able, |side, counts| {
             let stream = |group: &String| {
                 let partition = OffsetCommitRequestPartition::default().with_committed_offset(7);
-                let topic =
-                    OffsetCommitRequestTopic::default().with_name(text("t")).with_partitions(vec![partition]);
+                let topic = OffsetCommitRequestTopic::default()
+                    .with_name(text("committed"))
+                    .with_partitions(vec![partition]);
                 let request =
                     OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic]);
-                Stream::of(&side.address, &request, version, "t")
+                Stream::of(&side.address, &request, version, "committed")
             };
             let (streams, mut requests): (Vec<_>, _) = (groups.iter().map(stream).collect(), 0);
-            let took = seconds(|| requests = pump(&streams, 1).iter().sum());
+            let took = seconds(|| requests = pump(&streams, 1, SAMPLE_BYTES).iter().sum());
             if counts {
                 report.row(name, "commits/s").aim(Some(3.0), None).add(side.program, requests as f64 / took);
             }
@@ -330,8 +351,8 @@ pub fn time_start(broker: &mut Broker) -> f64 {
     })
 }
 
-pub fn start(report: &mut Report, programs: &[Program]) {
-    for mut side in Side::all(programs) {
+pub fn start(report: &mut Report, sides: &mut [Side]) {
+    for side in sides {
         side.create("t");
         for _ in 0..SAMPLES {
             let took = time_start(side.cluster.broker(1));
@@ -344,15 +365,10 @@ pub fn start(report: &mut Report, programs: &[Program]) {
 }
 
 /// The tools are slower than either broker, so only the broker's CPU tells anything.
-pub fn kafkas_tools(report: &mut Report, programs: &[Program]) {
-    const RECORDS: usize = 600_000;
-    for side in Side::all(programs.iter().filter(|program| **program != KAFKA_4)) {
-        side.create("t");
-        side.create("warm");
-        let batch = full_batch(Format::V2, Codec::None, 1024);
-        (0..3).for_each(|_| _ = side.write("warm", &batch, CONNECTIONS, DEPTH));
-        drain(&side.address, "warm", &side.ends("warm"), 11, &batch);
-        side.delete("warm");
+pub fn kafkas_tools(report: &mut Report, sides: &mut [Side]) {
+    const RECORDS: usize = 400_000;
+    for side in sides.iter().filter(|side| side.program != KAFKA_4) {
+        side.create("tools");
         let produce = format!(
             "--num-records {RECORDS} --record-size 1024 --throughput -1 --producer-props acks=1 bootstrap.servers="
         );
@@ -363,7 +379,7 @@ pub fn kafkas_tools(report: &mut Report, programs: &[Program]) {
         ] {
             cost(report, name, side.program.into(), side.pid, true, || {
                 let said =
-                    Kafka::V3_9.tool(tool, &format!("--topic t {arguments}{}", side.address)).success();
+                    Kafka::V3_9.tool(tool, &format!("--topic tools {arguments}{}", side.address)).success();
                 assert!(said.contains(&RECORDS.to_string()), "{said}");
                 RECORDS * 1024
             });

@@ -1,5 +1,7 @@
 //! Batch headers of every format, and walking from one batch to the next.
 
+use std::sync::LazyLock;
+
 use bytes::Buf;
 
 use super::{Codec, RecordError, Records};
@@ -19,6 +21,15 @@ pub(super) const APPEND_TIME_BIT: u8 = 0x08;
 const TRANSACTIONAL_BIT: u8 = 0x10;
 const CONTROL_BIT: u8 = 0x20;
 const DELETE_HORIZON_BIT: u8 = 0x40;
+
+/// The checksum of formats v0 and v1. A new hasher would ask what the processor can do, for every message.
+#[inline]
+pub(super) fn crc32(bytes: &[u8]) -> u32 {
+    static FRESH: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
+    let mut hasher = FRESH.clone();
+    hasher.update(bytes);
+    hasher.finalize()
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TimestampType {
@@ -62,6 +73,7 @@ pub struct BatchHeader {
 
 impl BatchHeader {
     /// Reads the start of a batch, or gives `None` if `bytes` is too short to tell.
+    #[inline(always)]
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, RecordError> {
         let Some(mut prefix) = bytes.get(..PREFIX_BYTES) else { return Ok(None) };
         let (offset, length) = (Offset(prefix.get_i64()), prefix.get_i32());
@@ -195,10 +207,11 @@ impl<'a> Batch<'a> {
         self.bytes
     }
 
+    #[inline]
     pub fn verify(&self) -> Result<(), RecordError> {
         let (mut stored, computed) = match self.header.format {
             Format::V2 => (&self.bytes[V2_CRC_AT..], crc32c::crc32c(&self.bytes[V2_ATTRIBUTES_AT..])),
-            _ => (&self.bytes[PREFIX_BYTES..], crc32fast::hash(&self.bytes[MAGIC_AT..])),
+            _ => (&self.bytes[PREFIX_BYTES..], crc32(&self.bytes[MAGIC_AT..])),
         };
         let stored = stored.get_u32();
         if stored == computed { Ok(()) } else { Err(RecordError::Checksum { stored, computed }) }
@@ -239,6 +252,7 @@ impl<'a> Batches<'a> {
 impl<'a> Iterator for Batches<'a> {
     type Item = Result<Batch<'a>, RecordError>;
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.failed {
             return None;

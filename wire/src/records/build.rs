@@ -2,8 +2,8 @@
 
 use bytes::{BufMut, Bytes};
 
-use super::batch::{APPEND_TIME_BIT, MAGIC_AT, PREFIX_BYTES};
-use super::{BatchHeader, Codec, HEADER_BYTES, Producer, Record, RecordError, TimestampType, varint};
+use super::batch::{APPEND_TIME_BIT, MAGIC_AT, PREFIX_BYTES, crc32};
+use super::{BatchHeader, Codec, Fate, HEADER_BYTES, Producer, Record, RecordError, TimestampType, varint};
 use crate::ids::{Offset, Timestamp};
 use crate::version::Format;
 
@@ -28,20 +28,21 @@ pub struct BatchBuilder {
     header: BatchHeader,
     /// Whether the header's offsets were given, and do not follow the records.
     fixed_span: bool,
+    fate: Fate,
     payload: Vec<u8>,
 }
 
 impl BatchBuilder {
     pub fn new(format: Format, codec: Codec) -> Self {
         let header = BatchHeader { codec, count: 0, ..BatchHeader::blank(format) };
-        Self { header, fixed_span: false, payload: Vec::new() }
+        Self { header, fixed_span: false, fate: Fate::Stored, payload: Vec::new() }
     }
 
     /// For some of another batch's records. Format v2 keeps that batch's offset range, epoch and
     /// producer even with no records, since sequence numbers are worked out from them.
     pub fn like(original: &BatchHeader) -> Self {
         let header = BatchHeader { count: 0, ..*original };
-        Self { header, fixed_span: original.format == Format::V2, payload: Vec::new() }
+        Self { header, fixed_span: original.format == Format::V2, fate: Fate::Stored, payload: Vec::new() }
     }
 
     #[must_use]
@@ -67,6 +68,17 @@ impl BatchBuilder {
     pub fn with_delete_horizon(mut self, horizon: Option<Timestamp>) -> Self {
         self.header.delete_horizon = horizon;
         self
+    }
+
+    #[must_use]
+    pub fn with_fate(mut self, fate: Fate) -> Self {
+        self.fate = fate;
+        self
+    }
+
+    /// Makes room for this many bytes of records, before compression.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.payload.reserve(bytes);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,12 +118,12 @@ impl BatchBuilder {
         }
         let relative = header.is_wrapper() && header.format == Format::V1;
         let offset = if relative { Offset(delta) } else { record.offset };
-        let start = start_message(&mut self.payload, header, Codec::None, offset, record.timestamp);
-        for field in [record.key, record.value] {
-            self.payload.put_i32(field.map_or(-1, |bytes| bytes.len() as i32));
-            self.payload.put_slice(field.unwrap_or_default());
-        }
-        seal_message(&mut self.payload[start..]);
+        write_message(&mut self.payload, header, offset, record);
+    }
+
+    /// Appends one uncompressed v0 or v1 message straight to `out`, as it is a batch by itself.
+    pub(super) fn write_alone(&self, record: &Record<'_>, out: &mut Vec<u8>) {
+        write_message(out, &self.header, record.offset, record);
     }
 
     pub fn finish(mut self) -> Result<Bytes, RecordError> {
@@ -129,7 +141,7 @@ impl BatchBuilder {
             self.header =
                 BatchHeader { codec: Codec::None, delete_horizon: None, base_timestamp: -1, ..self.header };
         }
-        write_batch(&self.header, &self.payload, out)?;
+        write_batch(&self.header, &self.payload, self.fate, out)?;
         self.payload.clear();
         self.header.count = 0;
         Ok(())
@@ -140,12 +152,13 @@ impl BatchBuilder {
 pub(super) fn write_batch(
     header: &BatchHeader,
     payload: &[u8],
+    fate: Fate,
     out: &mut Vec<u8>,
 ) -> Result<(), RecordError> {
     if header.format == Format::V2 {
         let start = out.len();
         out.put_bytes(0, HEADER_BYTES);
-        header.codec.compress(payload, header.format, out)?;
+        header.codec.compress(payload, header.format, fate, out)?;
         let (head, records) = out[start..].split_at_mut(HEADER_BYTES);
         head.copy_from_slice(&header.encode_v2(records)?);
     } else if header.is_wrapper() {
@@ -153,7 +166,7 @@ pub(super) fn write_batch(
         out.put_i32(-1);
         out.put_i32(0);
         let value = out.len();
-        header.codec.compress(payload, header.format, out)?;
+        header.codec.compress(payload, header.format, fate, out)?;
         let length = (out.len() - value) as u32;
         out[value - 4..value].copy_from_slice(&length.to_be_bytes());
         seal_message(&mut out[start..]);
@@ -176,7 +189,18 @@ fn write_v2_record(out: &mut Vec<u8>, record: &Record<'_>, offset_delta: i64, ti
     out.put_slice(record.headers.bytes);
 }
 
+#[inline]
+fn write_message(out: &mut Vec<u8>, header: &BatchHeader, offset: Offset, record: &Record<'_>) {
+    let start = start_message(out, header, Codec::None, offset, record.timestamp);
+    for field in [record.key, record.value] {
+        out.extend_from_slice(&field.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
+        out.extend_from_slice(field.unwrap_or_default());
+    }
+    seal_message(&mut out[start..]);
+}
+
 /// Writes a v0 or v1 message up to its key, and returns where it starts.
+#[inline]
 fn start_message(
     out: &mut Vec<u8>,
     header: &BatchHeader,
@@ -185,8 +209,8 @@ fn start_message(
     timestamp: Option<Timestamp>,
 ) -> usize {
     let start = out.len();
-    out.put_i64(offset.0);
-    out.put_u64(0);
+    // The offset, and room for the length and the checksum.
+    out.extend_from_slice(&(i128::from(offset.0) << 64).to_be_bytes());
     if header.format == Format::V0 {
         out.put_slice(&[0, codec as u8]);
     } else {
@@ -201,6 +225,6 @@ fn start_message(
 fn seal_message(message: &mut [u8]) {
     let length = (message.len() - PREFIX_BYTES) as u32;
     message[8..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-    let crc = crc32fast::hash(&message[MAGIC_AT..]);
+    let crc = crc32(&message[MAGIC_AT..]);
     message[PREFIX_BYTES..MAGIC_AT].copy_from_slice(&crc.to_be_bytes());
 }

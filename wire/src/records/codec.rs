@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{Read, Write};
 
 use bytes::{Buf, BufMut};
+use flate2::Compression;
 
 use super::{RecordError, lz4};
 use crate::version::Format;
@@ -28,6 +29,14 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// What becomes of compressed bytes, which decides how much time their size is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Stored,
+    /// To one consumer, once.
+    Sent,
+}
+
 impl fmt::Display for Codec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(["none", "gzip", "snappy", "lz4", "zstd"][*self as usize])
@@ -46,11 +55,18 @@ impl Codec {
     }
 
     /// Appends to `out`.
-    pub fn compress(self, plain: &[u8], format: Format, out: &mut Vec<u8>) -> Result<(), RecordError> {
+    pub fn compress(
+        self,
+        plain: &[u8],
+        format: Format,
+        fate: Fate,
+        out: &mut Vec<u8>,
+    ) -> Result<(), RecordError> {
         let done = match self {
             Self::None => out.write_all(plain).ok(),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+                let level = if fate == Fate::Sent { Compression::fast() } else { Compression::default() };
+                let mut encoder = flate2::write::GzEncoder::new(out, level);
                 encoder.write_all(plain).and_then(|()| encoder.try_finish()).ok()
             }
             Self::Snappy => compress_xerial(plain, out),

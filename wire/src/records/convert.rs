@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::build::write_batch;
-use super::{Batch, BatchBuilder, BatchHeader, Codec, RecordError, Records, batches};
+use super::{Batch, BatchBuilder, BatchHeader, Codec, Fate, RecordError, Records, batches};
 use crate::ids::Offset;
 use crate::version::Format;
 
@@ -11,6 +11,8 @@ use crate::version::Format;
 const FIRST_FETCH_WITHOUT_CUTS: i16 = 3;
 /// Every client has gzip, while the other codecs are optional in many.
 const INSTEAD_OF_ZSTD: Codec = Codec::Gzip;
+
+const LARGE_FEED: usize = 128 << 10;
 
 /// The newest things that some batches hold, or that a reader understands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +97,10 @@ impl DownConverter {
 
     /// A batch that is cut short at the end of `stored` is left for the next call.
     pub fn feed(&mut self, stored: &[u8]) -> Result<(), RecordError> {
+        if self.out.capacity() == 0 && stored.len() >= LARGE_FEED {
+            // More is likely to follow, and growing step by step would copy it all several times.
+            self.out.reserve(self.limit.min(8 * stored.len()) + LARGE_FEED);
+        }
         for batch in batches(stored) {
             if self.full {
                 break;
@@ -132,14 +138,17 @@ impl DownConverter {
             write_batch(
                 &BatchHeader { codec: INSTEAD_OF_ZSTD, ..*header },
                 &batch.records()?.payload,
+                Fate::Sent,
                 &mut self.out,
             )?;
             self.settle(start, header, header.last_offset);
         } else if !header.control {
             let codec = if header.codec == Codec::Zstd { INSTEAD_OF_ZSTD } else { header.codec };
-            let builder = BatchBuilder::new(format, codec).with_timestamp_type(header.timestamp_type);
+            let builder = BatchBuilder::new(format, codec)
+                .with_timestamp_type(header.timestamp_type)
+                .with_fate(Fate::Sent);
             match codec {
-                Codec::None => self.add_messages(header, &batch.records()?, builder)?,
+                Codec::None => self.add_messages(header, &batch.records()?, &builder)?,
                 _ => self.add_wrapper(header, &batch.records()?, builder)?,
             }
         }
@@ -153,14 +162,13 @@ impl DownConverter {
         &mut self,
         header: &BatchHeader,
         records: &Records<'_>,
-        mut builder: BatchBuilder,
+        builder: &BatchBuilder,
     ) -> Result<(), RecordError> {
         for record in records.iter() {
             let record = record?;
             if record.offset >= self.next && !self.full {
                 let start = self.out.len();
-                builder.push(&record);
-                builder.finish_into(&mut self.out)?;
+                builder.write_alone(&record, &mut self.out);
                 self.settle(start, header, record.offset);
             }
         }
@@ -176,6 +184,7 @@ impl DownConverter {
     ) -> Result<(), RecordError> {
         let (start, from) = (self.out.len(), self.next);
         let mut most = usize::MAX;
+        builder.reserve(records.payload.len() * 5 / 4);
         loop {
             let (mut count, mut last) = (0, from);
             for record in records.iter().filter(|r| !r.as_ref().is_ok_and(|r| r.offset < from)).take(most) {

@@ -19,7 +19,7 @@ mod varint;
 
 pub use batch::{Batch, BatchHeader, Batches, HEADER_BYTES, Producer, TimestampType, batches};
 pub use build::{BatchBuilder, build};
-pub use codec::{Codec, MAX_DECOMPRESSED_BYTES};
+pub use codec::{Codec, Fate, MAX_DECOMPRESSED_BYTES};
 pub use convert::{Contents, Converted, DownConverter};
 pub use error::RecordError;
 pub use prepare::{Prepared, ProduceRules, Stamped, is_heavy, prepare};

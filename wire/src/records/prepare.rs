@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::batch::{MAGIC_AT, PREFIX_BYTES};
+use super::record::read_message;
 use super::{
     Batch, BatchBuilder, BatchHeader, Codec, HEADER_BYTES, Record, RecordError, TimestampType, batches,
 };
@@ -216,6 +217,7 @@ fn rebuild(
         .with_producer(first.producer)
         .with_timestamp_type(rules.timestamp_type);
     let mut out = Vec::with_capacity(records.len() + HEADER_BYTES);
+    builder.reserve(records.len().min(rules.max_batch_bytes));
     let (mut count, mut plain_bytes) = (0i32, 0);
     for batch in batches(records) {
         let batch = batch?;
@@ -224,18 +226,26 @@ fn rebuild(
         if batch.header.is_wrapper() || size > rules.max_batch_bytes {
             builder.finish_into(&mut out)?;
         }
+        let mut add = |record: Record<'_>, builder: &mut BatchBuilder| {
+            check.check(&record, count)?;
+            let timestamp = append_time.or(record.timestamp);
+            builder.push(&Record { offset: Offset(count.into()), timestamp, ..record });
+            count = count.checked_add(1).ok_or(RecordError::Offsets)?;
+            Ok::<_, RecordError>(())
+        };
+        if batch.header.format < Format::V2 && !batch.header.is_wrapper() {
+            add(read_message(&batch)?, &mut builder)?;
+            continue;
+        }
         let opened = batch.records()?;
         // The bound is on the set, or many small wrappers could each take it in full.
         plain_bytes += opened.payload.len();
         if plain_bytes > super::MAX_DECOMPRESSED_BYTES {
             return Err(RecordError::DecompressedTooLarge);
         }
+        builder.reserve(opened.payload.len());
         for record in opened.iter() {
-            let record = record?;
-            check.check(&record, count)?;
-            let timestamp = append_time.or(record.timestamp);
-            builder.push(&Record { offset: Offset(count.into()), timestamp, ..record });
-            count = count.checked_add(1).ok_or(RecordError::Offsets)?;
+            add(record?, &mut builder)?;
         }
     }
     builder.finish_into(&mut out)?;

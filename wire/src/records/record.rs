@@ -153,6 +153,7 @@ impl<'a> Records<'a> {
         })
     }
 
+    #[inline]
     fn read_legacy<'r>(&self, rest: &mut &'r [u8]) -> Result<Record<'r>, RecordError> {
         let mut messages = batches(rest);
         let message = messages.next().ok_or(RecordError::CutShort)??;
@@ -177,7 +178,8 @@ impl<'a> Records<'a> {
 }
 
 /// A v0 or v1 message as it stands, with no regard to compression.
-fn read_message<'a>(message: &Batch<'a>) -> Result<Record<'a>, RecordError> {
+#[inline]
+pub(super) fn read_message<'a>(message: &Batch<'a>) -> Result<Record<'a>, RecordError> {
     let header = &message.header;
     let mut rest = &message.bytes()[if header.format == Format::V0 { 18 } else { 26 }..];
     let mut field = || match usize::try_from(rest.try_get_i32().ok()?) {

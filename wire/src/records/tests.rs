@@ -265,7 +265,7 @@ fn snappy_is_read_raw_and_framed_and_lz4_as_the_library_frames_it() {
     assert!(Codec::Snappy.decompress(&raw, V2).unwrap() == plain);
     for codec in Codec::ALL {
         let mut packed = Vec::new();
-        codec.compress(&plain, V2, &mut packed).unwrap();
+        codec.compress(&plain, V2, Fate::Stored, &mut packed).unwrap();
         assert!(codec.decompress(&packed, V2).unwrap() == plain);
     }
     let info = lz4_flex::frame::FrameInfo::new().block_checksums(true).content_checksum(true);

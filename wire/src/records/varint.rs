@@ -2,12 +2,25 @@
 
 #[inline]
 pub(super) fn read(bytes: &mut &[u8]) -> Option<i64> {
+    // Nearly every number in a record takes one byte or two.
+    let unzigzag = |raw: u64| (raw >> 1).cast_signed() ^ -(raw & 1).cast_signed();
+    match **bytes {
+        [low @ ..0x80, ref rest @ ..] => {
+            *bytes = rest;
+            return Some(unzigzag(low.into()));
+        }
+        [low, high @ ..0x80, ref rest @ ..] => {
+            *bytes = rest;
+            return Some(unzigzag(u64::from(low & 0x7f) | u64::from(high) << 7));
+        }
+        _ => {}
+    }
     let mut raw = 0u64;
     for (index, &byte) in bytes.iter().take(10).enumerate() {
         raw |= u64::from(byte & 0x7f) << (7 * index);
         if byte < 0x80 {
             *bytes = &bytes[index + 1..];
-            return Some((raw >> 1).cast_signed() ^ -(raw & 1).cast_signed());
+            return Some(unzigzag(raw));
         }
     }
     None
@@ -34,6 +47,7 @@ fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)).cast_unsigned()
 }
 
+#[inline]
 pub(super) fn write(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
@@ -43,6 +57,7 @@ pub(super) fn write(out: &mut Vec<u8>, value: i64) {
     out.push(rest as u8);
 }
 
+#[inline]
 pub(super) fn write_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     write(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());

@@ -85,10 +85,13 @@ impl Plan {
                 }
                 _ => false,
             };
-        let found = if self.wanted.iter().zip(&bounds).any(is_cold) {
-            self.pass_aside(bounds.clone(), None).await
-        } else {
-            self.pass(&bounds, None, false)
+        let is_on_disk =
+            |answer: &Answer| matches!(&answer.records, Piece::File(slice) if !slice.is_cached());
+        let at_once =
+            (!self.wanted.iter().zip(&bounds).any(is_cold)).then(|| self.pass(&bounds, None, false));
+        let found = match at_once.filter(|found| !found.partitions.iter().any(is_on_disk)) {
+            Some(found) => found,
+            None => self.pass_aside(bounds.clone(), None).await,
         };
         if !found.needs_conversion {
             return found;
