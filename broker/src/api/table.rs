@@ -64,6 +64,7 @@ requests! {
     AlterConfigs => admin::alter_configs,
     IncrementalAlterConfigs => admin::incremental_alter_configs,
     DescribeCluster => admin::describe_cluster,
+    DescribeClientQuotas => admin::describe_client_quotas,
     DescribeLogDirs => admin::describe_log_dirs,
 
     SaslHandshake => security::sasl_handshake,

@@ -71,6 +71,7 @@ struct Table {
     wire: Wire,
     advertised: BTreeMap<i16, std::ops::RangeInclusive<i16>>,
     asked: BTreeSet<i16>,
+    wrong: Vec<String>,
 }
 
 impl Table {
@@ -81,11 +82,11 @@ impl Table {
             wire,
             advertised: keys.map(|it| (it.api_key, it.min_version..=it.max_version)).collect(),
             asked: BTreeSet::new(),
+            wrong: Vec::new(),
         }
     }
 
     /// At each of the versions whose layout the request has.
-    #[track_caller]
     fn refuses<R: Request<Response: Debug>>(
         &mut self,
         code: i16,
@@ -94,7 +95,9 @@ impl Table {
     ) {
         for version in self.advertised[&R::KEY].clone().filter(|version| versions.contains(version)) {
             let answer = self.wire.call(&request, version);
-            assert_eq!(codes(&answer), [code].into(), "v{version}: {answer:?}");
+            self.wrong.extend(
+                (codes(&answer) != [code].into()).then(|| format!("v{version}, not {code}: {answer:?}")),
+            );
             self.asked.insert(R::KEY);
         }
     }
@@ -139,7 +142,10 @@ fn ask_everything(table: &mut Table) {
     table.refuses(GROUP, .., commit());
     let topic =
         with!(offset_fetch_request::OffsetFetchRequestTopic { name: t(), partition_indexes: vec![0] });
-    table.refuses(GROUP, ..8, with!(OffsetFetchRequest { group_id: g(), topics: Some(vec![topic]) }));
+    let fetch = with!(OffsetFetchRequest { group_id: g(), topics: Some(vec![topic]) });
+    // At v1 Kafka answers with nothing, and no error.
+    table.refuses(GROUP, ..1, fetch.clone());
+    table.refuses(GROUP, 2..8, fetch);
     let group = with!(offset_fetch_request::OffsetFetchRequestGroup { group_id: g(), topics: None });
     table.refuses(GROUP, 8.., with!(OffsetFetchRequest { groups: vec![group] }));
     table.refuses(GROUP, .., with!(OffsetDeleteRequest { group_id: g() }));
@@ -185,6 +191,7 @@ fn ask_everything(table: &mut Table) {
         });
         table.refuses(code, .., with!(IncrementalAlterConfigsRequest { resources: vec![it] }));
     }
+    table.refuses(CLUSTER, .., DescribeClientQuotasRequest::default());
     table.refuses(CLUSTER, 3.., DescribeLogDirsRequest::default());
     table.refuses(CLUSTER, 1.., ElectLeadersRequest::default());
     table.refuses(CLUSTER, .., AlterPartitionReassignmentsRequest::default());
@@ -232,6 +239,7 @@ fn every_request_is_refused_to_a_client_with_no_acl_as_kafka_refuses_it() {
         revoke(&cluster);
         let mut table = Table::of(&cluster.brokers[0]);
         ask_everything(&mut table);
+        assert!(table.wrong.is_empty(), "{program:?}: {:#?}", table.wrong);
         if program == Program::Ottla {
             table.asked.extend(OPEN_TO_ALL.map(|key| key as i16));
             assert_eq!(
