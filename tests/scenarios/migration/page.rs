@@ -5,7 +5,7 @@ use std::process::Command;
 use ottla_tests::{Client, Kafka, Port, Process, Program, Scratch, run, until};
 
 use super::estate::{Estate, assert_has};
-use crate::storage::metrics::http;
+use crate::storage::metrics::{documented, http, metric_names};
 
 const HOSTILE: &str = "<img src=x onerror=\"document.title='taken'\">&amp;?#\\";
 
@@ -99,4 +99,5 @@ fn the_mirror_counts_and_times_what_it_writes() {
     estate.commit("g", "t", 1, 9);
     await_metric(&port, r#"ottla_migrator_mirror_delay_seconds_count{to="zookeeper"} 1"#);
     await_metric(&port, r#"ottla_migrator_group_drift{group="g"} 0"#);
+    assert_eq!(metric_names(&http(&port, "GET /metrics")), documented(true));
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -88,4 +89,63 @@ fn metrics_show_lag_across_brokers_and_name_a_log_that_cannot_be_compacted() {
         http(&ports[0], "GET /").starts_with("HTTP/1.1 404")
             && http(&ports[0], "POST /metrics").starts_with("HTTP/1.1 405")
     );
+}
+
+/// The names of our metrics in a text, without the endings that a histogram's series have.
+pub fn metric_names(text: &str) -> BTreeSet<&str> {
+    let words = text
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("ottla_"));
+    words
+        .map(|word| {
+            ["_total", "_bucket", "_count", "_sum"].iter().fold(word, |word, end| word.trim_end_matches(end))
+        })
+        .collect()
+}
+
+/// Those that the manual lists for the migrator, or for the broker.
+pub fn documented(for_migrator: bool) -> BTreeSet<&'static str> {
+    let all = metric_names(include_str!("../../../docs/metrics.md"));
+    assert!(
+        metric_names(include_str!("../../../config/alerts.yaml")).is_subset(&all),
+        "an alert on no metric"
+    );
+    all.into_iter().filter(|name| name.starts_with("ottla_migrator_") == for_migrator).collect()
+}
+
+#[test]
+fn health_and_metrics_follow_a_follower_that_falls_behind_and_name_an_old_client() {
+    let (zookeeper, port) = (ZooKeeper::start(ZooKeeperRelease::V3_8), Port::reserve());
+    let watched =
+        [("ottla.metrics.listener", &*port.number().to_string()), ("replica.lag.time.max.ms", "1000")];
+    let leader = Broker::start(Program::Ottla, 1, &zookeeper, &watched);
+    let follower = Broker::start(Program::Ottla, 2, &zookeeper, &[("zookeeper.session.timeout.ms", "60000")]);
+    let mut cluster = Cluster { brokers: vec![leader, follower], zookeeper };
+    cluster.create_topic("t", 1, 2, &[]);
+    let says = |path: &str, text: &str| until(text, || http(&port, &format!("GET {path}")).contains(text));
+    says("/health/in-sync", "200 OK");
+
+    cluster.broker(2).process().pause();
+    let (mut wire, batch) = (cluster.broker(1).connect(), records(0..10));
+    append(&mut wire, "t", batch.clone());
+    says("/metrics", "ottla_under_replicated_partitions 1");
+    cluster.broker(2).process().resume();
+    says("/metrics", "ottla_under_replicated_partitions 0");
+    let converted = fetch(&mut wire, 0, "t", 0, 9999).records.unwrap().len();
+    let metrics = http(&port, "GET /metrics");
+    for line in [
+        &format!(r#"ottla_produced_bytes_total{{topic="t",partition="0"}} {}"#, batch.len()),
+        &format!(r#"ottla_fetched_bytes_total{{topic="t",partition="0"}} {converted}"#),
+        &format!(r#"ottla_converted_bytes_total{{side="fetch"}} {converted}"#),
+        r#"ottla_old_client_last_seen_seconds{client="test",address="127.0.0.1",request="Fetch",version="0"} 1"#,
+        r#"ottla_request_duration_seconds_bucket{le="+Inf",request="Produce"} "#,
+    ] {
+        assert!(metrics.contains(line), "{line}: {metrics}");
+    }
+    assert!(["shrinks", "expansions"].iter().all(|kind| !metrics.contains(&format!("isr_{kind}_total 0"))));
+    assert_eq!(metric_names(&metrics), documented(false));
+
+    cluster.zookeeper.process(0).kill();
+    says("/health/ready", "not registered");
+    says("/health/live", "200 OK");
 }

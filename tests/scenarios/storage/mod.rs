@@ -5,6 +5,7 @@ pub mod metrics;
 mod old_clients;
 pub mod requests;
 mod restarts;
+mod sessions;
 mod upkeep;
 
 pub use kafkas_files::assert_kafka_accepts;
