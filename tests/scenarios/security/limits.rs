@@ -1,13 +1,13 @@
 //! Damaged, oversized and stalled input, to a broker whose memory is capped.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread::scope;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
-use ottla_tests::{Cluster, Program, Wire, until};
+use ottla_tests::{Cluster, Program, Wire, patience, until};
 use ottla_wire::records::{self, Codec, Record};
 use ottla_wire::version::Format;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -93,8 +93,10 @@ fn a_flood_of_bad_input_under_a_memory_cap_leaves_the_broker_serving_and_its_dat
 
     assert_eq!(contents(&fetch(&mut wire, 11, "t", 0, 1 << 20)), before);
     assert_eq!(append(&mut wire, "t", records(100..101)), 100);
-    until("the stalled to be dropped", || broker.log().contains("did not arrive in time"));
-    drop(stalled);
+    for mut stream in stalled {
+        stream.set_read_timeout(Some(patience())).unwrap();
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0, "a stalled request costs its connection");
+    }
     assert!(broker.stop().success() && !broker.log().contains("panicked"));
     broker.restart();
     assert_eq!(append(&mut broker.connect(), "t", records(101..102)), 101);
