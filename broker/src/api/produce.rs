@@ -3,6 +3,7 @@
 //! - Up to v2 the records are in format v0 or v1, and from v3 in v2. zstd needs v7.
 //! - With `acks=0` there is no response, and a failure closes the connection.
 //! - Below v4 a storage error is reported as "not the leader", which old clients know to retry.
+//! - A retry whose first place is forgotten gets "duplicate sequence number", which clients take for success.
 //! - The request is served in two steps, so that the next can start while this one's replicas catch up.
 
 use std::ops::RangeInclusive;
@@ -19,7 +20,7 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use ottla_wire::ids::Timestamp;
+use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::records::{self, BatchHeader, ProduceRules, RecordError};
 use ottla_wire::{envelope, frame};
 use tokio::sync::Semaphore;
@@ -121,7 +122,8 @@ fn write(partition: &Partition, records: Bytes, rules: &ProduceRules, version: i
     let prepared = records::prepare(records, version, rules, Timestamp::now()).map_err(Failure::Records)?;
     let (appended, commit) = partition.append(prepared, None, acks).map_err(Failure::Refused)?;
     let answer = PartitionProduceResponse::default()
-        .with_base_offset(appended.first.0)
+        .with_error_code(appended.first.map_or(ResponseError::DuplicateSequenceNumber.code(), |_| 0))
+        .with_base_offset(Offset::to_wire(appended.first))
         .with_log_append_time_ms(Timestamp::to_wire(appended.append_time))
         .with_log_start_offset(partition.log.offsets().start.0);
     Ok((answer, commit))

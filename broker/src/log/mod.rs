@@ -4,6 +4,7 @@
 //! threads, and hands out each partition's [`Log`]. [`EpochHistory`] and [`Producers`] are pure.
 
 mod aborted;
+mod append;
 mod checkpoint;
 mod compact;
 mod epochs;
@@ -28,14 +29,16 @@ mod storage;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod truncate;
 mod upkeep;
 
 pub use aborted::Aborted;
+pub use append::Appended;
 pub use epochs::EpochHistory;
 pub use error::{Damage, LogError, OpenError};
 pub use lookup::{Before, Found};
-pub use partition::{Appended, Log, Offsets};
-pub use producers::{Original, Producers, SequenceError};
+pub use partition::{Log, Offsets};
+pub use producers::{Duplicate, Original, Producers, SequenceError};
 pub use read::{Oversize, Slice};
 pub use storage::{FolderReport, Storage};
 pub use survey::{Survey, last_run_by_kafka, owner};

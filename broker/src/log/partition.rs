@@ -1,4 +1,5 @@
-//! One partition's log: appending, truncating and syncing. Reading is in `read` and `lookup`.
+//! One partition's log: its locks and marks, syncing, and going offline. `append`, `truncate`, `read` and
+//! `lookup` have the rest.
 
 use std::fs;
 use std::path::Path;
@@ -6,9 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, TopicPartition};
-use ottla_wire::records::{Codec, Prepared, ProduceRules, TimestampType, batches};
-use ottla_wire::version::{ClusterVersion, Format, Release};
+use ottla_wire::ids::{LeaderEpoch, Offset, TopicPartition};
+use ottla_wire::version::{ClusterVersion, Format};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
@@ -19,7 +19,7 @@ use super::files;
 use super::folder::Folder;
 use super::state::State;
 use super::upkeep::Chore;
-use crate::config::{Compression, TopicSettings};
+use crate::config::TopicSettings;
 
 /// `start <= last_stable <= high_watermark <= end`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,16 +28,6 @@ pub struct Offsets {
     pub last_stable: Offset,
     pub high_watermark: Offset,
     pub end: Offset,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Appended {
-    pub first: Offset,
-    /// The records are committed once the high watermark reaches this.
-    pub next: Offset,
-    pub append_time: Option<Timestamp>,
-    /// Nothing was written, and the offsets are those of the first time.
-    pub duplicate: bool,
 }
 
 /// Methods that can wait for the disk say so. The others hold the lock for a write to the page cache at most.
@@ -99,35 +89,6 @@ impl Log {
         self.state.lock().settings.clone()
     }
 
-    /// What to [`prepare`](ottla_wire::records::prepare) records by.
-    pub fn produce_rules(&self) -> ProduceRules {
-        let state = self.state.lock();
-        let settings = &state.settings;
-        let millis =
-            |limit: Option<Duration>| limit.and_then(|d| d.as_millis().try_into().ok()).unwrap_or(i64::MAX);
-        ProduceRules {
-            format: state.format(),
-            zstd: state.version.protocol >= Release::new(2, 1),
-            codec: match settings.compression {
-                Compression::Producer => None,
-                Compression::Uncompressed => Some(Codec::None),
-                Compression::Gzip => Some(Codec::Gzip),
-                Compression::Snappy => Some(Codec::Snappy),
-                Compression::Lz4 => Some(Codec::Lz4),
-                Compression::Zstd => Some(Codec::Zstd),
-            },
-            max_batch_bytes: settings.max_message_bytes,
-            compacted: settings.compact,
-            timestamp_type: if settings.log_append_time {
-                TimestampType::LogAppendTime
-            } else {
-                TimestampType::CreateTime
-            },
-            timestamp_before_max_ms: millis(settings.timestamp_before_max),
-            timestamp_after_max_ms: millis(settings.timestamp_after_max),
-        }
-    }
-
     pub fn offsets(&self) -> Offsets {
         let state = self.state.lock();
         let State { start, high_watermark, end, .. } = *state;
@@ -146,87 +107,6 @@ impl Log {
         state.producers.settle(offset);
         self.set_mark(Mark::HighWatermark, offset);
         offset
-    }
-
-    /// Appends as the leader. See [`Self::flush_is_due`] before acknowledging.
-    pub fn append(&self, records: Prepared, epoch: LeaderEpoch) -> Result<Appended, LogError> {
-        let (now, size, append_time) = (Timestamp::now(), records.size(), records.append_time());
-        self.with_state(|state| {
-            if size > state.settings.segment_bytes as usize {
-                return Err(LogError::LargerThanSegment { size, limit: state.settings.segment_bytes });
-            }
-            if let Some(original) =
-                records.headers().next().map_or(Ok(None), |h| state.producers.check(&h))?
-            {
-                let append_time = append_time.and(original.max_timestamp);
-                return Ok(Appended {
-                    first: original.first,
-                    next: original.last.next(),
-                    append_time,
-                    duplicate: true,
-                });
-            }
-            let first = state.end;
-            let stamped = records.stamp(first, epoch)?;
-            if let Some(last) = stamped.headers().last() {
-                state.make_room(size, first, &last, now)?;
-            }
-            state.active().write(stamped.pieces())?;
-            stamped.headers().for_each(|header| state.track(&header, None, now));
-            self.plan_upkeep(state);
-            Ok(Appended { first, next: state.end, append_time, duplicate: false })
-        })
-    }
-
-    /// Appends a leader's batches as they are, but for one that is cut short at the end. Returns the log's end.
-    pub fn append_replicated(&self, bytes: &[u8]) -> Result<Offset, LogError> {
-        let mut checked = Vec::new();
-        let mut first = None;
-        for batch in batches(bytes) {
-            let batch = batch?;
-            batch.verify()?;
-            match checked
-                .last()
-                .map(|(header, _): &(ottla_wire::records::BatchHeader, _)| header.next_offset())
-            {
-                None => first = Some(batch.first_offset()?),
-                Some(end) if batch.header.base_offset < end => {
-                    return Err(LogError::Overlap { found: batch.header.base_offset, end });
-                }
-                Some(_) => {}
-            }
-            checked.push((batch.header, batch.marker()?));
-        }
-        let Offsets { start, end, .. } = self.offsets();
-        let Some(first) = first else { return Ok(end) };
-        // A leader whose log starts in the middle of a batch sends all of that batch.
-        if start == end && (Offset(0)..end).contains(&first) && checked[0].0.last_offset >= end {
-            self.restart_at(first)?;
-        }
-        let now = Timestamp::now();
-        self.with_state(|state| {
-            if first < state.end {
-                return Err(LogError::Overlap { found: first, end: state.end });
-            }
-            let (mut bytes, mut rest) = (bytes, &checked[..]);
-            while let Some((head, _)) = rest.first() {
-                // A wrapper does not say where it starts, only that it is not below the end.
-                let base = if head.is_wrapper() { state.end.max(first) } else { head.base_offset };
-                state.make_room(head.size, base, head, now)?;
-                let (mut count, mut size) = (1, head.size);
-                while let Some((next, _)) = rest.get(count)
-                    && state.fits(size + next.size, next.last_offset)
-                    && size + next.size <= state.settings.segment_bytes as usize
-                {
-                    (count, size) = (count + 1, size + next.size);
-                }
-                state.active().write([&bytes[..size], &[]])?;
-                rest[..count].iter().for_each(|(header, marker)| state.track(header, *marker, now));
-                (bytes, rest) = (&bytes[size..], &rest[count..]);
-            }
-            self.plan_upkeep(state);
-            Ok(state.end)
-        })
     }
 
     /// Whether `flush.messages` asks for a [`Self::flush`] before what was appended is acknowledged.
@@ -280,73 +160,6 @@ impl Log {
             drop(state);
             checkpoint::write_epochs(&dir, &epochs)?;
             self.state.lock().saved_epochs = epochs;
-        }
-        Ok(())
-    }
-
-    /// Drops every batch that holds `target` or a later offset, and returns the new end.
-    /// Waits for the disk if there is anything to drop.
-    pub fn truncate_to(&self, target: Offset) -> Result<Offset, LogError> {
-        let end = self.with_state(|state| {
-            if target >= state.end {
-                state.epochs.truncate_to(state.end);
-            }
-            Ok(state.end)
-        })?;
-        if target >= end {
-            return Ok(end);
-        }
-        let _files = self.files.lock();
-        let (start, cut) = self.with_state(|state| Ok((state.start, state.find_cut(target)?)))?;
-        if cut.2 < start {
-            return self.start_over(start.min(target).max(Offset(0)));
-        }
-        self.rewrite(cut.2, |state| {
-            state.cut(cut)?;
-            // What is left may end in a gap that compaction made.
-            if state.end < state.start { state.restart_at(state.start) } else { Ok(()) }
-        })
-    }
-
-    /// Drops everything, and goes on from `start`. Waits for the disk.
-    pub fn restart_at(&self, start: Offset) -> Result<(), LogError> {
-        let _files = self.files.lock();
-        self.start_over(start).map(drop)
-    }
-
-    fn start_over(&self, start: Offset) -> Result<Offset, LogError> {
-        let first = self.with_state(|state| {
-            if start < Offset(0) { Err(state.out_of_range(start)) } else { Ok(state.segments[0].base) }
-        })?;
-        self.lower_marks(&[Mark::Start], start)?;
-        self.rewrite(first.min(start), |state| state.restart_at(start))
-    }
-
-    /// Changes what the log holds from `from` on. The caller holds `files`.
-    fn rewrite(
-        &self,
-        from: Offset,
-        change: impl FnOnce(&mut State) -> Result<(), LogError>,
-    ) -> Result<Offset, LogError> {
-        // No checkpoint may vouch for offsets that are about to hold other records.
-        self.lower_marks(&[Mark::RecoveryPoint, Mark::HighWatermark, Mark::Cleaned], from)?;
-        let end = self.with_state(|state| {
-            self.truncations.fetch_add(1, Ordering::SeqCst);
-            // Half done, it leaves files and memory apart, so even a passing error is the end of the log.
-            change(state).inspect_err(|error| self.take_offline(error))?;
-            let paths = state.active().paths();
-            state.unsynced.extend(paths.into_iter().chain([state.dir.to_path_buf()]));
-            self.publish(state);
-            Ok(state.end)
-        })?;
-        self.sync().map_err(|error| self.failed(error))?;
-        Ok(end)
-    }
-
-    fn lower_marks(&self, marks: &[Mark], to: Offset) -> Result<(), LogError> {
-        for &mark in marks.iter().filter(|&&mark| self.marks.get(mark) > to) {
-            self.set_mark(mark, to);
-            self.folder.upgrade().ok_or(LogError::Closed)?.checkpoint(&[mark])?;
         }
         Ok(())
     }

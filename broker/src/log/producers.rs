@@ -9,8 +9,11 @@ use ottla_wire::records::{BatchHeader, Marker};
 use super::Aborted;
 use super::retention::before;
 
-/// Producers keep this many requests in flight at most, so no older batch is ever sent again.
+/// Producers keep this many requests in flight on a connection. After a change of leader they have two
+/// connections, and may send again a batch that is older.
 const REMEMBERED_BATCHES: usize = 5;
+/// Sequence numbers wrap, so one that is further behind than this could as well be ahead.
+const FURTHEST_BEHIND: i32 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SequenceError {
@@ -31,11 +34,19 @@ pub struct Original {
     pub(super) last_sequence: i32,
 }
 
+/// A batch that is in the log already.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Duplicate {
+    Of(Original),
+    /// Its place is forgotten, but it lies below this offset.
+    Below(Offset),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Known {
     pub epoch: i16,
     pub coordinator_epoch: i32,
-    /// Oldest first, all of `epoch`.
+    /// The first and the last few of a run of batches that has no gap in its sequence. All are of `epoch`.
     pub batches: Vec<Original>,
     pub transaction_start: Option<Offset>,
     pub last_seen: Timestamp,
@@ -55,6 +66,22 @@ fn sequence_after(sequence: i32, steps: i64) -> i32 {
     (i64::from(sequence).wrapping_add(steps) & i64::from(i32::MAX)) as i32
 }
 
+/// `batches` are as in [`Known`].
+fn find_duplicate(batches: &[Original], first_sequence: i32, span: i64) -> Option<Duplicate> {
+    let same = |old: &&Original| {
+        old.last_sequence == sequence_after(first_sequence, span) && old.last.0 - old.first.0 == span
+    };
+    if let Some(original) = batches.iter().rev().take(REMEMBERED_BATCHES).find(same) {
+        return Some(Duplicate::Of(*original));
+    }
+    // A run may start anywhere, and what is before its start may never have been written.
+    let (first, last) = batches.first().zip(batches.last())?;
+    let behind = |sequence: i32| sequence_after(last.last_sequence, -i64::from(sequence));
+    let start = sequence_after(first.last_sequence, first.first.0 - first.last.0);
+    let within = span..=behind(start).min(FURTHEST_BEHIND).into();
+    within.contains(&behind(first_sequence).into()).then(|| Duplicate::Below(last.last.next()))
+}
+
 impl Producers {
     pub(super) fn restored(known: BTreeMap<ProducerId, Known>, at: Offset) -> Self {
         let unsettled = known.values().filter_map(|known| Some((known.transaction_start?, None))).collect();
@@ -63,7 +90,7 @@ impl Producers {
     }
 
     /// Judges a batch that a client sent. `Some` if it is in the log already.
-    pub fn check(&self, batch: &BatchHeader) -> Result<Option<Original>, SequenceError> {
+    pub fn check(&self, batch: &BatchHeader) -> Result<Option<Duplicate>, SequenceError> {
         // An unknown producer may start anywhere: its state may have expired.
         let Some((producer, known)) = batch.producer.and_then(|p| Some((p, self.known.get(&p.id)?))) else {
             return Ok(None);
@@ -74,11 +101,8 @@ impl Producers {
         }
         let batches = if producer.epoch == known.epoch { &known.batches[..] } else { &[] };
         let span = batch.last_offset.0 - batch.base_offset.0;
-        let same = |old: &&Original| {
-            old.last_sequence == sequence_after(found, span) && old.last.0 - old.first.0 == span
-        };
-        if let Some(original) = batches.iter().find(same) {
-            return Ok(Some(*original));
+        if let Some(duplicate) = find_duplicate(batches, found, span) {
+            return Ok(Some(duplicate));
         }
         let expected = batches.last().map_or(0, |last| sequence_after(last.last_sequence, 1));
         match known.transaction_start {
@@ -119,8 +143,11 @@ impl Producers {
             self.unsettled.insert(batch.base_offset, None);
         }
         if producer.first_sequence >= 0 {
-            if known.batches.len() >= REMEMBERED_BATCHES {
-                known.batches.remove(0);
+            let expected = known.batches.last().map(|last| sequence_after(last.last_sequence, 1));
+            if expected != Some(producer.first_sequence) {
+                known.batches.clear();
+            } else if known.batches.len() > REMEMBERED_BATCHES {
+                known.batches.remove(1);
             }
             known.batches.push(Original {
                 first: batch.base_offset,
@@ -178,13 +205,35 @@ mod tests {
             assert_eq!(producers.check(&batch(1, sequence, 0)), Ok(None));
             producers.apply(&batch(1, sequence, offset), None, Timestamp(0));
         }
-        assert_eq!(producers.check(&batch(1, i32::MAX, 0)).unwrap().unwrap().first, Offset(2));
-        for (epoch, found, expected) in [(1, i32::MAX - 2, 9), (1, 10, 9), (1, 6, 9), (2, 9, 0)] {
+        let again = producers.check(&batch(1, i32::MAX, 0));
+        assert!(matches!(again, Ok(Some(Duplicate::Of(Original { first: Offset(2), .. })))), "{again:?}");
+        assert_eq!(producers.check(&batch(1, i32::MAX - 2, 0)), Ok(Some(Duplicate::Below(Offset(12)))));
+        for (epoch, found, expected) in [(1, i32::MAX - 3, 9), (1, 10, 9), (1, 8, 9), (2, 9, 0)] {
             let refusal = SequenceError::OutOfOrder { id: ProducerId(1), found, expected };
             assert_eq!(producers.check(&batch(epoch, found, 0)), Err(refusal));
         }
         assert!(matches!(producers.check(&batch(0, 9, 0)), Err(SequenceError::StaleEpoch { .. })));
         assert_eq!(producers.check(&batch(2, 0, 0)), Ok(None));
+    }
+
+    #[test]
+    fn an_old_batch_is_a_duplicate_only_if_the_log_is_known_to_have_it() {
+        let verdicts = |producers: &Producers, sequences: [i32; 3]| {
+            sequences
+                .map(|sequence| producers.check(&batch(0, sequence, 0)).map(|found| found.is_some()).ok())
+        };
+        let mut producers = Producers::default();
+        (10..90).step_by(2).for_each(|n| _ = producers.apply(&batch(0, n, n.into()), None, Timestamp(0)));
+        assert_eq!(verdicts(&producers, [8, 10, 40]), [None, Some(true), Some(true)]);
+
+        // As when a leader had let the producer's state expire.
+        (100..190).step_by(2).for_each(|n| _ = producers.apply(&batch(0, n, n.into()), None, Timestamp(0)));
+        assert_eq!(verdicts(&producers, [40, 94, 100]), [None, None, Some(true)]);
+
+        // All the way round, so that the run's first sequence number comes next again.
+        let known = producers.known.get_mut(&ProducerId(1)).unwrap();
+        known.batches.iter_mut().skip(1).for_each(|batch| batch.last_sequence -= 90);
+        assert_eq!(verdicts(&producers, [60, 100, 102]), [Some(true), Some(false), None]);
     }
 
     #[test]

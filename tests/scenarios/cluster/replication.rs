@@ -3,10 +3,11 @@
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{ListOffsetsRequest, ProduceRequest};
-use ottla_tests::{Broker, Cluster, Wire, ZooKeeperRelease, text, until};
+use ottla_tests::{Acked, Broker, Client, Cluster, Kafka, Record, Wire, ZooKeeperRelease, text, until};
 use ottla_wire::ids::Timestamp;
 use ottla_wire::records::{BatchBuilder, Codec};
 use ottla_wire::version::Format;
+use serde_json::json;
 
 use super::{await_state, controller_of, three_brokers};
 use crate::storage::requests::{
@@ -144,4 +145,44 @@ fn a_follower_that_fell_behind_retention_starts_again_from_the_leaders_start() {
     let mut wire = cluster.broker(2).connect();
     assert_eq!(list_offset(&mut wire, "t", -1), 500);
     assert_eq!(contents(&fetch(&mut wire, 11, "t", 490, 1 << 20)).len(), 10);
+}
+
+/// The limit of five requests is on each connection, so the new leader can get any number of later batches.
+#[test]
+fn a_batch_left_waiting_at_the_old_leader_is_acknowledged_by_the_new_one() {
+    let mut cluster = patient_cluster("100000");
+    let (znodes, new) = (cluster.zookeeper.znodes(), controller_of(&cluster));
+    let (old, absent) = (new % 3 + 1, (new + 1) % 3 + 1);
+    let place = |partitions| {
+        znodes.set("/brokers/topics/t", json!({"version": 1, "partitions": partitions}).to_string())
+    };
+    place(json!({"0": [old, new], "1": [old, absent], "2": [new]}));
+    await_state(&cluster, "t", old, &[old.min(new), old.max(new)]);
+    let java = Client::Java(Kafka::V4).at(&cluster.endpoints());
+    let mut producer = java
+        .with("linger.ms", 200)
+        .with("request.timeout.ms", 100_000)
+        .with("delivery.timeout.ms", 200_000)
+        .producer("t");
+    producer.send_numbered(3..6, 3);
+    producer.flush();
+
+    // One request has both partitions, and the second keeps its answer back.
+    cluster.broker(absent).kill();
+    producer.send_numbered(0..2, 2);
+    until("the record to be committed", || list_offset(&mut cluster.broker(old).connect(), "t", -1) == 2);
+    let moved = json!({"version": 1, "partitions": [{"topic": "t", "partition": 0, "replicas": [new]}]});
+    znodes.set("/admin/reassign_partitions", moved.to_string());
+    until("the move to end", || znodes.get("/admin/reassign_partitions").is_none());
+
+    // To find a new partition, the producer reads the metadata.
+    place(json!({"0": [new], "1": [old, absent], "2": [new], "3": [new]}));
+    for (partition, acked) in [3, 0, 0, 0, 0, 0, 0].into_iter().zip(4..) {
+        producer.send([Record { partition, ..Record::numbered(acked as u64 + 10, 1) }]);
+        until("a later record to be acknowledged", || producer.acked().len() >= acked);
+    }
+    cluster.broker(old).kill();
+    let waiting = Acked { record: Record::numbered(0, 2), offset: None };
+    until("the first record to be acknowledged", || producer.acked().contains(&waiting));
+    assert_eq!(list_offset(&mut cluster.broker(new).connect(), "t", -1), 8);
 }

@@ -40,7 +40,7 @@ impl Logs {
 
     /// A record whose write failed may be missing, or arrive late; no other may.
     pub fn breaches(&self, acked: &[Acked], consumers: &[&[Consumed]]) -> Vec<Breach> {
-        // librdkafka gives no offset for a batch whose answer was lost, once a later one has been acknowledged.
+        // A batch whose answer was lost may get no offset, once later ones have been acknowledged.
         let is_kept = |Acked { record, offset }: &&Acked| match offset {
             Some(offset) => self.holds(record, *offset),
             None => self.0[record.partition as usize].contains(&record.number()),

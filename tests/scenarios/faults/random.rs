@@ -74,12 +74,18 @@ fn nothing_acknowledged_is_lost_reordered_or_doubled_and_replicas_end_identical(
     ];
     consumers.iter_mut().for_each(|consumer| consumer.wait_for_partitions(PARTITIONS as usize));
 
+    // Like Kafka, a broker lets a producer that it does not know start anywhere, so a first batch can be overtaken.
+    for (producer, first) in producers.iter_mut().zip((0..).step_by(PER_PRODUCER as usize)).take(2) {
+        producer.send_numbered(first..first + PARTITIONS, PARTITIONS);
+        producer.flush();
+    }
+
     let (done, started) = (AtomicBool::new(false), Instant::now());
     let commits = thread::scope(|scope| {
         let _finish = Finish(&done);
         for (producer, first) in producers.iter_mut().zip((0..).step_by(PER_PRODUCER as usize)) {
             let done = &done;
-            scope.spawn(move || keep_producing(producer, first, done));
+            scope.spawn(move || keep_producing(producer, first + PARTITIONS, done));
         }
         let committer = scope.spawn(|| keep_committing(&at.bootstrap, &done));
         let mut deck = Vec::new();

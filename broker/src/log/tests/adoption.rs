@@ -116,7 +116,7 @@ fn kafkas_snapshot_knows_its_producers_last_batches() {
     again[..8].fill(0);
     let prepared = prepare(again.into(), 9, &log.produce_rules(), Timestamp::now()).unwrap();
     let appended = log.append(prepared, LeaderEpoch(3)).unwrap();
-    assert_eq!((appended.duplicate, appended.first), (true, Offset(100)));
+    assert_eq!((appended.duplicate, appended.first), (true, Some(Offset(100))));
 }
 
 #[test]

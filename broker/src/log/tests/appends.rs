@@ -109,7 +109,9 @@ fn a_retry_is_a_duplicate_after_any_restart_but_not_after_its_truncation() {
     for cleanly in [false, true, false] {
         rig = rig.restart(cleanly);
         let again = produce(&rig.log, by(9, 45), 0..3, 0).unwrap();
-        assert_eq!((again.duplicate, again.first, again.next), (true, Offset(45), Offset(48)));
+        assert_eq!((again.duplicate, again.first, again.next), (true, Some(Offset(45)), Offset(48)));
+        let older = produce(&rig.log, by(9, 3), 3..6, 0).unwrap();
+        assert_eq!((older.duplicate, older.first, older.next), (true, None, Offset(60)));
         assert!(matches!(produce(&rig.log, by(9, 61), 0..3, 0), Err(LogError::Sequence(_))));
     }
     rig.log.truncate_to(Offset(45)).unwrap();

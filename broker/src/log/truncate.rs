@@ -1,0 +1,78 @@
+//! Cutting a log's end off, or all of it, so that no crash can leave a checkpoint vouching for what is gone.
+
+use std::sync::atomic::Ordering;
+
+use ottla_wire::ids::Offset;
+
+use super::checkpoint::Mark;
+use super::state::State;
+use super::{Log, LogError};
+
+impl Log {
+    /// Drops every batch that holds `target` or a later offset, and returns the new end.
+    /// Waits for the disk if there is anything to drop.
+    pub fn truncate_to(&self, target: Offset) -> Result<Offset, LogError> {
+        let end = self.with_state(|state| {
+            if target >= state.end {
+                state.epochs.truncate_to(state.end);
+            }
+            Ok(state.end)
+        })?;
+        if target >= end {
+            return Ok(end);
+        }
+        let _files = self.files.lock();
+        let (start, cut) = self.with_state(|state| Ok((state.start, state.find_cut(target)?)))?;
+        if cut.2 < start {
+            return self.start_over(start.min(target).max(Offset(0)));
+        }
+        self.rewrite(cut.2, |state| {
+            state.cut(cut)?;
+            // What is left may end in a gap that compaction made.
+            if state.end < state.start { state.restart_at(state.start) } else { Ok(()) }
+        })
+    }
+
+    /// Drops everything, and goes on from `start`. Waits for the disk.
+    pub fn restart_at(&self, start: Offset) -> Result<(), LogError> {
+        let _files = self.files.lock();
+        self.start_over(start).map(drop)
+    }
+
+    fn start_over(&self, start: Offset) -> Result<Offset, LogError> {
+        let first = self.with_state(|state| {
+            if start < Offset(0) { Err(state.out_of_range(start)) } else { Ok(state.segments[0].base) }
+        })?;
+        self.lower_marks(&[Mark::Start], start)?;
+        self.rewrite(first.min(start), |state| state.restart_at(start))
+    }
+
+    /// Changes what the log holds from `from` on. The caller holds `files`.
+    fn rewrite(
+        &self,
+        from: Offset,
+        change: impl FnOnce(&mut State) -> Result<(), LogError>,
+    ) -> Result<Offset, LogError> {
+        // No checkpoint may vouch for offsets that are about to hold other records.
+        self.lower_marks(&[Mark::RecoveryPoint, Mark::HighWatermark, Mark::Cleaned], from)?;
+        let end = self.with_state(|state| {
+            self.truncations.fetch_add(1, Ordering::SeqCst);
+            // Half done, it leaves files and memory apart, so even a passing error is the end of the log.
+            change(state).inspect_err(|error| self.take_offline(error))?;
+            let paths = state.active().paths();
+            state.unsynced.extend(paths.into_iter().chain([state.dir.to_path_buf()]));
+            self.publish(state);
+            Ok(state.end)
+        })?;
+        self.sync().map_err(|error| self.failed(error))?;
+        Ok(end)
+    }
+
+    fn lower_marks(&self, marks: &[Mark], to: Offset) -> Result<(), LogError> {
+        for &mark in marks.iter().filter(|&&mark| self.marks.get(mark) > to) {
+            self.set_mark(mark, to);
+            self.folder.upgrade().ok_or(LogError::Closed)?.checkpoint(&[mark])?;
+        }
+        Ok(())
+    }
+}
