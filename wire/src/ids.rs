@@ -67,7 +67,7 @@ impl Timestamp {
 
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// Kafka's limit: the name, a dash and a partition number must fit a 255-byte file name.
 const MAX_TOPIC_LENGTH: usize = 249;
 

@@ -9,7 +9,6 @@ pub mod leader;
 pub mod machine;
 mod partition;
 mod replicas;
-mod session;
 mod sleepers;
 #[cfg(test)]
 mod tests;

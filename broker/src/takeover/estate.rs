@@ -1,6 +1,6 @@
 //! What ZooKeeper says is in use in the cluster.
 
-use ottla_wire::ids::Topic;
+use ottla_wire::ids::{TRANSACTIONS_TOPIC, Topic};
 use ottla_zk_schema::configs::{self, Config as Stored, Entity};
 use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::topics::{self, Assignment};
@@ -8,8 +8,6 @@ use ottla_zk_schema::{ZnodePath, admin, cluster};
 
 use crate::cluster::znodes;
 use crate::config::{Config, Overrides, TopicSettings};
-
-const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 #[derive(Debug, Default)]
 pub(super) struct Estate {
