@@ -12,11 +12,11 @@ use super::notices;
 use super::znodes::{self, RETRY_PAUSE};
 use crate::config::{Overrides, TopicSettings};
 
+/// Overrides are `None` while their znode cannot be read.
 #[derive(Default)]
 struct Known {
-    this_broker: Overrides,
-    all_brokers: Overrides,
-    /// The overrides are `None` if their znode cannot be read.
+    this_broker: Option<Overrides>,
+    all_brokers: Option<Overrides>,
     topics: HashMap<Topic, (Option<Overrides>, Arc<TopicSettings>)>,
 }
 
@@ -71,7 +71,11 @@ impl LiveSettings {
         self.known.send_if_modified(|known| {
             let mut changed = false;
             for (entity, found) in entities.into_iter().zip(found) {
-                let found = found.inspect_err(|error| tracing::error!("{error}")).ok();
+                let found = found
+                    .inspect_err(|error| {
+                        tracing::error!("{error}; no record that it governs is deleted until it is mended")
+                    })
+                    .ok();
                 changed |= self.store(
                     known,
                     entity,
@@ -96,7 +100,9 @@ impl LiveSettings {
             Entity::AllBrokers => &mut known.all_brokers,
             _ => &mut known.this_broker,
         };
-        let Some(overrides) = overrides.filter(|overrides| overrides != layer) else { return false };
+        if *layer == overrides {
+            return false;
+        }
         *layer = overrides;
         let mut topics = std::mem::take(&mut known.topics);
         for (topic, (overrides, settings)) in &mut topics {
@@ -107,12 +113,14 @@ impl LiveSettings {
     }
 
     fn resolve(&self, known: &Known, topic: &Topic, overrides: Option<&Overrides>) -> Arc<TopicSettings> {
-        let brokers = [&known.this_broker, &known.all_brokers, &self.from_file];
+        let brokers: Vec<_> =
+            known.this_broker.iter().chain(&known.all_brokers).chain([&self.from_file]).collect();
         let (mut settings, errors) = TopicSettings::resolve(overrides.unwrap_or(&Overrides::new()), &brokers);
         for error in errors {
             tracing::error!("topic {topic}: {error}; none of its records is deleted until that is mended");
         }
-        if overrides.is_none() {
+        // What cannot be read may have been a longer retention.
+        if overrides.is_none() || known.this_broker.is_none() || known.all_brokers.is_none() {
             (settings.compact, settings.delete) = (false, false);
         }
         Arc::new(settings)

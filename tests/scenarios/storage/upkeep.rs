@@ -1,4 +1,6 @@
-use ottla_tests::{Client, Cluster, Codec, Program, Record, Wire, until};
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use ottla_tests::{Client, Cluster, Codec, Program, Record, Wire, text, until};
 use ottla_wire::ids::Timestamp;
 use ottla_wire::records::{self, BatchBuilder, TimestampType, batches};
 use ottla_wire::version::Format;
@@ -88,4 +90,32 @@ fn topics_are_trimmed_compacted_stamped_and_recoded_as_their_settings_say() {
             && header.max_timestamp == Some(Timestamp(answer.log_append_time_ms))
     );
     assert_eq!(produce(&mut wire, "stamped", at(5, 0..100), 60_000).error_code, 10);
+}
+
+#[test]
+fn retention_waits_while_any_layer_of_settings_cannot_be_read() {
+    let mut cluster = Cluster::single(Program::Ottla, &[("log.retention.check.interval.ms", "50")]);
+    let znodes = cluster.zookeeper.znodes();
+    for (number, entity) in ["brokers/<default>", "brokers/1", "topics/t2"].into_iter().enumerate() {
+        let (topic, path) = (&format!("t{number}"), &format!("/config/{entity}"));
+        cluster.create_topic(topic, 1, 1, &[]);
+        znodes.set(path, r#"{"version":1,"config":{"log.retention.ms":"-1""#);
+        cluster.broker(1).stop();
+        cluster.broker(1).restart();
+        let mut wire = cluster.broker(1).connect();
+        append(&mut wire, topic, at(1, 0..30));
+
+        // That nothing has gone yet would prove little, and this refusal shows that nothing may.
+        let partitions = vec![DeleteRecordsPartition::default().with_offset(10)];
+        let topics = vec![DeleteRecordsTopic::default().with_name(text(topic)).with_partitions(partitions)];
+        let answer =
+            wire.call(&DeleteRecordsRequest::default().with_topics(topics).with_timeout_ms(60_000), 0);
+        let refusal = answer.topics[0].partitions[0].error_code;
+        assert_eq!((refusal, list_offset(&mut wire, topic, -2)), (44, 0), "{entity}");
+
+        znodes.set(path, r#"{"version":1,"config":{}}"#);
+        let notice = format!(r#"{{"version":2,"entity_path":"{entity}"}}"#);
+        znodes.set(&format!("/config/changes/config_change_{number:010}"), notice);
+        until("the expired records to go", || list_offset(&mut wire, topic, -2) == 30);
+    }
 }
