@@ -131,3 +131,11 @@ fn yaml_past_a_limit_is_refused_by_name() {
     assert!(refusal((0..50_000).map(|key| format!("k{key}: 1\n")).collect()).contains("more than 1000 keys"));
     assert!(refusal("# 3456789\n".repeat(110_000)).contains("larger than 1 MiB"));
 }
+
+#[test]
+fn a_key_store_past_the_limit_is_refused_and_not_read_in_part() {
+    let store = tempfile::NamedTempFile::new().unwrap();
+    store.as_file().set_len((16 << 20) + 1).unwrap();
+    let error = properties(&format!("listeners=SSL://a:1\nssl.keystore.location={}", store.path().display()));
+    assert!(error.unwrap_err().contains("larger than 16 MiB"));
+}

@@ -8,8 +8,9 @@ use p12_keystore::{KeyStore, KeyStoreEntry};
 
 use super::jks;
 use crate::client::{CertificateDer, Identity, PemObject, PrivateKeyDer};
+use crate::text_file::TextError;
 
-const MAX_STORE_BYTES: u64 = 16 << 20;
+const MAX_STORE_MEBIBYTES: u64 = 16;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -40,7 +41,10 @@ impl Store {
 
 pub fn read_file(path: &str) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_STORE_BYTES).read_to_end(&mut bytes)?;
+    std::fs::File::open(path)?.take((MAX_STORE_MEBIBYTES << 20) + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_STORE_MEBIBYTES << 20 {
+        return Err(std::io::Error::other(TextError::TooLarge(MAX_STORE_MEBIBYTES)));
+    }
     Ok(bytes)
 }
 
