@@ -11,6 +11,7 @@ mod settings;
 pub mod topics;
 pub mod versions;
 mod view;
+mod watches;
 pub mod znodes;
 
 pub use dialer::{DialError, Dialer};
@@ -19,3 +20,4 @@ pub use producer_ids::ProducerIds;
 pub use registration::{Membership, cluster_id, generate_broker_id, mark_lost_tail};
 pub use settings::LiveSettings;
 pub use view::{Metadata, View};
+pub use watches::Watches;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use futures::future::select_all;
 use ottla_wire::ids::Timestamp;
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::session::{Error, Session, Write, Zookeeper};
 
+use super::Watches;
 use super::znodes::RETRY_PAUSE;
 
 /// Kafka keeps a notice for this long, so that every broker can see it.
@@ -20,22 +20,27 @@ pub async fn follow<F: Future<Output = Result<(), Error>>>(
 ) {
     loop {
         let session = zookeeper.session().await;
-        let round = async {
-            let (mut watches, mut notices) = (Vec::new(), Vec::new());
-            for parent in parents {
-                let (names, watch) = session.watch_children(parent).await?;
-                notices.extend(names.iter().flatten().filter_map(|name| parent.child(name).ok()));
-                watches.push(Box::pin(watch));
-            }
-            reload(session.clone()).await?;
-            delete_expired(&session, notices).await;
-            select_all(watches).await;
-            Ok::<(), Error>(())
-        };
-        if let Err(error) = round.await {
-            tracing::warn!("cannot follow changes to users and ACLs for now: {error}");
-            tokio::time::sleep(RETRY_PAUSE).await;
+        let Err(error) = follow_in(&session, parents, &reload).await;
+        tracing::warn!("cannot follow changes to users and ACLs for now: {error}");
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn follow_in<F: Future<Output = Result<(), Error>>>(
+    session: &Session,
+    parents: &[ZnodePath],
+    reload: &impl Fn(Session) -> F,
+) -> Result<std::convert::Infallible, Error> {
+    let mut watches = Watches::default();
+    loop {
+        let mut notices = Vec::new();
+        for parent in parents {
+            let names = watches.children(session, parent).await?;
+            notices.extend(names.iter().filter_map(|name| parent.child(name).ok()));
         }
+        reload(session.clone()).await?;
+        delete_expired(session, notices).await;
+        watches.fired().await;
     }
 }
 

@@ -4,20 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::select_all;
 use ottla_wire::ids::{LeaderEpoch, Timestamp, TopicPartition};
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::consumers::{self, Group, Member};
 use ottla_zk_schema::ottla::bridge::{self, Bridge, is_stand_in};
 use ottla_zk_schema::rebalance::{self, PartitionCounts, Slot, Strategy};
-use ottla_zk_schema::session::{Error, Fence, Session, Watch, Write};
+use ottla_zk_schema::session::{Error, Fence, Session, Write};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Coordinator;
 use super::machine::bridge::{Change, OffsetZnode, Owner, Seen};
 use super::machine::{Answer, Request};
+use crate::cluster::Watches;
 use crate::cluster::znodes::{self, RETRY_PAUSE, ZnodeError};
 
 /// Between looks at a group in which a partition is changing hands, and at one that is at rest.
@@ -35,26 +34,6 @@ pub(super) struct Crossing {
     pub stirred: Notify,
     /// How many of its partitions lack their owner. `None` unless this broker coordinates it.
     pub stranded: Mutex<Option<usize>>,
-}
-
-/// Only watches that have fired are set again, so that they do not pile up.
-#[derive(Default)]
-struct Watches(BTreeMap<ZnodePath, Watch>);
-
-impl Watches {
-    async fn children(&mut self, session: &Session, path: &ZnodePath) -> Result<Vec<String>, Error> {
-        if self.0.get_mut(path).is_none_or(|watch| watch.now_or_never().is_some()) {
-            self.0.insert(path.clone(), session.watch_children(path).await?.1);
-        }
-        // A watching read may come from another session, which can be behind our writes.
-        Ok(session.children(path).await?.unwrap_or_default())
-    }
-
-    async fn fired(&mut self) {
-        let (_, index, _) = select_all(self.0.values_mut()).await;
-        let fired = self.0.keys().nth(index).cloned();
-        self.0.retain(|path, _| Some(path) != fired.as_ref());
-    }
 }
 
 impl Crossing {
