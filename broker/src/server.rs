@@ -13,7 +13,7 @@ use crate::api::{ConversionBudget, Services, SessionBudget, Traffic};
 use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
-use crate::group::Coordinator;
+use crate::group::{Coordinator, ZnodeOffsets};
 use crate::handover::hand_over;
 use crate::log::Storage;
 use crate::net::Bound;
@@ -155,6 +155,7 @@ async fn start(
     };
     let groups =
         Arc::new(Coordinator::new(config.groups.clone(), version, metadata.clone(), zookeeper.clone()));
+    let (znode_offsets, commits) = ZnodeOffsets::start(zookeeper.clone(), config.groups.commit_timeout);
     let services = Arc::new(Services {
         config,
         version,
@@ -167,6 +168,7 @@ async fn start(
         storage: storage.clone(),
         replicas,
         groups: groups.clone(),
+        znode_offsets,
         controller,
         producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
         conversions: ConversionBudget::default(),
@@ -187,6 +189,7 @@ async fn start(
         )
     });
     keep_running(tasks, "the group coordinator", groups.run(leadership));
+    keep_running(tasks, "the writer of old-style offsets", commits);
     keep_running(tasks, "the controller", async move { candidate.run().await });
     let following = zookeeper.clone();
     keep_running(tasks, "the watch on settings", async move { topic_settings.follow(&following).await });

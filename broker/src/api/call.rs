@@ -21,7 +21,7 @@ use super::{ConversionBudget, FetchSession, Reply, SessionBudget, produce, table
 use crate::cluster::{Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::Config;
 use crate::controller::ControllerHandle;
-use crate::group::Coordinator;
+use crate::group::{Coordinator, ZnodeOffsets};
 use crate::log::Storage;
 use crate::replica::Replicas;
 use crate::security::{ANONYMOUS, Authorizer, Doorman, Users};
@@ -39,6 +39,7 @@ pub struct Services {
     pub storage: Arc<Storage>,
     pub replicas: Arc<Replicas>,
     pub groups: Arc<Coordinator>,
+    pub znode_offsets: ZnodeOffsets,
     pub controller: ControllerHandle,
     pub producer_ids: ProducerIds,
     pub conversions: ConversionBudget,

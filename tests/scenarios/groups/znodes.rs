@@ -38,3 +38,23 @@ fn version_0_uses_znodes_and_never_takes_a_failure_for_no_offset() {
     cluster.zookeeper.restart(0);
     until("ZooKeeper to be back", || fetch(&mut wire, 1) == (7, None));
 }
+
+/// They share transactions, and each new group's missing znodes fail the one that they are in.
+#[test]
+fn version_0_commits_at_once_are_each_stored_when_answered() {
+    let cluster = weblogs(0, &[]);
+    std::thread::scope(|scope| {
+        for client in 0..12 {
+            let (znodes, mut wire) = (cluster.zookeeper.znodes(), cluster.brokers[0].connect());
+            scope.spawn(move || {
+                for offset in 0..60 {
+                    let group = format!("g{client}-{}", offset / (5 * client + 1));
+                    assert_eq!(commit(&mut wire, &group, [(0, offset), (1, offset + client)], 0), 0);
+                    let stored =
+                        [0, 1].map(|n| znodes.get(&format!("/consumers/{group}/offsets/weblogs/{n}")));
+                    assert_eq!(stored, [offset, offset + client].map(|offset| Some(offset.to_string())));
+                }
+            });
+        }
+    });
+}

@@ -35,6 +35,7 @@ async fn every_work_around(release: ZooKeeperRelease) {
     let (_zookeeper, session) = connect(&server, 30).await;
     writes_say_what_became_of_each(&session).await;
     assert!(server.znodes().get("/deep/chroot/w/a").is_some());
+    a_transaction_sets_all_or_none(&session).await;
     a_fence_is_told_from_a_bad_version(&session).await;
     a_dropped_watch_costs_no_connection(&session).await;
     a_session_with_many_watches_survives_a_reconnect(&mut server, &session).await;
@@ -94,6 +95,17 @@ async fn writes_say_what_became_of_each(session: &Session) {
     let paths: Vec<_> = [a, b, path("/w/none")].into_iter().cycle().take(300).collect();
     let read = session.get_all(&paths).await.into_iter().map(|znode| znode.unwrap().map(|znode| znode.data));
     assert!(read.eq([Some(b"1".to_vec()), Some(b"3".to_vec()), None].into_iter().cycle().take(300)));
+}
+
+async fn a_transaction_sets_all_or_none(session: &Session) {
+    let (a, b, none) = (path("/w/a"), path("/w/b"), path("/w/none"));
+    assert_eq!(session.set_together(&[(&a, b"4"), (&b, b"5"), (&a, b"6")]).await, Ok(()));
+    let failed = session.set_together(&[(&a, b"7"), (&none, b"8"), (&b, b"9")]).await;
+    assert_eq!(failed, Err(Error::NoNode(none)));
+    let too_many = session.set_together(&vec![(&a, &b"10"[..]); 50_000]).await;
+    assert!(matches!(too_many, Err(Error::TooLarge { .. })), "{too_many:?}");
+    let read = session.get_all(&[a, b]).await.into_iter().map(|znode| znode.unwrap().unwrap().data);
+    assert!(read.eq([b"6", b"5"]));
 }
 
 async fn a_fence_is_told_from_a_bad_version(session: &Session) {

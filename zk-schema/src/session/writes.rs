@@ -11,6 +11,10 @@ use crate::{ZnodePath, configs, consumers};
 /// A server drops the connection, with no error, on a request above `jute.maxbuffer`: 1 MiB less a byte.
 /// The rest is room for the chroot, the ACL and a fence.
 const MAX_WRITE_BYTES: usize = (1 << 20) - 2048;
+/// A transaction is one entry in ZooKeeper's log, and a server cannot read back one that nears that limit.
+const MAX_TRANSACTION_BYTES: usize = 256 << 10;
+/// What each write adds to a transaction besides its path and data, generously.
+const WRITE_OVERHEAD_BYTES: usize = 64;
 /// How often a recursive delete starts again because children keep appearing.
 const DELETE_ROUNDS: usize = 5;
 
@@ -137,6 +141,27 @@ impl Session {
             Written::Set(stat) => Ok(stat),
             _ => Err(Error::OutcomeUnknown(path.clone())),
         }
+    }
+
+    /// Sets all of these znodes, whatever their versions, or none. ZooKeeper takes little longer over that
+    /// than over one.
+    pub async fn set_together(&self, values: &[(&ZnodePath, &[u8])]) -> Result<(), Error> {
+        let (client, Some(&(first, _))) = (self.client()?, values.first()) else { return Ok(()) };
+        let overhead = client.path().len() + WRITE_OVERHEAD_BYTES;
+        let bytes = values.iter().map(|(path, data)| path.as_str().len() + data.len() + overhead).sum();
+        if bytes > MAX_TRANSACTION_BYTES {
+            return Err(Error::TooLarge { path: first.clone(), bytes });
+        }
+        let mut multi = client.new_multi_writer();
+        for (path, data) in values {
+            multi.add_set_data(path.as_str(), data, None).map_err(|cause| Error::of_read(path, cause))?;
+        }
+        multi.commit().await.map(drop).map_err(|failure| match failure {
+            zk::MultiWriteError::OperationFailed { index, source } => {
+                Error::of_write(values.get(index).map_or(first, |(path, _)| path), source)
+            }
+            zk::MultiWriteError::RequestFailed { source } => Error::of_write(first, source),
+        })
     }
 
     pub async fn delete(&self, path: &ZnodePath, version: Option<ZnodeVersion>) -> Result<(), Error> {

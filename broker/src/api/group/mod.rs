@@ -20,7 +20,6 @@ use ottla_wire::ids::TopicPartition;
 
 use super::Call;
 use super::access::Operation;
-use crate::group::ZnodeOffsets;
 use crate::group::machine::{Answer, Caller, MemberName, Reply, Request};
 
 type Outcome = Result<(), ResponseError>;
@@ -80,9 +79,5 @@ impl Call<'_> {
         let view = self.services.metadata.view();
         view.controller.ok_or(ResponseError::CoordinatorLoadInProgress)?;
         Ok(view.partition(topic, partition).ok_or(ResponseError::UnknownTopicOrPartition)?.id.clone())
-    }
-
-    fn znode_offsets(&self, group: &str) -> Result<ZnodeOffsets<'_>, ResponseError> {
-        ZnodeOffsets::of(group, &self.services.zookeeper, self.services.config.groups.commit_timeout)
     }
 }

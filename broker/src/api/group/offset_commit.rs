@@ -72,7 +72,7 @@ fn check(
 
 async fn to_znodes(call: &Call<'_>, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {
     let latest = offsets.iter().map(|new| (new.partition.clone(), Offset::from_wire(new.offset.0))).collect();
-    let outcomes = async { call.znode_offsets(group)?.commit(latest).await }.await;
+    let outcomes = call.services.znode_offsets.commit(group, latest).await;
     let outcome = |new: &NewOffset| {
         let outcomes = outcomes.as_ref().map_err(|error| *error)?;
         outcomes.get(&new.partition).copied().unwrap_or(Err(ResponseError::UnknownServerError))

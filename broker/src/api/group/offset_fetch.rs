@@ -134,7 +134,7 @@ async fn from_znodes(
     partitions.retain(|it| {
         call.existing(it.topic.as_str(), it.partition) != Err(ResponseError::UnknownTopicOrPartition)
     });
-    let offsets = call.znode_offsets(group)?.fetch(&partitions).await?;
+    let offsets = call.services.znode_offsets.fetch(group, &partitions).await?;
     let commit = |offset: Option<Offset>| offset.map(|offset| Commit { offset, ..Commit::default() });
     Ok(partitions
         .into_iter()
