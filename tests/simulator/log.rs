@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use ottla_broker::controller::machine::LogEnd;
-use ottla_broker::log::{EpochHistory, Producers};
+use ottla_broker::log::{Duplicate, EpochHistory, Producers};
 use ottla_broker::replica::follower::{Cut, LogShape};
 use ottla_wire::ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use ottla_wire::offsets_topic::Entry;
@@ -59,12 +59,15 @@ impl Log {
         self.epochs.assign(epoch, self.end());
     }
 
-    /// Gives the record's offset, which for a duplicate is that of its original.
+    /// Gives the offset that must be committed before the record is acknowledged.
     pub fn append(&mut self, record: Record) -> Result<usize, ottla_broker::log::SequenceError> {
         if let Payload::Numbered(sequence) = record.payload
-            && let Some(original) = self.producers.check(&header(sequence, 0))?
+            && let Some(duplicate) = self.producers.check(&header(sequence, 0))?
         {
-            return Ok(original.first.0 as usize);
+            return Ok(match duplicate {
+                Duplicate::Of(original) => original.last.0 as usize,
+                Duplicate::Below(end) => end.0 as usize - 1,
+            });
         }
         self.push(record);
         Ok(self.records.len() - 1)
