@@ -17,13 +17,18 @@ pub enum TextError {
     TooDeep,
 }
 
-/// UTF-8 or, by its byte-order mark, UTF-16; anything else is Latin-1, as Java has it.
-pub fn read(file: &Path, max_mebibytes: u64) -> Result<String, TextError> {
+pub(crate) fn read_bytes(file: &Path, max_mebibytes: u64) -> Result<Vec<u8>, TextError> {
     let (mut bytes, limit) = (Vec::new(), max_mebibytes << 20);
     std::fs::File::open(file)?.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         return Err(TextError::TooLarge(max_mebibytes));
     }
+    Ok(bytes)
+}
+
+/// UTF-8 or, by its byte-order mark, UTF-16; anything else is Latin-1, as Java has it.
+pub fn read(file: &Path, max_mebibytes: u64) -> Result<String, TextError> {
+    let bytes = read_bytes(file, max_mebibytes)?;
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

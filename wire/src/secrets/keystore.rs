@@ -1,14 +1,12 @@
 //! Certificates and keys in the three kinds of store that Kafka takes: PEM, PKCS #12 and JKS.
 
-use std::io::Read;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use p12_keystore::{KeyStore, KeyStoreEntry};
 
 use super::jks;
 use crate::client::{CertificateDer, Identity, PemObject, PrivateKeyDer};
-use crate::text_file::TextError;
+use crate::text_file::{self, TextError};
 
 const MAX_STORE_MEBIBYTES: u64 = 16;
 
@@ -39,13 +37,8 @@ impl Store {
     }
 }
 
-pub fn read_file(path: &str) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take((MAX_STORE_MEBIBYTES << 20) + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_STORE_MEBIBYTES << 20 {
-        return Err(std::io::Error::other(TextError::TooLarge(MAX_STORE_MEBIBYTES)));
-    }
-    Ok(bytes)
+pub fn read_file(path: &str) -> Result<Vec<u8>, TextError> {
+    text_file::read_bytes(path.as_ref(), MAX_STORE_MEBIBYTES)
 }
 
 pub fn system_authorities() -> Vec<CertificateDer<'static>> {
