@@ -112,7 +112,7 @@ macro_rules! with {
     }};
 }
 
-fn ask_everything(table: &mut Table) {
+fn ask_everything(table: &mut Table, program: Program) {
     let (t, g) = (|| text::<TopicName>("t"), || text::<GroupId>("g"));
     let partition = with!(produce_request::PartitionProduceData { records: Some(records(0..1)) });
     let topic = with!(produce_request::TopicProduceData { name: t(), partition_data: vec![partition] });
@@ -144,7 +144,7 @@ fn ask_everything(table: &mut Table) {
         with!(offset_fetch_request::OffsetFetchRequestTopic { name: t(), partition_indexes: vec![0] });
     let fetch = with!(OffsetFetchRequest { group_id: g(), topics: Some(vec![topic]) });
     // At v1 Kafka answers with nothing, and no error.
-    table.refuses(GROUP, ..1, fetch.clone());
+    table.refuses(GROUP, ..if program == Program::Ottla { 2 } else { 1 }, fetch.clone());
     table.refuses(GROUP, 2..8, fetch);
     let group = with!(offset_fetch_request::OffsetFetchRequestGroup { group_id: g(), topics: None });
     table.refuses(GROUP, 8.., with!(OffsetFetchRequest { groups: vec![group] }));
@@ -238,7 +238,7 @@ fn every_request_is_refused_to_a_client_with_no_acl_as_kafka_refuses_it() {
         let (cluster, _port) = guarded(program);
         revoke(&cluster);
         let mut table = Table::of(&cluster.brokers[0]);
-        ask_everything(&mut table);
+        ask_everything(&mut table, program);
         assert!(table.wrong.is_empty(), "{program:?}: {:#?}", table.wrong);
         if program == Program::Ottla {
             table.asked.extend(OPEN_TO_ALL.map(|key| key as i16));
