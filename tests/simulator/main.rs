@@ -72,6 +72,14 @@ fn every_seed_of_the_bridge_has_one_owner_for_each_partition_and_skips_nothing()
     assert!(records > 0);
 }
 
+/// In these a member lets go, its claim is released, and the coordinator fails before the round ends.
+#[test]
+fn a_new_coordinator_hands_out_no_partition_that_the_last_one_gave_back() {
+    for seed in [1012, 1102, 1444, 2776] {
+        assert!(bridge::run(seed).expect("one owner") > 0);
+    }
+}
+
 #[test]
 fn a_seed_gives_the_same_run_every_time() {
     let summary =

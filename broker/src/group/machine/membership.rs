@@ -199,9 +199,12 @@ impl Group {
         if matches!(phase, Phase::Joining { .. }) {
             return Err(ResponseError::RebalanceInProgress);
         }
+        let is_stale = turn.bridge.as_ref().is_some_and(|bridge| !bridge.covers(&member.record.assignment));
         member.sync_by = None;
         member.wait(Waiting::Sync(ticket), turn);
         match phase {
+            // An earlier coordinator may have given partitions back in a round that it never stored.
+            Phase::Stable if is_stale => self.rebalance("the bridge may have given partitions back", turn),
             Phase::Stable => self.hand_out_assignments(turn),
             Phase::Syncing { assigned: false } if sync.caller.name.id == self.leader => {
                 self.assign(sync.assignments.into_iter().collect(), turn);

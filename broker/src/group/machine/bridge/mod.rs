@@ -155,6 +155,11 @@ impl Bridge {
         self.seen.as_ref().and_then(|seen| seen.owners.get(partition)).is_some_and(Owner::is_confirmed)
     }
 
+    /// Whether every partition of a member's assignment is known to have a confirmed claim.
+    pub(super) fn covers(&self, assignment: &[u8]) -> bool {
+        assigned(assignment).iter().all(|id| self.holds(id))
+    }
+
     /// What each member may have while there are old consumers: its share, as far as that is free.
     fn grants(&self, group: &Group, stand_ins: &BTreeMap<String, StandIn>) -> BTreeMap<String, Partitions> {
         let readers = readers(group);
