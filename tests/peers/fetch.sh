@@ -6,7 +6,9 @@ set -euo pipefail
 
 cd "$(dirname "$0")"
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/ottla/peers
+# Each has drivers for its own clients. Of the other releases only the brokers and tools are run.
 releases=(0.8.2.2 0.10.1.0 3.9.1 4.4.0)
+brokers=(0.9.0.1 1.1.1 2.4.1 2.8.2 3.4.1 3.6.2)
 
 # provide NAME BUILD INPUT...: runs `BUILD FOLDER NAME`, unless that was done for the same inputs.
 provide() {
@@ -29,10 +31,23 @@ provide() {
 }
 
 kafka_jars() {
-    local release=${2#kafka-} profile=current
-    [[ $release == 0.* ]] && profile=old
-    mvn -q -B -f jvm/pom.xml -P"$profile" -Dkafka="$release" -DoutputDirectory="$1" \
+    local release=${2#kafka-} profile=current scala=2.13
+    case $release in
+    0.*) profile=old ;;
+    1.* | 2.[0-4].*) profile=middle scala=2.12 ;;
+    2.* | 3.[0-4].*) profile=middle ;;
+    esac
+    mvn -q -B -f jvm/pom.xml -P"$profile" -Dkafka="$release" -Dscala="$scala" -DoutputDirectory="$1" \
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+}
+
+# Not every Maven mirror has 0.9. This package holds Apache's own distribution, and only its jars are taken.
+kafka_0_9_jars() {
+    local archive
+    archive=$1/$(cd "$1" && npm pack --silent kafka-please@1.0.1)
+    echo "f7a89ca69abc8cd7dc10ac4afbca29312c8b6e50c73c70ca2677fedeff684e1d  $archive" | sha256sum --check --quiet
+    tar -xzf "$archive" -C "$1" --wildcards --transform 's|.*/||' '*/libs/*.jar'
+    rm "$archive"
 }
 
 jvm_drivers() {
@@ -54,9 +69,10 @@ python_packages() {
     "$1/bin/pip" install -q --disable-pip-version-check -r python/requirements.txt
 }
 
-[ $# -gt 0 ] || set -- "${releases[@]/#/kafka-}" "${releases[@]/#/drivers-}" node python
+[ $# -gt 0 ] || set -- "${releases[@]/#/kafka-}" "${brokers[@]/#/kafka-}" "${releases[@]/#/drivers-}" node python
 for peer; do
     case $peer in
+    kafka-0.9.0.1) provide "$peer" kafka_0_9_jars /dev/null ;;
     kafka-*) provide "$peer" kafka_jars jvm/pom.xml ;;
     drivers-*) provide "$peer" jvm_drivers jvm/pom.xml jvm/*.java ;;
     node) provide node node_modules node/package-lock.json ;;

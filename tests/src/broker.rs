@@ -132,7 +132,7 @@ impl Broker {
                 assert!(early, "broker {} ended as it started, with {status}", self.id);
                 self.launch();
             }
-            if self.program == Program::Kafka(Kafka::V0_8) {
+            if matches!(self.program, Program::Kafka(Kafka::V0_8 | Kafka::V0_9)) {
                 // It names no broker while there is no topic.
                 return self.log_of_last_run().contains("], started");
             }

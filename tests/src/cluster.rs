@@ -16,8 +16,10 @@ pub struct Cluster {
 impl Cluster {
     /// One broker, on the ZooKeeper of its time.
     pub fn single(program: Program, settings: &[(&str, &str)]) -> Self {
-        let old = matches!(program, Program::Kafka(Kafka::V0_8 | Kafka::V0_10));
-        let release = if old { ZooKeeperRelease::V3_4 } else { ZooKeeperRelease::V3_8 };
+        let release = match program {
+            Program::Kafka(kafka) => kafka.zookeeper(),
+            Program::Ottla => ZooKeeperRelease::V3_8,
+        };
         Self::start(ZooKeeper::start(release), program, 1, settings)
     }
 
@@ -30,7 +32,7 @@ impl Cluster {
         let mut cluster = Self { brokers, zookeeper };
         cluster.brokers.iter_mut().for_each(Broker::launch);
         cluster.brokers.iter_mut().for_each(Broker::wait_ready);
-        if program != Program::Kafka(Kafka::V0_8) {
+        if !matches!(program, Program::Kafka(Kafka::V0_8 | Kafka::V0_9)) {
             cluster.until_all("the brokers to know each other", |answer| answer.brokers.len() == size);
         }
         cluster

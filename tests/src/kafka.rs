@@ -2,12 +2,18 @@
 
 use std::process::Command;
 
-use crate::{Finished, peers, run};
+use crate::{Finished, ZooKeeperRelease, peers, run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kafka {
     V0_8,
+    V0_9,
     V0_10,
+    V1_1,
+    V2_4,
+    V2_8,
+    V3_4,
+    V3_6,
     /// The last release with ZooKeeper mode and the old protocol.
     V3_9,
     V4,
@@ -29,10 +35,34 @@ pub enum Tool {
 }
 
 impl Kafka {
+    /// Every release that has a ZooKeeper mode, oldest first.
+    pub const WITH_ZOOKEEPER: [Self; 9] = [
+        Self::V0_8,
+        Self::V0_9,
+        Self::V0_10,
+        Self::V1_1,
+        Self::V2_4,
+        Self::V2_8,
+        Self::V3_4,
+        Self::V3_6,
+        Self::V3_9,
+    ];
+
+    /// The ZooKeeper of its time.
+    pub fn zookeeper(self) -> ZooKeeperRelease {
+        if self <= Self::V1_1 { ZooKeeperRelease::V3_4 } else { ZooKeeperRelease::V3_8 }
+    }
+
     pub fn version(self) -> &'static str {
         match self {
             Self::V0_8 => "0.8.2.2",
+            Self::V0_9 => "0.9.0.1",
             Self::V0_10 => "0.10.1.0",
+            Self::V1_1 => "1.1.1",
+            Self::V2_4 => "2.4.1",
+            Self::V2_8 => "2.8.2",
+            Self::V3_4 => "3.4.1",
+            Self::V3_6 => "3.6.2",
             Self::V3_9 => "3.9.1",
             Self::V4 => "4.4.0",
         }
@@ -44,7 +74,7 @@ impl Kafka {
 
     /// A tool with no arguments yet.
     pub fn command(self, tool: Tool) -> Command {
-        let old = self <= Self::V0_10;
+        let old = self < Self::V3_9;
         let class = match tool {
             Tool::Topics if old => "kafka.admin.TopicCommand",
             Tool::Topics => "org.apache.kafka.tools.TopicCommand",

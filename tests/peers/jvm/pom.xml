@@ -31,6 +31,21 @@
       </dependencies>
     </profile>
     <profile>
+      <id>middle</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_${scala}</artifactId>
+          <version>${kafka}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.slf4j</groupId>
+          <artifactId>slf4j-reload4j</artifactId>
+          <version>1.7.36</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>current</id>
       <dependencies>
         <dependency>
