@@ -36,6 +36,8 @@ soak: peers
 	OTTLA_SEEDS=0..100000 $(CARGO) test --release --locked --workspace --test simulator every_seed -- --nocapture
 	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
+	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
+		migration::releases migration::locks
 
 # Needs `cargo install cargo-fuzz`. There is no unsafe code of ours, so it runs on stable Rust with no sanitizer.
 FUZZ_SECONDS ?= 300

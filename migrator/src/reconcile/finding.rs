@@ -84,6 +84,8 @@ kinds! {
     MovedSince, "moved-since", Error, "This has changed since the file was saved, and was left. Use --force to restore it.";
     CannotUndo, "cannot-undo", Error, "Kafka had no offset here before, and this broker cannot delete one.";
     WriteFailed, "write-failed", Error, "A write did not take effect. It is safe to run the command again.";
+    OverLimit, "over-limit", Error,
+        "This instance of dual-commit has no room for the group, and does not mirror it. Give some groups to another.";
     NotExported, "not-exported", Error, "The format cannot hold this group, so it was left out. Use the ottla format.";
     BeforeStart, "before-start", Warning,
         "The offset is before the start of the log, so a consumer goes by auto.offset.reset.";

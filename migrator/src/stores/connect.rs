@@ -69,8 +69,8 @@ impl Stores {
         let connect = addresses.zookeeper.connect.clone();
         let kafka = Kafka::new(addresses.bootstrap, addresses.kafka, addresses.patience);
         let identity = OptionFuture::from(needs_kafka.then(|| kafka.identity()));
-        let (zookeeper, identity) = tokio::join!(Zookeeper::connect(addresses.zookeeper), identity);
-        let stores = Self { zookeeper: zookeeper?, kafka };
+        let (zookeeper, identity) = tokio::join!(Zookeeper::connect(addresses.zookeeper.clone()), identity);
+        let stores = Self { zookeeper: zookeeper?, settings: addresses.zookeeper, kafka };
         let session = stores.session().await?;
         let exists = async |path: &ZnodePath| {
             session.stat(path).await.map(|stat| stat.is_some()).map_err(StoreError::from)

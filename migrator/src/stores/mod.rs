@@ -25,6 +25,8 @@ use crate::reconcile::{Finding, Kind, Side};
 
 pub struct Stores {
     pub zookeeper: Zookeeper,
+    /// How `zookeeper` was reached.
+    pub settings: session::Settings,
     pub kafka: Kafka,
 }
 

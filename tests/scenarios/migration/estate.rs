@@ -48,7 +48,7 @@ impl Estate {
     /// A topic with 100 records in each partition, whose values are their offsets.
     pub fn topic(&self, name: &str, partitions: usize) {
         match self.cluster.brokers[0].program() {
-            Program::Kafka(Kafka::V0_8) => self.topic_from(name, partitions, Format::V0, 0),
+            Program::Kafka(Kafka::V0_8 | Kafka::V0_9) => self.topic_from(name, partitions, Format::V0, 0),
             Program::Kafka(Kafka::V0_10) => self.topic_from(name, partitions, Format::V1, 2),
             _ => self.topic_from(name, partitions, Format::V2, 3),
         }
@@ -215,4 +215,9 @@ impl Mirror {
             self.said().contains(words)
         });
     }
+}
+
+/// Whether this is `make soak`, which runs every case at its real size.
+pub fn is_soak() -> bool {
+    std::env::var_os("OTTLA_SOAK").is_some()
 }

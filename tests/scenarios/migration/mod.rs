@@ -6,9 +6,12 @@ mod connections;
 mod estate;
 mod files;
 mod layouts;
+mod locks;
 mod mirror;
 mod page;
 mod readers;
+mod released;
+mod releases;
 mod secured;
 mod traffic;
 

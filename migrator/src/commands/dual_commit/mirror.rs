@@ -1,5 +1,6 @@
 //! One group's task.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,16 +9,17 @@ use std::time::Duration;
 
 use ottla_wire::ids::{Offset, TopicPartition, java_hash};
 use ottla_zk_schema::ottla::migration::Paths;
-use ottla_zk_schema::session::{Error, Mode, Session};
+use ottla_zk_schema::session::{Error, Session};
 use tokio::time::Instant;
 
 use super::alarms::Alarms;
 use super::inbox::Inbox;
-use super::{RETRY_PAUSE, Shared};
+use super::locks::{Lock, NoRoom};
+use super::{MAX_WATCHES, RETRY_PAUSE, Shared};
 use crate::reconcile::{Finding, Goal, Kind, Phase, Plan, Rules, Side, plan};
 use crate::report::Event;
 use crate::stores::files::SavedFrom;
-use crate::stores::zookeeper::{Change, Layout, Watcher};
+use crate::stores::zookeeper::{Change, Layout, WatchError, Watcher};
 use crate::stores::{Look, Snapshot, StoreError, Target};
 
 /// Each group is also read whole this often, in case a prompt was missed.
@@ -42,22 +44,27 @@ pub(super) async fn run(shared: Arc<Shared>, target: Target) -> String {
     };
     let mut mirror = Mirror { shared: &shared, target: &target, alarms, saved: false };
     loop {
-        let session = shared.context.stores.zookeeper.session().await;
-        let inbox = Arc::new(Inbox::default());
-        let result = tokio::select! {
-            () = session.ended() => Err(Error::SessionEnded),
-            result = mirror.hold(&session, &paths, &layout, &inbox) => result,
-        };
-        shared.inboxes.lock().retain(|_, other| !Arc::ptr_eq(other, &inbox));
-        match result {
-            Ok(()) => return target.name.clone(),
-            Err(Error::SessionEnded) => {}
-            Err(error) => {
-                mirror.alarms.update(&[StoreError::from(error).finding()], |_| false);
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-        }
+        let (finding, pause) =
+            match shared.locks.reserve(&shared.context.stores.settings, paths.mirror()).await {
+                Ok(lock) => match mirror.keep(&lock, &paths, &layout).await {
+                    End::Gone => return target.name.clone(),
+                    End::TooManyWatches => (
+                        Finding::new(Kind::OverLimit, format!("it watches {MAX_WATCHES} znodes already")),
+                        SWEEP,
+                    ),
+                },
+                Err(full @ NoRoom::Full) => (Finding::new(Kind::OverLimit, full), SWEEP),
+                Err(error) => (Finding::new(Kind::Unreadable, error), LONGEST_RETRY),
+            };
+        mirror.alarms.update(&[finding], |_| false);
+        tokio::time::sleep(pause).await;
     }
+}
+
+/// Why a group's lock was given up.
+enum End {
+    Gone,
+    TooManyWatches,
 }
 
 struct Mirror<'a> {
@@ -87,42 +94,60 @@ struct Backlog {
 }
 
 impl Mirror<'_> {
+    /// Holds the group through every loss of a session.
+    async fn keep(&mut self, lock: &Lock, paths: &Paths, layout: &Layout) -> End {
+        let (shared, name) = (self.shared, self.target.kafka_name());
+        loop {
+            let (session, holder) = (shared.context.stores.zookeeper.session().await, lock.session().await);
+            let inbox = Arc::new(Inbox::default());
+            let hold = async {
+                lock.take(&holder, &session, || self.alarms.tell(&Event::Standby)).await?;
+                let end = self.hold(&session, paths, layout, &inbox).await?;
+                lock.release(&holder).await.map(|()| end)
+            };
+            let result = tokio::select! {
+                () = session.ended() => Err(Error::SessionEnded),
+                () = holder.ended() => Err(Error::SessionEnded),
+                result = hold => result,
+            };
+            if let Entry::Occupied(entry) = shared.inboxes.lock().entry(name.into())
+                && Arc::ptr_eq(entry.get(), &inbox)
+            {
+                entry.remove();
+            }
+            match result {
+                Ok(end) => return end,
+                Err(Error::SessionEnded) => {}
+                Err(error) => {
+                    self.alarms.update(&[StoreError::from(error).finding()], |_| false);
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
     async fn hold(
         &mut self,
         session: &Session,
         paths: &Paths,
         layout: &Layout,
         inbox: &Arc<Inbox>,
-    ) -> Result<(), Error> {
-        self.lock(session, paths).await?;
+    ) -> Result<End, Error> {
         if self.target.clash.is_none() {
             self.shared.inboxes.lock().insert(self.target.kafka_name().into(), inbox.clone());
         }
-        let permits = self.shared.watch_requests.clone();
-        let watcher = Watcher::start(session.clone(), layout.clone(), paths.record(), permits).await?;
-        tokio::select! {
-            failure = forward(watcher, inbox) => failure.map(|never| match never {}),
-            () = self.serve(session, inbox) => session.delete(&paths.mirror(), None).await,
-        }
-    }
-
-    async fn lock(&self, session: &Session, paths: &Paths) -> Result<(), Error> {
-        let (path, mut announced) = (paths.mirror(), false);
-        loop {
-            match session.create_with_parents(&path, &[], Mode::Ephemeral).await {
-                Err(Error::Exists(_) | Error::OutcomeUnknown(_)) => {}
-                result => return result.map(drop),
+        let budget = self.shared.watches.clone();
+        let watched = async {
+            let watcher = Watcher::start(session.clone(), layout.clone(), paths.record(), budget).await?;
+            tokio::select! {
+                failure = forward(watcher, inbox) => failure.map(|never| match never {}),
+                () = self.serve(session, inbox) => Ok(()),
             }
-            match session.watch_stat(&path).await? {
-                (Some(stat), _) if stat.owner == Some(session.id()) => return Ok(()),
-                (Some(_), released) => {
-                    if !std::mem::replace(&mut announced, true) {
-                        self.alarms.tell(&Event::Standby);
-                    }
-                    released.await;
-                }
-                (None, _) => {}
-            }
+        };
+        match watched.await {
+            Ok(()) => Ok(End::Gone),
+            Err(WatchError::TooMany) => Ok(End::TooManyWatches),
+            Err(WatchError::Session(error)) => Err(error),
         }
     }
 
@@ -271,7 +296,7 @@ impl Mirror<'_> {
     }
 }
 
-async fn forward(mut watcher: Watcher, inbox: &Inbox) -> Result<Infallible, Error> {
+async fn forward(mut watcher: Watcher, inbox: &Inbox) -> Result<Infallible, WatchError> {
     loop {
         let Some(change) = watcher.next().await? else { continue };
         inbox.post(|mail| match change {

@@ -6,6 +6,7 @@
 
 mod alarms;
 mod inbox;
+mod locks;
 mod mirror;
 mod tail;
 
@@ -22,19 +23,23 @@ use ottla_zk_schema::session::{Session, Watch};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
 use super::copy::Once;
 use super::{Context, Failure, Outcomes, change, stop_signal, watch};
 use crate::reconcile::Goal;
 use crate::report::{Exit, Mirrored};
+use crate::stores::zookeeper::WatchBudget;
 use crate::stores::{Among, StoreError};
 use inbox::Inbox;
+use locks::Locks;
 
 /// The mirror tries again by itself, and a longer wait inside one call would only delay its alarm.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// Requests for watches that are in flight at once.
 const WATCH_REQUESTS: usize = 500;
+/// Each watch takes ZooKeeper's memory. A group needs one for each partition and topic, and four more.
+const MAX_WATCHES: usize = 1_000_000;
 /// Groups that are read whole at once, which leaves room for the commits of the others.
 const WHOLE_READS: usize = 16;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -45,7 +50,8 @@ struct Shared {
     context: Arc<Context>,
     /// By the group's name in Kafka.
     inboxes: Mutex<HashMap<String, Arc<Inbox>>>,
-    watch_requests: Arc<Semaphore>,
+    locks: Locks,
+    watches: WatchBudget,
     whole_reads: Semaphore,
     mirrored: Mirrored,
 }
@@ -63,7 +69,8 @@ pub(super) async fn run(
     let shared = Arc::new(Shared {
         context,
         inboxes: Mutex::default(),
-        watch_requests: Arc::new(Semaphore::new(WATCH_REQUESTS)),
+        locks: Locks::default(),
+        watches: WatchBudget::new(MAX_WATCHES, WATCH_REQUESTS),
         whole_reads: Semaphore::new(WHOLE_READS),
         mirrored: Mirrored::default(),
     });
@@ -77,7 +84,7 @@ pub(super) async fn run(
         () = stopped => {}
     }
     groups.tasks.shutdown().await;
-    // The locks go with the session, so a standby takes over at once.
+    shared.locks.close().await;
     shared.context.stores.zookeeper.close().await;
     Ok(Exit::Done)
 }
@@ -120,12 +127,20 @@ impl Groups {
             }
             tokio::select! {
                 Some(root) = watches.next() => unwatched.push(root),
-                Some(ended) = self.tasks.join_next() => match ended {
-                    Ok(name) => drop(self.running.remove(&name)),
-                    // To go on would leave a group unmirrored in silence, and keep a standby from it.
-                    Err(failure) => std::panic::resume_unwind(failure.into_panic()),
-                },
+                Some(ended) = self.tasks.join_next() => self.forget(ended),
             }
+            // One listing serves all that have ended meanwhile.
+            while let Some(ended) = self.tasks.try_join_next() {
+                self.forget(ended);
+            }
+        }
+    }
+
+    fn forget(&mut self, ended: Result<String, JoinError>) {
+        match ended {
+            Ok(name) => drop(self.running.remove(&name)),
+            // To go on would leave a group unmirrored in silence, and keep a standby from it.
+            Err(failure) => std::panic::resume_unwind(failure.into_panic()),
         }
     }
 }

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsRequest, DescribeGroupsRequest, FetchRequest, FetchResponse, MetadataRequest,
+    ApiKey, ApiVersionsRequest, FetchRequest, FetchResponse, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::Request;
 use ottla_wire::client::{ClientError, Connection, ConnectionOptions};
 
 use super::KafkaError;
 
-/// How long a broker that might be 0.9 gets to answer ApiVersions.
-const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// No name in the DNS is longer.
+const MAX_HOST_BYTES: usize = 255;
 
 type Versions = HashMap<i16, RangeInclusive<i16>>;
 
@@ -23,37 +23,27 @@ pub(super) struct Broker {
     address: Arc<str>,
     connection: Connection,
     versions: Arc<Versions>,
+    /// 0.9 can lose a request, and every later answer is then to the wrong one.
+    out_of_step: Arc<AtomicBool>,
 }
 
 impl Broker {
-    /// Brokers before 0.10 do not know ApiVersions: 0.8.2 closes the connection, and 0.9 says nothing.
     pub async fn open(address: &str, options: &ConnectionOptions) -> Result<Self, KafkaError> {
-        let failed = |cause| KafkaError::Connection { address: address.into(), cause };
-        let open = async || Connection::open(address, options).await.map_err(failed);
-        let ready =
-            |connection, versions| Self { address: address.into(), connection, versions: Arc::new(versions) };
-
-        let first = open().await?;
-        match ask_versions(&first).await {
-            Ok(versions) => return Ok(ready(first, versions)),
-            Err(ClientError::Correlation { .. }) => {
-                return Ok(ready(open().await?, before_api_versions(true)));
-            }
-            Err(_) => {}
-        }
-        // A broker that was stopping, or that expects TLS, closes it too. So ask one that has just answered.
-        let second = open().await?;
-        let alive = second.call(&MetadataRequest::default().with_topics(Some(Vec::new())), 0).await;
-        alive.map_err(|cause| KafkaError::NotKafka { address: address.into(), cause })?;
-        if let Ok(versions) = ask_versions(&second).await {
-            return Ok(ready(second, versions));
-        }
-        let has_groups = open().await?.call(&DescribeGroupsRequest::default(), 0).await.is_ok();
-        Ok(ready(open().await?, before_api_versions(has_groups)))
+        let connection = Connection::open(address, options).await;
+        let connection =
+            connection.map_err(|cause| KafkaError::Connection { address: address.into(), cause })?;
+        let versions = ask_versions(&connection).await;
+        let versions = versions.map_err(|cause| KafkaError::NotKafka { address: address.into(), cause })?;
+        Ok(Self {
+            address: address.into(),
+            connection,
+            versions: Arc::new(versions),
+            out_of_step: Arc::default(),
+        })
     }
 
     pub fn is_closed(&self) -> bool {
-        self.connection.is_closed()
+        self.connection.is_closed() || self.out_of_step.load(Ordering::Relaxed)
     }
 
     /// The highest version that both we and the broker have.
@@ -74,25 +64,41 @@ impl Broker {
     }
 
     fn failed(&self, cause: ClientError) -> KafkaError {
+        self.out_of_step.fetch_or(matches!(cause, ClientError::Correlation { .. }), Ordering::Relaxed);
         KafkaError::Connection { address: self.address.to_string(), cause }
     }
 }
 
-/// A harmless request follows, so that 0.9 gives itself away at once by answering that one first.
+/// ApiVersions must never reach 0.9. It throws in the broker's network thread, which then drops what it had in hand
+/// for every other connection, so that other clients hang. Old brokers do take Metadata and Fetch at any version, and
+/// answer in the newest layout that they have. That tells the release, and harms nobody.
 async fn ask_versions(connection: &Connection) -> Result<Versions, ClientError> {
-    let (ask, follow) = (ApiVersionsRequest::default(), DescribeGroupsRequest::default());
-    let answer = async {
-        let mut answer = std::pin::pin!(connection.call(&ask, 0));
-        tokio::select! {
-            biased;
-            answer = &mut answer => answer,
-            _ = connection.call(&follow, 0) => answer.await,
-        }
-    };
-    let answer = tokio::time::timeout(PROBE_TIMEOUT, answer)
-        .await
-        .map_err(|_| ClientError::Timeout(PROBE_TIMEOUT))??;
-    Ok(answer.api_keys.iter().map(|api| (api.api_key, api.min_version..=api.max_version)).collect())
+    let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
+    if decoded(connection.call(&no_topics, 1).await)?.as_ref().is_some_and(is_version_1) {
+        let answer = connection.call(&ApiVersionsRequest::default(), 0).await?;
+        return Ok(answer
+            .api_keys
+            .iter()
+            .map(|api| (api.api_key, api.min_version..=api.max_version))
+            .collect());
+    }
+    // 0.9 added the throttle time, without which an empty answer is too short.
+    let is_0_9 = decoded(connection.fetch(&FetchRequest::default(), 1).await)?.is_some();
+    Ok(before_api_versions(is_0_9))
+}
+
+/// `None` for an answer in another layout.
+fn decoded<T>(answer: Result<T, ClientError>) -> Result<Option<T>, ClientError> {
+    match answer {
+        Err(ClientError::Decode(_)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// Version 0 can happen to decode as version 1. Its first topic is then read as a count of topics, or the first letters
+/// of its second host as a length.
+fn is_version_1(answer: &MetadataResponse) -> bool {
+    answer.topics.is_empty() && answer.brokers.iter().all(|broker| broker.host.len() <= MAX_HOST_BYTES)
 }
 
 /// What the migrator uses of 0.8.2, or of 0.9, which added groups.
@@ -109,4 +115,42 @@ fn before_api_versions(has_groups: bool) -> Versions {
         newest.extend([(ApiKey::DescribeGroups, 0), (ApiKey::ListGroups, 0)]);
     }
     newest.into_iter().map(|(key, newest)| (key as i16, 0..=newest)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::metadata_response::{
+        MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+    };
+    use kafka_protocol::protocol::Encodable;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_old_brokers_metadata_never_passes_for_version_1(
+            brokers in prop::collection::vec((prop_oneof![0..9, 0..i32::MAX], "[a-z0-9.-]{2,30}"), 0..4),
+            topics in prop::collection::vec(("[a-z]{1,20}", 0..1000usize), 0..4),
+        ) {
+            let broker = |(id, host): (i32, String)| {
+                MetadataResponseBroker::default().with_node_id(id.into()).with_host(host.into()).with_port(9092)
+            };
+            let topic = |(name, partitions): (String, usize)| {
+                MetadataResponseTopic::default()
+                    .with_name(Some(kafka_protocol::messages::TopicName(name.into())))
+                    .with_partitions(vec![MetadataResponsePartition::default(); partitions])
+            };
+            let answer = MetadataResponse::default().with_brokers(brokers.into_iter().map(broker).collect());
+            let read_as_1 = |answer: &MetadataResponse, version| {
+                let mut bytes = Vec::new();
+                answer.encode(&mut bytes, version).unwrap();
+                ottla_wire::guard::decode(&mut bytes.into(), 1).as_ref().is_ok_and(is_version_1)
+            };
+            prop_assert!(read_as_1(&answer, 1));
+            prop_assert!(!read_as_1(&answer.with_topics(topics.into_iter().map(topic).collect()), 0));
+        }
+    }
 }

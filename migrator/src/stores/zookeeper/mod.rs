@@ -12,4 +12,4 @@ pub use bridge::BridgeZnodes;
 pub use layout::{Layout, Offsets};
 pub use ledger::{Ledger, server_time};
 pub use members::{members, owners};
-pub use watcher::{Change, Watcher};
+pub use watcher::{Change, WatchBudget, WatchError, Watcher};

@@ -1,6 +1,6 @@
 //! Says what has changed in a group's znodes. It only prompts: what is acted on is always read afresh.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -9,7 +9,7 @@ use futures::{FutureExt, StreamExt};
 use ottla_wire::ids::TopicPartition;
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::session::{Error, Session, Watch};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Layout;
 
@@ -35,13 +35,33 @@ enum Event {
     Watching(ZnodePath, Role, Result<(Vec<String>, Watch), Error>),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum WatchError {
+    #[error(transparent)]
+    Session(#[from] Error),
+    #[error("too many znodes are watched")]
+    TooMany,
+}
+
+/// What all groups together may ask of ZooKeeper.
+#[derive(Clone)]
+pub struct WatchBudget {
+    watches: Arc<Semaphore>,
+    in_flight: Arc<Semaphore>,
+}
+
+impl WatchBudget {
+    pub fn new(watches: usize, in_flight: usize) -> Self {
+        Self { watches: Arc::new(Semaphore::new(watches)), in_flight: Arc::new(Semaphore::new(in_flight)) }
+    }
+}
+
 pub struct Watcher {
     session: Session,
     layout: Layout,
-    /// Bounds the requests in flight over all groups.
-    permits: Arc<Semaphore>,
+    budget: WatchBudget,
     /// A deleted znode stays, watched for its return.
-    known: HashSet<ZnodePath>,
+    known: HashMap<ZnodePath, OwnedSemaphorePermit>,
     events: FuturesUnordered<BoxFuture<'static, Event>>,
     /// Those whose first watch is not set yet.
     unanswered: HashSet<ZnodePath>,
@@ -53,22 +73,22 @@ impl Watcher {
         session: Session,
         layout: Layout,
         record: ZnodePath,
-        permits: Arc<Semaphore>,
-    ) -> Result<Self, Error> {
+        budget: WatchBudget,
+    ) -> Result<Self, WatchError> {
         let mut watcher = Self {
             session,
             layout,
-            permits,
-            known: HashSet::new(),
+            budget,
+            known: HashMap::new(),
             events: FuturesUnordered::new(),
             unanswered: HashSet::new(),
         };
-        watcher.watch(record, Role::Record);
+        watcher.watch(record, Role::Record)?;
         if let Some(group) = watcher.layout.registry() {
-            watcher.watch(group.ids(), Role::Members);
+            watcher.watch(group.ids(), Role::Members)?;
         }
         for root in watcher.layout.roots() {
-            watcher.watch(root, Role::Parent(0));
+            watcher.watch(root, Role::Parent(0))?;
         }
         // Busy consumers can keep some request open for ever, so only first answers are counted.
         while !watcher.unanswered.is_empty() {
@@ -78,7 +98,7 @@ impl Watcher {
     }
 
     /// A change is told only once its znode is watched again. Safe to cancel.
-    pub async fn next(&mut self) -> Result<Option<Change>, Error> {
+    pub async fn next(&mut self) -> Result<Option<Change>, WatchError> {
         let (path, role, result) = match self.events.next().await.ok_or(Error::SessionEnded)? {
             Event::Fired(path, role) => {
                 self.request(path, role);
@@ -91,7 +111,7 @@ impl Watcher {
             Ok(found) => found,
             // The next reading of the whole group names it.
             Err(Error::Denied(_)) => return Ok(Some(Change::Other)),
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
         };
         let change = match role {
             Role::Record => Some(Change::Other),
@@ -100,7 +120,7 @@ impl Watcher {
             Role::Parent(depth) => {
                 for child in names.iter().filter_map(|name| path.child(name).ok()) {
                     let leaf = self.layout.is_leaf(&child, depth + 1);
-                    self.watch(child, if leaf { Role::Offset } else { Role::Parent(depth + 1) });
+                    self.watch(child, if leaf { Role::Offset } else { Role::Parent(depth + 1) })?;
                 }
                 None
             }
@@ -109,15 +129,18 @@ impl Watcher {
         Ok(change)
     }
 
-    fn watch(&mut self, path: ZnodePath, role: Role) {
-        if self.known.insert(path.clone()) {
+    fn watch(&mut self, path: ZnodePath, role: Role) -> Result<(), WatchError> {
+        if !self.known.contains_key(&path) {
+            let permit = self.budget.watches.clone().try_acquire_owned().map_err(|_| WatchError::TooMany)?;
+            self.known.insert(path.clone(), permit);
             self.unanswered.insert(path.clone());
             self.request(path, role);
         }
+        Ok(())
     }
 
     fn request(&mut self, path: ZnodePath, role: Role) {
-        let (session, permits) = (self.session.clone(), self.permits.clone());
+        let (session, permits) = (self.session.clone(), self.budget.in_flight.clone());
         self.events.push(Box::pin(async move {
             let _permit = permits.acquire().await;
             let result = match role {

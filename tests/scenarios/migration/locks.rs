@@ -1,0 +1,76 @@
+//! What `dual-commit` holds in ZooKeeper.
+
+use std::collections::BTreeMap;
+
+use ottla_tests::{Program, until};
+use ottla_zk_schema::ZnodePath;
+use ottla_zk_schema::session::{Chroot, Mode, Session, Settings, Write, Zookeeper};
+use tokio::runtime::Runtime;
+
+use super::estate::{Estate, is_soak};
+
+fn connect(runtime: &Runtime, estate: &Estate) -> (Zookeeper, Session) {
+    let settings = Settings::new(&estate.cluster.zookeeper.connect_string(), Chroot::MustExist);
+    let zookeeper = runtime.block_on(Zookeeper::connect(settings)).unwrap();
+    let session = runtime.block_on(zookeeper.session());
+    (zookeeper, session)
+}
+
+fn path(text: String) -> ZnodePath {
+    ZnodePath::parse(&text).unwrap()
+}
+
+/// ZOOKEEPER-4306. A few long names take as many bytes as the many ordinary ones of the soak.
+#[test]
+fn zookeeper_outlives_an_instance_with_over_two_mebibytes_of_locks() {
+    let (groups, letters) = if is_soak() { (50_000, 32) } else { (240, 10_000) };
+    let (mut estate, runtime) = (Estate::start(Program::Ottla, &[]), Runtime::new().unwrap());
+    let (_zookeeper, session) = connect(&runtime, &estate);
+    let names: Vec<String> = (0..groups).map(|number| format!("{number:0letters$}")).collect();
+    estate.znodes.set("/consumers", "");
+    let creates: Vec<_> =
+        names.iter().map(|name| Write::create(path(format!("/consumers/{name}")), Vec::new())).collect();
+    assert!(runtime.block_on(session.write_all(&creates, None)).iter().all(Result::is_ok));
+    estate.set(&names[groups - 1], &[1, 2, 3]);
+
+    let mut mirror = estate.mirror_with("zookeeper.session.timeout.ms=60000", "--all-groups");
+    let held =
+        || runtime.block_on(session.stat(&path("/ottla/mirrors".into()))).unwrap().map(|it| it.children);
+    until("every lock", || held() == Some(groups as i32));
+    until("the last group to be mirrored", || estate.in_kafka(&names[groups - 1]) == [1, 2, 3]);
+    let locks: Vec<_> = names.iter().map(|name| path(format!("/ottla/mirrors/{name}"))).collect();
+    let mut bytes = BTreeMap::<_, usize>::new();
+    for (lock, stat) in locks.iter().zip(runtime.block_on(session.stat_all(&locks))) {
+        *bytes.entry(stat.unwrap().unwrap().owner.unwrap()).or_default() += lock.as_str().len();
+    }
+    assert!(
+        bytes.values().sum::<usize>() > 2 << 20 && bytes.values().all(|it| *it <= 256 << 10),
+        "{bytes:?}"
+    );
+
+    assert!(mirror.process.terminate().success());
+    until("the locks to go", || held() == Some(0));
+    estate.cluster.zookeeper.restart(0);
+    assert_eq!(estate.in_zookeeper(&names[groups - 1]), [1, 2, 3]);
+}
+
+/// Release 0.1.0 takes a group by making this very znode, and stands by for as long as it is there.
+#[test]
+fn the_lock_is_the_one_that_the_first_release_takes() {
+    let (estate, runtime) = (Estate::start(Program::Ottla, &[]), Runtime::new().unwrap());
+    let (earlier, session) = connect(&runtime, &estate);
+    let lock = path("/ottla/mirrors/g".into());
+    runtime.block_on(session.create_with_parents(&lock, &[], Mode::Ephemeral)).unwrap();
+    estate.set("g", &[1, 2, 3]);
+    let mut mirror = estate.mirror("--group g");
+    mirror.wait_for("standby g");
+    assert_eq!(estate.in_kafka("g"), [-1; 3]);
+    runtime.block_on(earlier.close());
+    mirror.wait_for("mirroring g");
+
+    let (_later, session) = connect(&runtime, &estate);
+    let take = || runtime.block_on(session.create(&lock, &[], Mode::Ephemeral)).is_ok();
+    assert!(!take());
+    mirror.process.kill();
+    until("the lock to be free", take);
+}
