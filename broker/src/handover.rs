@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ControlledShutdownRequest;
-use ottla_wire::client::ConnectionOptions;
+use ottla_client::ConnectionOptions;
 use ottla_wire::ids::BrokerEpoch;
 
 use crate::api::Services;

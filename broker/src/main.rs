@@ -58,10 +58,10 @@ fn print(text: &impl std::fmt::Display) -> Result<()> {
 }
 
 async fn serve(config: Config, dev: Option<DevZookeeper>) -> Result<()> {
-    if !config.unused.ignored.is_empty() {
-        tracing::info!("these Kafka settings have no effect here: {}", config.unused.ignored.join(", "));
+    if !config.ignored.is_empty() {
+        tracing::info!("these Kafka settings have no effect here: {}", config.ignored.join(", "));
     }
-    config.unused.unknown.iter().for_each(|unknown| tracing::warn!("{unknown}"));
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = async {
         tokio::select! {

@@ -237,7 +237,7 @@ fn keep_running(
 }
 
 async fn broker_id(identity: &Identity, on_disk: Option<BrokerId>, session: &Session) -> Result<BrokerId> {
-    match (identity.id.or(on_disk), identity.generate_above) {
+    match (identity.id.or(on_disk).or(identity.node_id), identity.generate_above) {
         (Some(id), _) => Ok(id),
         (None, Some(reserved)) => Ok(cluster::generate_broker_id(session, reserved).await?),
         (None, None) => bail!("broker.id is not set, and broker.id.generation.enable is false"),

@@ -1,7 +1,9 @@
 //! Znode payloads, import files, and the files that hold settings and keys.
 
 use ottla_broker::config::{Config, Source};
-use ottla_wire::secrets::{jaas, keystore, scram};
+use ottla_client::scram;
+use ottla_settings::system_properties::SystemProperties;
+use ottla_settings::{jaas, keystore};
 use ottla_zk_schema::ottla::{bridge, brokers as ours, migration};
 use ottla_zk_schema::{
     acls, admin, brokers, cluster, configs, consumers, controller, disk_events, storm, topics,
@@ -93,7 +95,8 @@ fn read_settings(bytes: &[u8]) {
             drop(Config::parse(&source));
         }
     }
-    drop((jaas::sections(&text), jaas::entry(&text), scram::Credential::parse(&text)));
+    let system = SystemProperties::from_variables(|_| Some(text.to_string()));
+    drop((jaas::sections(&text, &system), jaas::entry(&text), scram::Credential::parse(&text)));
     let decoy = |user: &str| scram::Credential::decoy(scram::Hash::Sha256, b"", user);
     drop(scram::Server::new(scram::Hash::Sha256, &text, "", decoy).map(|server| server.verify(&text)));
     // As PEM and as JKS. PKCS #12 is read by a library.

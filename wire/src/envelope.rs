@@ -9,7 +9,7 @@ use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProdu
 use kafka_protocol::messages::{FetchResponse, ProduceRequest};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::guard::{DecodeError, MAX_COUNT};
+use crate::guard::{DecodeError, MAX_COUNT, mend_text};
 
 const FIRST_FLEXIBLE_PRODUCE: i16 = 9;
 const FIRST_FLEXIBLE_FETCH: i16 = 12;
@@ -151,7 +151,7 @@ impl Reader {
 
     fn string(&mut self) -> Option<Option<StrBytes>> {
         let Some(length) = self.length(|reader| reader.i16().map(i32::from))? else { return Some(None) };
-        StrBytes::from_utf8(self.take(length)?).ok().map(Some)
+        StrBytes::from_utf8(mend_text(self.take(length)?)).ok().map(Some)
     }
 
     fn array<T>(&mut self, mut element: impl FnMut(&mut Self) -> Option<T>) -> Option<Option<Vec<T>>> {

@@ -1,6 +1,6 @@
 //! Every connection from this broker to another is made here, so that each is secured alike.
 
-use ottla_wire::client::{ClientError, Connection, ConnectionOptions};
+use ottla_client::{ClientError, Connection, ConnectionOptions};
 
 use super::BrokerInfo;
 use crate::config::{Listeners, Route};

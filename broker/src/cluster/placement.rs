@@ -23,7 +23,7 @@ pub fn place(
     replication_factor: usize,
     start: usize,
 ) -> Result<Replicas, TooFewBrokers> {
-    if brokers.len() < replication_factor.max(1) {
+    if replication_factor == 0 || brokers.len() < replication_factor {
         return Err(TooFewBrokers { wanted: replication_factor, alive: brokers.len() });
     }
     let ring = alternate_racks(brokers);

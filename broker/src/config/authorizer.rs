@@ -26,8 +26,12 @@ pub(super) fn read(reader: &mut Reader) -> Result<Option<AuthorizerSettings>, Co
         }
     }
     let users = reader.private("super.users").unwrap_or_default();
-    let super_users: BTreeSet<String> =
-        users.split(';').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
+    let super_users: BTreeSet<String> = users
+        .split(';')
+        .map(ottla_settings::properties::trim)
+        .filter(|it| !it.is_empty())
+        .map(Into::into)
+        .collect();
     if super_users.iter().any(|user| !user.contains(':')) {
         return Err(
             reader.wrong("super.users", super::Expected("User:NAME, with semicolons between several".into()))

@@ -1,7 +1,7 @@
 //! Where the broker listens, and the addresses that it gives out.
 
+use ottla_client::{Sasl, Tls};
 use ottla_operations::{Address, LOOPBACK};
-use ottla_wire::client::{Sasl, Tls};
 use ottla_zk_schema::brokers::SecurityProtocol;
 
 use super::reader::Reader;
@@ -18,15 +18,24 @@ pub struct Listener {
     pub name: String,
     /// An empty host means every interface.
     pub bind: Address,
-    /// An empty host means this machine's name, and port 0 the port that was bound.
-    pub advertised: Address,
+    /// `None` if `advertised.listeners` leaves it out. An empty host means this machine's name, and port 0 the
+    /// port that was bound.
+    pub advertised: Option<Address>,
     pub protocol: SecurityProtocol,
     pub tls: Option<TlsSettings>,
     pub sasl: Option<SaslSettings>,
 }
 
+impl Listener {
+    pub fn advertised_host(&self) -> Option<String> {
+        let own_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        self.advertised.as_ref().map(|it| if it.host.is_empty() { own_name() } else { it.host.clone() })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Listeners {
+    /// In the order of `advertised.listeners`, since the oldest clients are sent to the first plaintext one.
     pub all: Vec<Listener>,
     /// How brokers reach each other.
     pub inter_broker: Route,
@@ -65,11 +74,10 @@ fn parse_list(text: &str) -> Result<Vec<(String, Address)>, Expected> {
 }
 
 pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, ConfigError> {
-    let port = |text: &str| text.parse::<u16>().map_err(|_| Expected("a port from 0 to 65535".into()));
     let old_host = reader.text("host.name")?;
-    let old_port = reader.optional("port", Kind::Int, port)?;
+    let old_port = read_old_port(reader, "port")?;
     let old_advertised_host = reader.text("advertised.host.name")?;
-    let old_advertised_port = reader.optional("advertised.port", Kind::Int, port)?;
+    let old_advertised_port = read_old_port(reader, "advertised.port")?;
     let advertised = reader.optional("advertised.listeners", Kind::String, parse_list)?;
 
     // Any of these keys shows that the broker is meant to be reached, as Kafka would be.
@@ -85,6 +93,7 @@ pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, Co
         );
     }
     let protocols = reader.text("listener.security.protocol.map")?.unwrap_or_default().to_ascii_uppercase();
+    let (inter_broker, control_plane) = for_brokers(reader)?;
     let mut all = Vec::new();
     for (name, bind) in bound {
         let mut mapped = value::list(&protocols).filter_map(|pair| pair.split_once(':'));
@@ -99,52 +108,90 @@ pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, Co
         let sasl = has_sasl.then(|| logins.server(reader, &name.to_lowercase())).transpose()?;
         let tls = has_tls.then(|| tls_keys(reader, &name).server(has_sasl)).transpose()?;
         let given = advertised.iter().flatten().find(|(other, _)| *other == name);
+        let is_for_brokers =
+            [&inter_broker, &control_plane].iter().any(|(_, it)| it.eq_ignore_ascii_case(&name));
+        let is_left_out = advertised.is_some() && given.is_none();
+        if is_left_out {
+            let outcome = match is_for_brokers {
+                true => {
+                    "brokers must reach it, so its own address is advertised; Kafka would refuse to start"
+                }
+                false => "its clients are told of no broker",
+            };
+            reader.warn("advertised.listeners", format_args!("leaves out {name}: {outcome}"));
+        }
         let advertised = match given {
-            Some((_, address)) => address.clone(),
+            Some((_, address)) => Some(address.clone()),
+            None if is_left_out && !is_for_brokers => None,
             // The old keys speak of the one plaintext listener that there was.
-            None if name != PLAINTEXT => bind.clone(),
-            None => Address {
+            None if name != PLAINTEXT => Some(bind.clone()),
+            None => Some(Address {
                 host: old_advertised_host.clone().unwrap_or(bind.host.clone()),
                 port: old_advertised_port.unwrap_or(bind.port),
-            },
+            }),
         };
-        if ANY_ADDRESS.contains(&&*advertised.host) {
-            let expected =
-                format!("an address for {name} that clients can reach, which {} is not", advertised.host);
+        if let Some(Address { host, .. }) = advertised.as_ref().filter(|it| ANY_ADDRESS.contains(&&*it.host))
+        {
+            let expected = format!("an address for {name} that clients can reach, which {host} is not");
             return Err(reader.wrong("advertised.listeners", Expected(expected)));
         }
         all.push(Listener { name, bind, advertised, protocol, tls, sasl });
     }
+    let place =
+        |listener: &Listener| advertised.iter().flatten().position(|(name, _)| *name == listener.name);
+    all.sort_by_key(|listener| place(listener).unwrap_or(usize::MAX));
 
+    let is_same = control_plane == inter_broker;
+    let inter_broker = route(reader, logins, &all, inter_broker)?;
+    let control_plane =
+        if is_same { inter_broker.clone() } else { route(reader, logins, &all, control_plane)? };
+    Ok(Listeners { all, inter_broker, control_plane })
+}
+
+/// Kafka dropped these keys in 3.0. Kubernetes makes `tcp://host:port` of one, by way of `KAFKA_PORT`.
+fn read_old_port(reader: &mut Reader, key: &'static str) -> Result<Option<u16>, ConfigError> {
+    let has_listeners = reader.source.get("listeners").is_some();
+    let read = reader.optional(key, Kind::Int, |text| match text.parse() {
+        Err(_) if !has_listeners && !text.contains("://") => Err(Expected("a port from 0 to 65535".into())),
+        port => Ok(port.ok()),
+    })?;
+    if read == Some(None) {
+        reader.warn(key, "is no port, and is passed over as in Kafka 3");
+    }
+    Ok(read.flatten())
+}
+
+/// A listener's name, after the key that gives it.
+type Named = (&'static str, String);
+
+/// The listeners for replication and for the controller.
+fn for_brokers(reader: &mut Reader) -> Result<(Named, Named), ConfigError> {
     const BY_NAME: &str = "inter.broker.listener.name";
     const BY_PROTOCOL: &str = "security.inter.broker.protocol";
+    const CONTROL_PLANE: &str = "control.plane.listener.name";
     let inter_broker = match (reader.text(BY_NAME)?, reader.text(BY_PROTOCOL)?) {
         (Some(_), Some(_)) => {
             return Err(reader.wrong(BY_PROTOCOL, Expected(format!("either this or {BY_NAME}"))));
         }
-        (None, Some(name)) => route(reader, logins, &all, BY_PROTOCOL, &name)?,
-        (name, None) => route(reader, logins, &all, BY_NAME, name.as_deref().unwrap_or(PLAINTEXT))?,
+        (None, Some(name)) => (BY_PROTOCOL, name),
+        (name, None) => (BY_NAME, name.unwrap_or(PLAINTEXT.into())),
     };
-    let control_plane = match reader.text("control.plane.listener.name")? {
-        Some(name) => route(reader, logins, &all, "control.plane.listener.name", &name)?,
-        None => inter_broker.clone(),
-    };
-    Ok(Listeners { all, inter_broker, control_plane })
+    let control_plane =
+        reader.text(CONTROL_PLANE)?.map_or(inter_broker.clone(), |name| (CONTROL_PLANE, name));
+    Ok((inter_broker, control_plane))
 }
 
 fn tls_keys<'r, 's>(reader: &'r mut Reader<'s>, listener: &str) -> TlsKeys<'r, 's> {
     TlsKeys { reader, prefixes: vec![format!("listener.name.{}.", listener.to_lowercase()), String::new()] }
 }
 
-/// To the listener that `key` names.
 fn route(
     reader: &mut Reader,
     logins: &Logins,
     all: &[Listener],
-    key: &str,
-    name: &str,
+    (key, name): Named,
 ) -> Result<Route, ConfigError> {
-    let found = all.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
+    let found = all.iter().find(|listener| listener.name.eq_ignore_ascii_case(&name));
     let Listener { name, tls, sasl, .. } =
         found.ok_or_else(|| reader.wrong(key, Expected("the name of one of the listeners".into())))?;
     Ok(Route {

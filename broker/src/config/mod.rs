@@ -6,8 +6,10 @@ mod name_rules;
 mod network;
 mod reader;
 mod replaced;
+mod respelled;
 mod sasl;
 mod source;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -17,7 +19,7 @@ mod value;
 mod yaml;
 mod zookeeper;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -33,19 +35,19 @@ use reader::Reader;
 pub use replaced::Lack;
 pub use sasl::SaslSettings;
 pub use source::{Origin, Source};
+pub use stored::Overlaid;
 pub use tls::TlsSettings;
 pub use topic::{
     Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
     check_topic_setting,
 };
-pub use unused::Unused;
 pub use value::{Expected, Kind};
 pub use zookeeper::ZookeeperSettings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {cause}", file.display())]
-    Read { file: PathBuf, cause: ottla_wire::text_file::TextError },
+    Read { file: PathBuf, cause: ottla_settings::text_file::TextError },
     #[error("cannot read {}: {cause}", file.display())]
     Syntax { file: PathBuf, cause: String },
     #[error("--override takes key=value, not {0:?}")]
@@ -61,6 +63,11 @@ pub enum ConfigError {
     Unsafe { origin: Origin, key: String, danger: &'static str },
     #[error("{origin}: {key} is not a broker setting{}", like.map_or(String::new(), |like| format!("; is it {like}?")))]
     Unknown { origin: Origin, key: String, like: Option<&'static str> },
+    #[error(
+        "{error}. The file was saved as UTF-8 and is read as Latin-1, as Kafka reads it, so in {keys} write \
+         each character beyond ASCII as \\uXXXX"
+    )]
+    Respelled { error: Box<Self>, keys: String },
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +95,10 @@ pub struct Config {
     pub topic_defaults: Overrides,
     /// Every key that is honoured.
     pub described: BTreeMap<&'static str, Described>,
-    pub unused: Unused,
+    /// Kafka's keys in the file that have no effect here.
+    pub ignored: Vec<String>,
+    /// What is set and does not do here what its author will expect, each with its line.
+    pub warnings: Vec<String>,
     source: Source,
 }
 
@@ -96,6 +106,8 @@ pub struct Config {
 pub struct Identity {
     /// If not set, it comes from the data folder, or else from ZooKeeper.
     pub id: Option<BrokerId>,
+    /// `node.id`, which Kafka takes for `broker.id`. Here an id on the disk comes first.
+    pub node_id: Option<BrokerId>,
     /// Generated ids lie above this. `None` if generation is off.
     pub generate_above: Option<i32>,
     pub rack: Option<String>,
@@ -118,6 +130,7 @@ pub struct StorageSettings {
 pub struct TopicCreation {
     pub automatic: bool,
     pub partitions: i32,
+    /// 0 if no topic can be created with the default.
     pub replication_factor: i16,
 }
 
@@ -166,7 +179,21 @@ fn release(text: &str) -> Result<Release, Expected> {
 
 impl Config {
     pub fn parse(source: &Source) -> Result<Self, ConfigError> {
-        let reader = &mut Reader { source, described: BTreeMap::new(), private: BTreeSet::new() };
+        Self::read(source).map_err(|error| respelled::explain(source, error))
+    }
+
+    /// No more than it takes to find the settings that ZooKeeper holds for this broker.
+    pub fn parse_start(
+        source: &Source,
+    ) -> Result<(ZookeeperSettings, Identity, StorageSettings), ConfigError> {
+        let reader = &mut Reader::new(source);
+        let logins = sasl::Logins::read(reader)?;
+        Ok((zookeeper::read(reader, &logins)?, identity(reader)?, storage(reader)?))
+    }
+
+    fn read(source: &Source) -> Result<Self, ConfigError> {
+        let reader = &mut Reader::new(source);
+        respelled::check(reader)?;
         let logins = sasl::Logins::read(reader)?;
         let address =
             |text: &str| Address::parse_private(text).ok_or_else(|| Expected("a port, or host:port".into()));
@@ -177,11 +204,7 @@ impl Config {
             authorizer: authorizer::read(reader)?,
             network: network::read(reader)?,
             storage: storage(reader)?,
-            topics: TopicCreation {
-                automatic: reader.boolean("auto.create.topics.enable", true)?,
-                partitions: reader.int("num.partitions", 1, 1)?,
-                replication_factor: reader.number("default.replication.factor", Kind::Short, 1, 1)?,
-            },
+            topics: topic_creation(reader)?,
             replication: replication(reader)?,
             controller: controller(reader)?,
             groups: groups(reader)?,
@@ -191,7 +214,8 @@ impl Config {
             does_without: replaced::does_without(reader)?,
             metrics: reader.optional("ottla.metrics.listener", Kind::String, address)?,
             topic_defaults: topic_defaults(reader)?,
-            unused: unused::sort(reader)?,
+            ignored: unused::sort(reader)?,
+            warnings: std::mem::take(&mut reader.warnings),
             described: std::mem::take(&mut reader.described),
             source: source.clone(),
         })
@@ -202,7 +226,21 @@ fn identity(reader: &mut Reader) -> Result<Identity, ConfigError> {
     let id = BrokerId::from_wire(reader.int("broker.id", -1, -1)?);
     let reserved = reader.int("reserved.broker.max.id", 1000, 0)?;
     let generate_above = reader.boolean("broker.id.generation.enable", true)?.then_some(reserved);
-    Ok(Identity { id, generate_above, rack: reader.text("broker.rack")? })
+    let node_id = BrokerId::from_wire(reader.int("node.id", -1, -1)?);
+    Ok(Identity { id, node_id, generate_above, rack: reader.text("broker.rack")? })
+}
+
+fn topic_creation(reader: &mut Reader) -> Result<TopicCreation, ConfigError> {
+    const REPLICAS: &str = "default.replication.factor";
+    let replication_factor = reader.number::<i16>(REPLICAS, Kind::Short, 1, i16::MIN.into())?.max(0);
+    if replication_factor == 0 {
+        reader.warn(REPLICAS, "is not above zero, so a topic can be created only with a factor of its own");
+    }
+    Ok(TopicCreation {
+        automatic: reader.boolean("auto.create.topics.enable", true)?,
+        partitions: reader.int("num.partitions", 1, 1)?,
+        replication_factor,
+    })
 }
 
 fn storage(reader: &mut Reader) -> Result<StorageSettings, ConfigError> {
@@ -219,18 +257,18 @@ fn storage(reader: &mut Reader) -> Result<StorageSettings, ConfigError> {
     Ok(StorageSettings {
         dirs: reader.optional("log.dirs", Kind::String, folders)?.unwrap_or(one),
         retention_check_interval: reader.time("log.retention.check.interval.ms", Kind::Long, 300_000)?,
-        recovery_checkpoint_interval: reader.time(
+        recovery_checkpoint_interval: reader.pause(
             "log.flush.offset.checkpoint.interval.ms",
             Kind::Int,
             60_000,
         )?,
-        high_watermark_checkpoint_interval: reader.time(
+        high_watermark_checkpoint_interval: reader.pause(
             "replica.high.watermark.checkpoint.interval.ms",
             Kind::Long,
             5000,
         )?,
         cleaner_enabled: reader.boolean("log.cleaner.enable", true)?,
-        cleaner_backoff: reader.time("log.cleaner.backoff.ms", Kind::Long, 15_000)?,
+        cleaner_backoff: reader.pause("log.cleaner.backoff.ms", Kind::Long, 15_000)?,
         cleaner_map_bytes: reader.number("log.cleaner.dedupe.buffer.size", Kind::Long, 128 << 20, 1024)?,
         producer_expiration: reader.time("producer.id.expiration.ms", Kind::Int, 86_400_000)?,
     })
@@ -238,13 +276,13 @@ fn storage(reader: &mut Reader) -> Result<StorageSettings, ConfigError> {
 
 fn replication(reader: &mut Reader) -> Result<ReplicationSettings, ConfigError> {
     let settings = ReplicationSettings {
-        max_lag: reader.time("replica.lag.time.max.ms", Kind::Long, 30_000)?,
-        fetch_wait: Duration::from_millis(reader.int("replica.fetch.wait.max.ms", 500, 0)?),
+        max_lag: reader.timeout("replica.lag.time.max.ms", Kind::Long, 30_000)?,
+        fetch_wait: Duration::from_millis(reader.count("replica.fetch.wait.max.ms", 500)?),
         fetch_backoff: Duration::from_millis(reader.int("replica.fetch.backoff.ms", 1000, 0)?),
-        fetch_min_bytes: reader.int("replica.fetch.min.bytes", 1, 0)?,
+        fetch_min_bytes: reader.count("replica.fetch.min.bytes", 1)?,
         fetch_partition_bytes: reader.int("replica.fetch.max.bytes", 1 << 20, 0)?,
         fetch_response_bytes: reader.int("replica.fetch.response.max.bytes", 10 << 20, 0)?,
-        socket_timeout: reader.time("replica.socket.timeout.ms", Kind::Int, 30_000)?,
+        socket_timeout: reader.timeout("replica.socket.timeout.ms", Kind::Int, 30_000)?,
     };
     if settings.fetch_wait > settings.max_lag {
         let expected = "no more than replica.lag.time.max.ms, or idle followers would fall out of sync";
@@ -255,28 +293,26 @@ fn replication(reader: &mut Reader) -> Result<ReplicationSettings, ConfigError> 
 
 fn controller(reader: &mut Reader) -> Result<ControllerSettings, ConfigError> {
     let interval = reader.time("leader.imbalance.check.interval.seconds", Kind::Long, 300)?;
-    let tries = reader.int("controlled.shutdown.max.retries", 3, 0)?;
+    let tries = reader.count("controlled.shutdown.max.retries", 3)?;
     Ok(ControllerSettings {
         delete_topics: reader.boolean("delete.topic.enable", true)?,
         rebalance_interval: reader.boolean("auto.leader.rebalance.enable", true)?.then_some(interval),
-        imbalance_percent: reader.int("leader.imbalance.per.broker.percentage", 10, 0)?,
-        socket_timeout: reader.time("controller.socket.timeout.ms", Kind::Int, 30_000)?,
+        imbalance_percent: reader.count("leader.imbalance.per.broker.percentage", 10)?,
+        socket_timeout: reader.timeout("controller.socket.timeout.ms", Kind::Int, 30_000)?,
         shutdown_tries: if reader.boolean("controlled.shutdown.enable", true)? { tries } else { 0 },
-        shutdown_backoff: reader.time("controlled.shutdown.retry.backoff.ms", Kind::Long, 5000)?,
+        shutdown_backoff: reader.pause("controlled.shutdown.retry.backoff.ms", Kind::Long, 5000)?,
     })
 }
 
 fn groups(reader: &mut Reader) -> Result<GroupSettings, ConfigError> {
     Ok(GroupSettings {
-        min_session_timeout: Duration::from_millis(reader.int("group.min.session.timeout.ms", 6000, 0)?),
-        max_session_timeout: reader.time("group.max.session.timeout.ms", Kind::Int, 1_800_000)?,
-        initial_rebalance_delay: Duration::from_millis(reader.int(
-            "group.initial.rebalance.delay.ms",
-            3000,
-            0,
-        )?),
+        min_session_timeout: Duration::from_millis(reader.count("group.min.session.timeout.ms", 6000)?),
+        max_session_timeout: reader.timeout("group.max.session.timeout.ms", Kind::Int, 1_800_000)?,
+        initial_rebalance_delay: Duration::from_millis(
+            reader.count("group.initial.rebalance.delay.ms", 3000)?,
+        ),
         max_size: reader.int("group.max.size", i32::MAX.into(), 1)?,
-        max_metadata_bytes: reader.int("offset.metadata.max.bytes", 4096, 0)?,
+        max_metadata_bytes: reader.count("offset.metadata.max.bytes", 4096)?,
         offsets_retention: reader.time("offsets.retention.minutes", Kind::Int, 10_080)?,
         retention_check_interval: reader.time("offsets.retention.check.interval.ms", Kind::Long, 600_000)?,
         commit_timeout: reader.time("offsets.commit.timeout.ms", Kind::Int, 5000)?,
@@ -301,6 +337,13 @@ fn topic_defaults(reader: &mut Reader) -> Result<Overrides, ConfigError> {
             let default = (*factor == 1).then(|| key.default.into());
             reader.described.insert(name, Described { kind: key.kind, set, default });
         }
+    }
+    // Kafka looks at the strongest of the three alone.
+    let retention = ["log.retention.ms", "log.retention.minutes", "log.retention.hours"];
+    if let Some(key) = retention.into_iter().find(|key| defaults.contains_key(*key))
+        && defaults[key].parse() == Ok(0)
+    {
+        return Err(reader.wrong(key, Expected("1 or more, or -1 to keep records for ever".into())));
     }
     Ok(defaults)
 }

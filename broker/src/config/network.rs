@@ -23,14 +23,18 @@ pub struct NetworkSettings {
 
 pub(super) fn read(reader: &mut Reader) -> Result<NetworkSettings, ConfigError> {
     let max_request_bytes: usize = reader.int("socket.request.max.bytes", 100 << 20, 1)?;
-    let queued: i64 = reader.number("queued.max.request.bytes", Kind::Long, -1, -1)?;
-    let idle: i64 = reader.number("connections.max.idle.ms", Kind::Long, 600_000, -1)?;
+    let queued: i64 = reader.number("queued.max.request.bytes", Kind::Long, -1, i64::MIN)?;
+    let idle: i64 = reader.number("connections.max.idle.ms", Kind::Long, 600_000, i64::MIN)?;
     Ok(NetworkSettings {
         max_request_bytes,
-        // Kafka's -1 is "no bound", and here everything has one.
-        max_queued_bytes: usize::try_from(queued).unwrap_or(512 << 20).max(max_request_bytes),
+        // Kafka's -1 or 0 is "no bound", and here everything has one.
+        max_queued_bytes: usize::try_from(queued)
+            .ok()
+            .filter(|bytes| *bytes > 0)
+            .unwrap_or(512 << 20)
+            .max(max_request_bytes),
         max_fetch_bytes: reader.int("fetch.max.bytes", 55 << 20, 1024)?,
-        max_connections: reader.int("max.connections", 100_000, 1)?,
+        max_connections: reader.int("max.connections", 100_000, 0)?,
         max_connections_per_address: reader.int("max.connections.per.ip", i32::MAX.into(), 0)?,
         connections_by_address: reader.with_default(
             "max.connections.per.ip.overrides",

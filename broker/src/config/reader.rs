@@ -1,11 +1,17 @@
 //! Takes typed values out of a [`Source`], and remembers which keys were asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::time::Duration;
+
+use ottla_settings::system_properties::SystemProperties;
 
 use super::ConfigError;
 use super::source::{Origin, Source};
 use super::value::{self, Expected, Kind};
+
+/// With no pause at all a chore would take a whole core.
+const SHORTEST_PAUSE_MS: u64 = 100;
 
 /// A broker key that Ottla honours, as DescribeConfigs shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,9 +27,24 @@ pub(super) struct Reader<'a> {
     pub described: BTreeMap<&'static str, Described>,
     /// The keys that were asked for and are shown to no client.
     pub private: BTreeSet<String>,
+    pub system: SystemProperties,
+    pub warnings: Vec<String>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        let system = SystemProperties::from_environment();
+        Self { source, described: BTreeMap::new(), private: BTreeSet::new(), system, warnings: Vec::new() }
+    }
+
+    /// `text` follows the key's name. Each listener may come upon the same one.
+    pub fn warn(&mut self, key: &str, text: impl Display) {
+        let warning = format!("{}: {key} {text}", self.origin(key));
+        if !self.warnings.iter().rev().take(64).any(|earlier| *earlier == warning) {
+            self.warnings.push(warning);
+        }
+    }
+
     /// `None` if the key is missing or empty.
     pub fn optional<T>(
         &mut self,
@@ -61,7 +82,8 @@ impl Reader<'_> {
     }
 
     fn origin(&self, key: &str) -> Origin {
-        self.source.get(key).map_or(Origin::Default, |entry| entry.origin.clone())
+        let elsewhere = if key.starts_with("-D") { Origin::Environment } else { Origin::Default };
+        self.source.get(key).map_or(elsewhere, |entry| entry.origin.clone())
     }
 
     pub fn unusable(&self, key: &str, problem: impl ToString) -> ConfigError {
@@ -105,6 +127,38 @@ impl Reader<'_> {
         // Clocks overflow on "for ever", and a century will do.
         let millis = self.number::<u64>(key, kind, default, 1)?.saturating_mul(unit);
         Ok(Duration::from_millis(millis).min(Duration::from_secs(100 * 365 * 86_400)))
+    }
+
+    /// An int of which Kafka takes any. Less than zero does as zero does.
+    pub fn count<T: TryFrom<i64>>(&mut self, key: &'static str, default: i64) -> Result<T, ConfigError> {
+        self.with_default(key, Kind::Int, &default.to_string(), |text| {
+            let number: i64 = value::number(text, Kind::Int, i32::MIN.into())?;
+            value::number(&number.max(0).to_string(), Kind::Int, 0)
+        })
+    }
+
+    /// Milliseconds between two rounds of a chore, where Kafka takes zero too.
+    pub fn pause(&mut self, key: &'static str, kind: Kind, default: i64) -> Result<Duration, ConfigError> {
+        self.time_or(key, kind, default, SHORTEST_PAUSE_MS)
+    }
+
+    /// Milliseconds to wait for another machine, where Kafka takes zero too.
+    pub fn timeout(&mut self, key: &'static str, kind: Kind, default: i64) -> Result<Duration, ConfigError> {
+        self.time_or(key, kind, default, default.unsigned_abs())
+    }
+
+    fn time_or(
+        &mut self,
+        key: &'static str,
+        kind: Kind,
+        default: i64,
+        instead: u64,
+    ) -> Result<Duration, ConfigError> {
+        if self.number::<i64>(key, kind, default, i64::MIN)? > 0 {
+            return self.time(key, kind, default);
+        }
+        self.warn(key, format_args!("is not above zero, and is taken as {instead}"));
+        Ok(Duration::from_millis(instead))
     }
 
     pub fn wrong(&self, key: &str, expected: Expected) -> ConfigError {

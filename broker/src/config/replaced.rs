@@ -27,6 +27,8 @@ const QUOTA_KEYS: [&str; 3] =
 pub enum Lack {
     Transactions,
     Quotas,
+    /// Those that Kafka keeps encrypted under `/config/brokers`.
+    StoredPasswords,
 }
 
 impl Lack {
@@ -34,12 +36,13 @@ impl Lack {
         match self {
             Self::Transactions => "transactions",
             Self::Quotas => "quotas",
+            Self::StoredPasswords => "stored-passwords",
         }
     }
 }
 
 pub(super) fn does_without(reader: &mut Reader) -> Result<Vec<Lack>, ConfigError> {
-    let choices = [Lack::Transactions, Lack::Quotas].map(|lack| (lack.name(), lack));
+    let choices = [Lack::Transactions, Lack::Quotas, Lack::StoredPasswords].map(|lack| (lack.name(), lack));
     let parse = |text: &str| value::list(text).map(|name| value::choice(name, &choices)).collect();
     reader.with_default("ottla.takeover.without", Kind::List, "", parse)
 }
@@ -52,7 +55,11 @@ impl Config {
         let former = FORMER_DEFAULTS.iter().filter(|(.., until)| release < *until);
         // Kafka listens on every interface unless it is told where, and naming the port does that here.
         let port = self.given("listeners").is_none().then_some(("port", "9092"));
-        for (key, value) in former.map(|(key, value, _)| (*key, *value)).chain(port) {
+        // Until producer ids had a key of their own, they expired with transactional ids.
+        let expiry = self.given("transactional.id.expiration.ms").filter(|_| release < Release::new(3, 4));
+        let expiry = expiry.map(|ms| ("producer.id.expiration.ms", ms));
+        for (key, value) in expiry.into_iter().chain(former.map(|(key, value, _)| (*key, *value))).chain(port)
+        {
             if source.get(key).is_none() {
                 source.set(key, value, Origin::Replaced(release));
             }

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
-use ottla_wire::client::{Mechanism, Sasl};
-use ottla_wire::secrets::jaas::{self, Entry};
-use ottla_wire::text_file;
+use ottla_client::{Mechanism, Sasl};
+use ottla_settings::jaas::{self, Entry};
+use ottla_settings::text_file;
 use ottla_zk_schema::session::Credentials;
+use percent_encoding::percent_decode_str;
 
 use super::ConfigError;
 use super::reader::Reader;
 use super::value::{self, Expected};
 
 const FILE_KEY: &str = "ottla.jaas.file";
-const JAVA_OPTION: &str = "-Djava.security.auth.login.config=";
+const FILE_PROPERTY: &str = "java.security.auth.login.config";
 const MAX_FILE_MEBIBYTES: u64 = 16;
 
 #[derive(Clone)]
@@ -21,6 +23,8 @@ pub struct SaslSettings {
     pub mechanisms: Vec<Mechanism>,
     /// By user, for PLAIN.
     pub passwords: BTreeMap<String, String>,
+    /// Makes guessing passwords slow.
+    pub refusal_delay: Duration,
 }
 
 impl fmt::Debug for SaslSettings {
@@ -35,39 +39,46 @@ pub(super) struct Logins(BTreeMap<String, Vec<Entry>>);
 impl Logins {
     /// The environment that started Kafka names the file too.
     pub fn read(reader: &mut Reader) -> Result<Self, ConfigError> {
-        let options = std::env::var("KAFKA_OPTS").unwrap_or_default();
-        let for_java = options.split_whitespace().rev().find_map(|option| option.strip_prefix(JAVA_OPTION));
-        let Some(file) = reader.text(FILE_KEY)?.or(for_java.map(Into::into)) else {
-            return Ok(Self(BTreeMap::new()));
+        let file = match reader.text(FILE_KEY)? {
+            None => file_for_java(reader)?,
+            given => given,
         };
+        let Some(file) = file else { return Ok(Self(BTreeMap::new())) };
         let text = text_file::read(file.as_ref(), MAX_FILE_MEBIBYTES)
             .map_err(|cause| ConfigError::Read { file: file.clone().into(), cause })?;
-        let cause =
-            "expected sections like: KafkaServer { some.LoginModule required name=\"value\"; };".into();
-        jaas::sections(&text).map(Self).ok_or(ConfigError::Syntax { file: file.into(), cause })
+        let sections = jaas::sections(&text, &reader.system);
+        sections
+            .map(Self)
+            .map_err(|cause| ConfigError::Syntax { file: file.into(), cause: cause.to_string() })
     }
 
     pub fn zookeeper(&self, reader: &Reader) -> Result<Option<Credentials>, ConfigError> {
-        let Some(entry) = self.0.get("Client").and_then(|entries| entries.first()) else { return Ok(None) };
+        let section = reader.system.get("zookeeper.sasl.clientconfig").unwrap_or("Client");
+        let Some(entry) = self.0.get(section).and_then(|entries| entries.first()) else { return Ok(None) };
         let danger = "its section Client has no username and password, and Ottla has no Kerberos";
         let (user, password) = entry.user_and_password().ok_or_else(|| reader.refused(FILE_KEY, danger))?;
         Ok(Some(Credentials { user, password }))
     }
 
-    fn entry(
+    /// Every entry that Java would load for the mechanism, each with whether its module is that mechanism's.
+    fn entries(
         &self,
         reader: &mut Reader,
         listener: &str,
         mechanism: Mechanism,
-    ) -> Result<Option<Entry>, ConfigError> {
+    ) -> Result<Vec<(Entry, bool)>, ConfigError> {
         let key = jaas_key(listener, mechanism);
         if let Some(text) = reader.private(&key) {
             let form = "it must be like: some.LoginModule required name=\"value\";";
-            return jaas::entry(&text).map(Some).ok_or_else(|| reader.unusable(&key, form));
+            return Ok(vec![(jaas::entry(&text).ok_or_else(|| reader.unusable(&key, form))?, true)]);
         }
         let section = self.0.get(&format!("{listener}.KafkaServer")).or(self.0.get("KafkaServer"));
         let module = if mechanism == Mechanism::Plain { "PlainLoginModule" } else { "ScramLoginModule" };
-        Ok(section.and_then(|entries| entries.iter().find(|entry| entry.module.ends_with(module))).cloned())
+        Ok(section
+            .into_iter()
+            .flatten()
+            .map(|entry| (entry.clone(), entry.module.ends_with(module)))
+            .collect())
     }
 
     /// `listener` is its name in lower case.
@@ -82,18 +93,27 @@ impl Logins {
             value::list(&names).map(|name| mechanism(reader, key, name)).collect::<Result<Vec<_>, _>>()?;
         let mut passwords = BTreeMap::new();
         for &mechanism in &mechanisms {
-            let options = self.entry(reader, listener, mechanism)?.unwrap_or_default().options;
-            if mechanism == Mechanism::Plain {
-                let users = options
-                    .into_iter()
-                    .filter_map(|(name, it)| Some((name.strip_prefix("user_")?.into(), it)));
-                passwords = users.collect();
-                if passwords.is_empty() {
-                    return Err(missing(listener, mechanism, "user_NAME=\"PASSWORD\" for each user"));
-                }
+            let entries = self.entries(reader, listener, mechanism)?;
+            if mechanism != Mechanism::Plain {
+                continue;
+            } else if entries.is_empty() {
+                return Err(missing(listener, mechanism, "user_NAME=\"PASSWORD\" for each user"));
+            }
+            // The first entry that has a user counts.
+            let options =
+                entries.into_iter().rev().filter(|(_, is_own)| *is_own).flat_map(|(it, _)| it.options);
+            passwords =
+                options.filter_map(|(name, it)| Some((name.strip_prefix("user_")?.into(), it))).collect();
+            if passwords.is_empty() {
+                let text = format!(
+                    "has PLAIN, but nobody can log in with it on {listener}: JAAS names no user_NAME"
+                );
+                reader.warn(key, text);
             }
         }
-        Ok(SaslSettings { mechanisms, passwords })
+        let refusal_delay =
+            Duration::from_millis(reader.int("connection.failed.authentication.delay.ms", 100, 0)?);
+        Ok(SaslSettings { mechanisms, passwords, refusal_delay })
     }
 
     /// For logging in to the same listener of another broker.
@@ -109,11 +129,23 @@ impl Logins {
         if !offered.mechanisms.contains(&mechanism) {
             return Err(reader.wrong(KEY, Expected("one of sasl.enabled.mechanisms".into())));
         }
-        let login = self.entry(reader, listener, mechanism)?.and_then(|entry| entry.user_and_password());
+        // Java pools the logins of a section's modules, so another mechanism's will do.
+        let mut entries = self.entries(reader, listener, mechanism)?;
+        entries.sort_by_key(|(_, is_own)| !is_own);
+        let login = entries.iter().find_map(|(entry, _)| entry.user_and_password());
         let (user, password) =
             login.ok_or_else(|| missing(listener, mechanism, "the broker's own username and password"))?;
         Ok(Sasl { mechanism, user, password })
     }
+}
+
+/// Java takes a path or a URL, with placeholders, and after a second `=` too.
+fn file_for_java(reader: &Reader) -> Result<Option<String>, ConfigError> {
+    let Some(given) = reader.system.get(FILE_PROPERTY) else { return Ok(None) };
+    let expanded = reader.system.expand(given.strip_prefix('=').unwrap_or(given));
+    let file = expanded.map_err(|unset| reader.unusable(&format!("-D{FILE_PROPERTY}"), unset))?;
+    let Some(url) = file.strip_prefix("file:") else { return Ok(Some(file)) };
+    Ok(Some(percent_decode_str(url.strip_prefix("//localhost").unwrap_or(url)).decode_utf8_lossy().into()))
 }
 
 fn jaas_key(listener: &str, mechanism: Mechanism) -> String {

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use ottla_wire::text_file::{self, Property};
+use ottla_settings::properties::{self, Property};
+use ottla_settings::text_file;
 use ottla_wire::version::Release;
+use ottla_zk_schema::ZnodePath;
 
-use super::{ConfigError, yaml};
+use super::{ConfigError, respelled, yaml};
 
 const MAX_FILE_MEBIBYTES: u64 = 1;
 
@@ -22,6 +24,10 @@ pub enum Origin {
         line: usize,
     },
     Override,
+    /// Under `/config/brokers`.
+    Stored(ZnodePath),
+    /// A system property.
+    Environment,
     /// Set by `--dev`.
     Dev,
     /// Not set anywhere.
@@ -37,6 +43,8 @@ impl fmt::Display for Origin {
                 write!(f, "{}, line {line}", file.display())
             }
             Self::Override => f.write_str("--override"),
+            Self::Stored(path) => write!(f, "znode {path}"),
+            Self::Environment => f.write_str("Java's options in the environment"),
             Self::Dev => f.write_str("--dev"),
             Self::Default => f.write_str("by default"),
             Self::Replaced(release) => write!(f, "the defaults of Kafka {release}"),
@@ -48,6 +56,8 @@ impl fmt::Display for Origin {
 pub struct Entry {
     pub value: String,
     pub origin: Origin,
+    /// What the value would be if its file were read as UTF-8, where that is something else.
+    pub as_utf8: Option<String>,
 }
 
 /// As in Kafka, the last value given for a key counts.
@@ -66,16 +76,19 @@ impl fmt::Debug for Source {
 impl Source {
     /// Reads YAML if the name ends in `.yaml` or `.yml`, and Java properties otherwise.
     pub fn read(file: &Path) -> Result<Self, ConfigError> {
-        let text = text_file::read(file, MAX_FILE_MEBIBYTES)
-            .map_err(|cause| ConfigError::Read { file: file.into(), cause })?;
-        Self::parse(file, &text)
+        let read = if is_yaml(file) { text_file::read } else { text_file::read_latin1 };
+        let text =
+            read(file, MAX_FILE_MEBIBYTES).map_err(|cause| ConfigError::Read { file: file.into(), cause })?;
+        let mut source = Self::parse(file, &text)?;
+        if !is_yaml(file) {
+            respelled::note(&mut source, &text);
+        }
+        Ok(source)
     }
 
     pub fn parse(file: &Path, text: &str) -> Result<Self, ConfigError> {
-        let is_yaml =
-            |ending: &std::ffi::OsStr| ["yaml", "yml"].iter().any(|y| ending.eq_ignore_ascii_case(y));
         let mut source = Self::default();
-        if file.extension().is_some_and(is_yaml) {
+        if is_yaml(file) {
             for (key, value, line) in yaml::flatten(text).map_err(|cause| syntax(file, cause))? {
                 source.set(&key, &value, Origin::Yaml { file: file.into(), line });
             }
@@ -86,9 +99,7 @@ impl Source {
     }
 
     fn add_properties(&mut self, file: &Path, text: &str) -> Result<(), ConfigError> {
-        for Property { key, value, line } in
-            text_file::properties(text).map_err(|cause| syntax(file, cause))?
-        {
+        for Property { key, value, line } in properties::parse(text).map_err(|cause| syntax(file, cause))? {
             self.set(&key, &value, Origin::Properties { file: file.into(), line });
         }
         Ok(())
@@ -102,7 +113,10 @@ impl Source {
     }
 
     pub fn set(&mut self, key: &str, value: &str, origin: Origin) {
-        self.entries.insert(key.trim().into(), Entry { value: value.trim().into(), origin });
+        self.entries.insert(
+            key.trim().into(),
+            Entry { value: properties::trim(value).into(), origin, as_utf8: None },
+        );
     }
 
     /// Whether the key was there.
@@ -113,6 +127,11 @@ impl Source {
     pub fn get(&self, key: &str) -> Option<&Entry> {
         self.entries.get(key)
     }
+}
+
+fn is_yaml(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|ending| ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)))
 }
 
 fn syntax(file: &Path, cause: impl fmt::Display) -> ConfigError {

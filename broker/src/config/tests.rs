@@ -47,15 +47,156 @@ fn yaml_keys_may_nest_and_its_numbers_stay_as_typed() {
 }
 
 #[test]
-fn files_as_editors_save_them_mean_the_same() {
-    let text = "zookeeper.connect = zk:2181  \r\nlog.dirs=/données, /b\r\n";
-    let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let latin1: Vec<u8> = text.chars().map(|c| c as u8).collect();
-    for bytes in [text.into(), format!("\u{feff}{text}").into(), utf16, latin1] {
-        let config = parse("a", bytes, &[]).unwrap();
-        assert_eq!(config.zookeeper.ensemble.connect, "zk:2181");
-        assert_eq!(config.storage.dirs, ["/données", "/b"].map(PathBuf::from));
+fn a_properties_file_is_latin_1_and_yaml_is_utf_8() {
+    let dirs = |name, bytes: &[u8]| parse(name, bytes, &["zookeeper.connect=zk"]).map(|it| it.storage.dirs);
+    let text = "log.dirs = /données, /voilà  \r\n";
+    let as_kafka = Ok(vec!["/donnÃ©es".into(), "/voilÃ\u{a0}".into()]);
+    assert_eq!(dirs("a", text.as_bytes()), as_kafka);
+    assert_eq!(dirs("a", format!("\u{feff}{text}").as_bytes()), as_kafka);
+    assert_eq!(dirs("a", b"log.dirs=/donn\xe9es"), Ok(vec!["/données".into()]));
+    assert_eq!(dirs("a.yaml", "log.dirs: /données".as_bytes()), Ok(vec!["/données".into()]));
+    assert!(
+        dirs("a.yaml", b"\nlog.dirs: /donn\xe9es")
+            .unwrap_err()
+            .ends_with("line 2 is not valid UTF-8; save it as UTF-8")
+    );
+    assert_eq!(properties(r"broker.rack=\ud83d\udd11").unwrap().identity.rack.unwrap(), "🔑");
+}
+
+#[test]
+fn a_log_directory_that_was_filled_under_the_utf_8_reading_is_not_left() {
+    let parent = tempfile::tempdir().unwrap();
+    let parent = parent.path().display();
+    let line = format!("log.dirs={parent}/données");
+    assert!(properties(&line).unwrap().warnings[0].contains("line 2: log.dirs was saved as UTF-8"));
+
+    std::fs::create_dir(format!("{parent}/données")).unwrap();
+    std::fs::write(format!("{parent}/données/meta.properties"), "broker.id=1").unwrap();
+    let refusal = properties(&line).unwrap_err();
+    for (spelled, meant) in [(r"donn\u00e9es", "données"), (r"donn\u00c3\u00a9es", "donnÃ©es")] {
+        let line = format!("log.dirs={parent}/{spelled}");
+        assert!(refusal.contains(&line), "{refusal}");
+        let config = properties(&line).unwrap();
+        assert_eq!(
+            (config.storage.dirs, config.warnings),
+            (vec![format!("{parent}/{meant}").into()], vec![])
+        );
     }
+    std::os::unix::fs::symlink("données", format!("{parent}/donnÃ©es")).unwrap();
+    assert!(properties(&line).is_ok());
+}
+
+#[test]
+fn an_error_that_comes_of_the_reading_says_so() {
+    let error = parse("a", "zookeeper.connect=zk/École", &[]).unwrap_err();
+    assert!(error.contains("a znode's path") && error.contains("so in zookeeper.connect write"), "{error}");
+}
+
+#[test]
+fn odd_values_that_kafka_takes_are_taken() {
+    for line in [
+        "log.cleaner.backoff.ms=0",
+        "controlled.shutdown.retry.backoff.ms=0",
+        "log.flush.offset.checkpoint.interval.ms=0",
+        "replica.socket.timeout.ms=0",
+        "default.replication.factor=0",
+        "default.replication.factor=-1",
+        "port=tcp://127.0.0.1:1",
+    ] {
+        let warnings = properties(line).unwrap().warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(line.split('=').next().unwrap()), "{warnings:?}");
+    }
+    let config = properties(
+        "log.retention.ms=-2\nzookeeper.connection.timeout.ms=0\nmax.connections=0\nreplica.fetch.min.bytes=-1\n\
+         log.cleaner.min.cleanable.ratio=0.25d\nconnections.max.idle.ms=-2\nnode.id=4\n\
+         principal.builder.class=org.apache.kafka.common.security.auth.DefaultPrincipalBuilder\n\
+         ssl.engine.factory.class=org.apache.kafka.common.security.ssl.DefaultSslEngineFactory\n\
+         sasl.server.callback.handler.class=org.apache.kafka.common.security.plain.internals.PlainServerCallbackHandler",
+    )
+    .unwrap();
+    let (topic, errors) = TopicSettings::resolve(&Overrides::new(), &[&config.topic_defaults]);
+    assert_eq!((topic.retention, topic.min_cleanable_dirty_ratio, errors), (None, 0.25, vec![]));
+    assert_eq!((config.network.max_connections, config.replication.fetch_min_bytes), (0, 0));
+    assert_eq!(config.zookeeper.connection_timeout, Duration::from_secs(18));
+    assert_eq!((config.identity.node_id, config.warnings), (Some(BrokerId(4)), vec![]));
+}
+
+#[test]
+fn a_retention_of_zero_is_refused_where_it_counts() {
+    assert!(properties("log.retention.minutes=0").unwrap_err().contains("log.retention.minutes is \"0\""));
+    assert!(properties("log.retention.minutes=0\nlog.retention.ms=1000").is_ok());
+}
+
+#[test]
+fn the_chroot_is_all_that_follows_the_first_slash() {
+    let config = parse("a", "zookeeper.connect=a:1/kafka,b:1/kafka", &[]).unwrap();
+    assert_eq!(config.zookeeper.ensemble.connect, "a:1/kafka,b:1/kafka");
+    assert!(config.warnings[0].contains("has the chroot \"/kafka,b:1/kafka\""));
+}
+
+#[test]
+fn only_what_is_advertised_is_advertised_and_in_that_order() {
+    let advertised = |list: &str| -> Vec<String> {
+        let config = properties(&format!(
+            "listeners=SPARE://0.0.0.0:1,PLAINTEXT://a:2,OTHER://a:3\nadvertised.listeners={list}\n\
+             listener.security.protocol.map=SPARE:PLAINTEXT,PLAINTEXT:PLAINTEXT,OTHER:PLAINTEXT"
+        ));
+        config
+            .unwrap()
+            .listeners
+            .all
+            .iter()
+            .filter_map(|it| Some(it.advertised.as_ref()?.to_string()))
+            .collect()
+    };
+    assert_eq!(advertised("PLAINTEXT://b:2"), ["b:2"]);
+    assert_eq!(advertised("OTHER://b:3,PLAINTEXT://b:2"), ["b:3", "b:2"]);
+    assert_eq!(advertised("OTHER://b:3"), ["b:3", "a:2"]);
+}
+
+#[test]
+fn stored_settings_override_the_file_where_kafka_would_take_them() {
+    use ottla_zk_schema::configs::Entity;
+    let file = properties("listeners=PLAINTEXT://file:1\nmax.connections=1\nnum.partitions=1").unwrap();
+    let for_all = pairs(&[
+        ("listeners", "PLAINTEXT://all:1"),
+        ("max.connections", "2"),
+        ("max.connections.per.ip", "2"),
+    ]);
+    let own = pairs(&[
+        ("advertised.listeners", "PLAINTEXT://own:1"),
+        ("max.connections", "3"),
+        ("num.partitions", "3"),
+        ("log.retention.ms", "3"),
+        ("listener.name.ssl.ssl.key.password", "encryptedPassword:hush"),
+    ]);
+    let overlaid =
+        Overlaid::new(file.source(), &[(Entity::AllBrokers, for_all), (Entity::Broker(BrokerId(1)), own)]);
+    assert_eq!(overlaid.encrypted, ["listener.name.ssl.ssl.key.password in /config/brokers/1"]);
+    let config = Config::parse(&overlaid.source).unwrap();
+    let listener = &config.listeners.all[0];
+    assert_eq!((&*listener.bind.host, listener.advertised_host()), ("file", Some("own".into())));
+    assert_eq!((config.network.max_connections, config.network.max_connections_per_address), (3, 2));
+    assert_eq!((config.topics.partitions, config.topic_defaults), (1, Overrides::new()));
+}
+
+#[test]
+fn a_key_whose_loss_would_be_seen_is_a_warning_unless_it_asks_for_nothing() {
+    let warnings = |line: &str| parse("a", "", &["zookeeper.connect=zk", line]).unwrap().warnings;
+    for (key, asks, harmless) in [
+        ("metric.reporters", "io.example.Reporter", "org.apache.kafka.common.metrics.JmxReporter"),
+        ("listener.name.outside.max.connections", "10", "2147483647"),
+        ("listener.name.a.plain.sasl.login.class", "io.example.Login", ""),
+        ("zookeeper.ssl.crl.enable", "true", "FALSE"),
+        ("log.retention.hours.per.topic", "a:1000", ""),
+    ] {
+        assert!(
+            warnings(&format!("{key}={asks}"))[0]
+                .starts_with(&format!("--override: {key} is not honoured: "))
+        );
+        assert_eq!(warnings(&format!("{key}={harmless}")), [""; 0]);
+    }
+    assert!(warnings("ssl.client.auht=required")[0].ends_with("is it ssl.client.auth?"));
 }
 
 #[test]
@@ -86,10 +227,10 @@ fn keys_that_are_unsafe_to_ignore_are_refused() {
 
 #[test]
 fn other_unused_keys_are_listed_and_a_slip_gets_a_hint() {
-    let unused = properties("num.io.threads=8\nssl.provider=x\nlog.retention.hour=1").unwrap().unused;
-    assert_eq!(unused.ignored, ["num.io.threads", "ssl.provider"]);
+    let config = properties("num.io.threads=8\nssl.protocol=TLS\nlog.retention.hour=1").unwrap();
+    assert_eq!(config.ignored, ["num.io.threads", "ssl.protocol"]);
     let hint = "log.retention.hour is not a broker setting; is it log.retention.hours?";
-    assert!(unused.unknown[0].ends_with(&format!("server.properties, line 4: {hint}")));
+    assert!(config.warnings[0].ends_with(&format!("server.properties, line 4: {hint}")));
     assert!(parse("a.yaml", "zookeeper.connect: a\nlog.retention.hour: 1", &[]).unwrap_err().ends_with(hint));
 }
 

@@ -2,15 +2,22 @@
 
 use std::sync::Arc;
 
-use ottla_wire::client::{CertificateDer, Identity, Tls};
-use ottla_wire::secrets::keystore::{self, Store};
+use ottla_client::Tls;
+use ottla_settings::ssl::{Ssl, SslError};
 use ottla_zk_schema::session;
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
+use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto, version};
+use tokio_rustls::rustls::{
+    RootCertStore, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version,
+};
 
 use super::reader::Reader;
 use super::value::{self, Expected};
 use super::{ConfigError, NameRules};
+
+/// Java's own trust store, which stands in where Kafka is given none.
+const JAVA_TRUST_STORE: &str = "javax.net.ssl.trustStore";
 
 #[derive(Clone, Debug)]
 pub struct TlsSettings {
@@ -27,12 +34,8 @@ pub(super) struct TlsKeys<'r, 's> {
 impl TlsKeys<'_, '_> {
     /// With the key as it was spelled.
     fn find(&mut self, name: &str) -> Option<(String, String)> {
-        let keys = self.prefixes.iter().map(|prefix| format!("{prefix}ssl.{name}"));
+        let keys = self.prefixes.iter().map(|prefix| format!("{prefix}{name}"));
         keys.filter_map(|key| self.reader.private(&key).map(|value| (key, value))).reduce(|first, _| first)
-    }
-
-    fn text(&mut self, name: &str) -> Option<String> {
-        self.find(name).map(|(_, value)| value)
     }
 
     fn parsed<T>(
@@ -41,80 +44,47 @@ impl TlsKeys<'_, '_> {
         default: &str,
         parse: impl Fn(&str) -> Result<T, Expected>,
     ) -> Result<T, ConfigError> {
-        let (key, text) = self.find(name).unwrap_or((format!("ssl.{name}"), default.into()));
+        let (key, text) = self.find(name).unwrap_or((name.into(), default.into()));
         parse(&text).map_err(|expected| self.reader.wrong(&key, expected))
     }
 
-    /// A store's file or, under the `inline` keys, its PEM text. Its type is told from its contents.
-    fn store(
-        &mut self,
-        store: &str,
-        inline: &[&str],
-        wants_key: bool,
-    ) -> Result<Option<(String, Store)>, ConfigError> {
-        self.find(&format!("{store}.type"));
-        let password = self.text(&format!("{store}.password")).unwrap_or_default();
-        let key_password = self.text("key.password").unwrap_or(password.clone());
-        let (keys, texts): (Vec<_>, Vec<_>) =
-            inline.iter().filter_map(|name| self.find(&format!("{store}.{name}"))).unzip();
-        let (key, bytes) = match (self.find(&format!("{store}.location")), keys.into_iter().next()) {
-            (Some((key, file)), _) => {
-                let read = keystore::read_file(&file);
-                let bytes = read
-                    .map_err(|error| self.reader.unusable(&key, format!("{file} cannot be read: {error}")))?;
-                (key, bytes)
-            }
-            (None, Some(key)) => (key, texts.concat().into()),
-            (None, None) => return Ok(None),
-        };
-        let opened = keystore::open(&bytes, &password, wants_key.then_some(&key_password));
-        opened.map(|store| Some((key.clone(), store))).map_err(|error| self.reader.unusable(&key, error))
+    /// `property` names the system property that stands in for a missing key.
+    fn stores(&mut self, property: impl Fn(&str) -> Option<String>) -> Result<Ssl, ConfigError> {
+        let read = Ssl::read(|name| {
+            self.find(name).or_else(|| {
+                let property = property(name)?;
+                Some((format!("-D{property}"), self.reader.system.get(&property)?.into()))
+            })
+        });
+        read.map_err(|SslError { key, problem }| self.reader.unusable(&key, problem))
     }
 
-    fn identity(&mut self) -> Result<Option<(String, Identity)>, ConfigError> {
-        let Some((key, store)) = self.store("keystore", &["key", "certificate.chain"], true)? else {
-            return Ok(None);
-        };
-        let identity = store
-            .identity
-            .ok_or_else(|| self.reader.unusable(&key, "it holds no key with its certificate"))?;
-        Ok(Some((key, identity)))
-    }
-
-    fn trusted(&mut self) -> Result<Option<Vec<CertificateDer<'static>>>, ConfigError> {
-        match self.store("truststore", &["certificates"], false)? {
-            Some((key, store)) if store.certificates.is_empty() => {
-                Err(self.reader.unusable(&key, "it holds no certificate"))
-            }
-            found => Ok(found.map(|(_, store)| store.certificates)),
-        }
-    }
-
-    fn trusted_or_the_systems(&mut self) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-        Ok(self.trusted()?.unwrap_or_else(keystore::system_authorities))
+    fn listeners_stores(&mut self) -> Result<Ssl, ConfigError> {
+        let has_own =
+            self.find("ssl.truststore.location").or(self.find("ssl.truststore.certificates")).is_some();
+        self.stores(|name| match name {
+            "ssl.truststore.location" if !has_own => Some(JAVA_TRUST_STORE.into()),
+            "ssl.truststore.password" if !has_own => Some(format!("{JAVA_TRUST_STORE}Password")),
+            _ => None,
+        })
     }
 
     /// For a listener. One with SASL asks for certificates only under its own prefix, as in Kafka.
     pub fn server(&mut self, has_sasl: bool) -> Result<TlsSettings, ConfigError> {
         let missing =
             |key: &str, why: &str| ConfigError::Missing { key: key.into(), expected: Expected(why.into()) };
-        let (key, (chain, own_key)) = self
-            .identity()?
+        let Ssl { identity, trusted, .. } = self.listeners_stores()?;
+        let (chain, own_key) = identity
             .ok_or_else(|| missing("ssl.keystore.location", "the broker's key and certificate, for TLS"))?;
-        let versions = self.parsed("enabled.protocols", "TLSv1.2,TLSv1.3", |text| {
-            let known = [("TLSv1.2", &version::TLS12), ("TLSv1.3", &version::TLS13)];
-            let chosen: Vec<_> =
-                value::list(text).filter_map(|name| value::choice(name, &known).ok()).collect();
-            if chosen.is_empty() { Err(Expected("TLSv1.2 or TLSv1.3 among them".into())) } else { Ok(chosen) }
-        })?;
+        let versions = self.versions()?;
         let choices = [("none", None), ("requested", Some(false)), ("required", Some(true))];
         let applies =
-            !has_sasl || self.find("client.auth").is_some_and(|(key, _)| key.starts_with("listener."));
+            !has_sasl || self.find("ssl.client.auth").is_some_and(|(key, _)| key.starts_with("listener."));
         let required =
-            self.parsed("client.auth", "none", |text| value::choice(&text.to_lowercase(), &choices))?;
+            self.parsed("ssl.client.auth", "none", |text| value::choice(&text.to_lowercase(), &choices))?;
 
-        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-        let verifier = match (required.filter(|_| applies), self.trusted()?) {
+        let provider = Arc::new(self.provider(&versions, &own_key));
+        let verifier = match (required.filter(|_| applies), trusted) {
             (None, _) => WebPkiClientVerifier::no_client_auth(),
             // Java would take the public authorities, and so let in anyone who has bought a certificate.
             (Some(_), None) => {
@@ -128,28 +98,72 @@ impl TlsKeys<'_, '_> {
                 built.map_err(|error| self.reader.unusable("ssl.truststore.location", error))?
             }
         };
+        // A version that is left with no suite must not be offered.
+        let has_suite = |version: &&_| provider.cipher_suites.iter().any(|suite| suite.version() == *version);
+        let versions: Vec<_> = versions.into_iter().filter(has_suite).collect();
         let server = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
             .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, own_key))
-            .map_err(|error| self.reader.unusable(&key, error))?;
-        let name_rules = self.parsed("principal.mapping.rules", "DEFAULT", NameRules::parse)?;
+            .map_err(|error| self.reader.unusable("ssl.keystore.location", error))?;
+        let name_rules = self.parsed("ssl.principal.mapping.rules", "DEFAULT", NameRules::parse)?;
         Ok(TlsSettings { server: server.into(), name_rules })
+    }
+
+    fn versions(&mut self) -> Result<Vec<&'static SupportedProtocolVersion>, ConfigError> {
+        const KEY: &str = "ssl.enabled.protocols";
+        let known = [("TLSv1.2", &version::TLS12), ("TLSv1.3", &version::TLS13)];
+        if let Some((key, text)) = self.find(KEY)
+            && value::list(&text).any(|name| value::choice(name, &known).is_err())
+        {
+            self.reader.warn(&key, "is honoured in part: a client needs TLS 1.2 or 1.3");
+        }
+        self.parsed(KEY, "TLSv1.2,TLSv1.3", |text| {
+            let chosen: Vec<_> =
+                value::list(text).filter_map(|name| value::choice(name, &known).ok()).collect();
+            if chosen.is_empty() { Err(Expected("TLSv1.2 or TLSv1.3 among them".into())) } else { Ok(chosen) }
+        })
+    }
+
+    /// With those of `ssl.cipher.suites` that rustls has.
+    fn provider(
+        &mut self,
+        versions: &[&SupportedProtocolVersion],
+        own_key: &PrivateKeyDer,
+    ) -> CryptoProvider {
+        let mut provider = aws_lc_rs::default_provider();
+        let Some((key, names)) = self.find("ssl.cipher.suites").filter(|(_, names)| !names.is_empty()) else {
+            return provider;
+        };
+        let algorithm =
+            provider.key_provider.load_private_key(own_key.clone_key()).map(|key| key.algorithm());
+        let is_named = |suite: &SupportedCipherSuite| {
+            let own_name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
+            value::list(&names).any(|name| name == own_name)
+                && versions.contains(&suite.version())
+                && algorithm.as_ref().is_ok_and(|it| suite.usable_for_signature_algorithm(*it))
+        };
+        if provider.cipher_suites.iter().any(is_named) {
+            provider.cipher_suites.retain(is_named);
+        } else {
+            let loss = "is not honoured: Ottla has none of them for this key, and offers its own, which are \
+                        ECDHE with AES-GCM or ChaCha20";
+            self.reader.warn(&key, loss);
+        }
+        provider
     }
 
     /// For reaching the same listener of another broker.
     pub fn client(&mut self) -> Result<Tls, ConfigError> {
-        let checks_name = self.text("endpoint.identification.algorithm").is_none_or(|name| !name.is_empty());
-        let (trusted, identity) =
-            (self.trusted_or_the_systems()?, self.identity()?.map(|(_, identity)| identity));
-        Tls::new(trusted, identity, checks_name)
+        Tls::new(self.listeners_stores()?)
             .map_err(|error| self.reader.unusable("ssl.truststore.location", error))
     }
 
     pub fn zookeeper(&mut self) -> Result<session::Tls, ConfigError> {
-        let pem = |(_, (chain, key)): (String, Identity)| {
-            (keystore::certificates_pem(&chain), keystore::key_pem(&key))
-        };
-        let authorities = keystore::certificates_pem(&self.trusted_or_the_systems()?);
-        Ok(session::Tls { authorities, identity: self.identity()?.map(pem) })
+        let ssl = self.stores(|name| Some(format!("zookeeper.{}", name.replace("store.", "Store."))))?;
+        if !ssl.checks_host_name {
+            let key = "zookeeper.ssl.endpoint.identification.algorithm";
+            self.reader.warn(key, "is not honoured: ZooKeeper's host name is always checked");
+        }
+        Ok(session::Tls { authorities: ssl.authorities_pem(), identity: ssl.identity_pem() })
     }
 }

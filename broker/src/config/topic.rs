@@ -143,7 +143,7 @@ pub static TOPIC_KEYS: &[TopicKey] = &keys! {
     "message.timestamp.type", String, "CreateTime", ["log.message.timestamp.type"],
         |s, text| s.log_append_time = value::choice(text, &[("CreateTime", false), ("LogAppendTime", true)])?;
     "min.cleanable.dirty.ratio", Double, "0.5", ["log.cleaner.min.cleanable.ratio"], |s, text| {
-        let ratio = text.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+        let ratio = value::double(text).filter(|ratio| (0.0..=1.0).contains(ratio));
         s.min_cleanable_dirty_ratio = ratio.ok_or_else(|| Expected("a number from 0 to 1".into()))?;
     };
     "min.compaction.lag.ms", Long, "0", ["log.cleaner.min.compaction.lag.ms"],
@@ -192,10 +192,12 @@ impl TopicKey {
         })
     }
 
-    /// A broker key's value in this key's unit.
-    fn scaled(text: &str, factor: i64) -> String {
+    /// A broker key's value in this key's unit. To a broker, any retention below zero is for ever.
+    fn scaled(&self, text: &str, factor: i64) -> String {
         match text.parse::<i64>() {
-            Ok(number) if factor > 1 => number.saturating_mul(factor).max(-1).to_string(),
+            Ok(number) if factor > 1 || self.name == "retention.ms" => {
+                number.saturating_mul(factor).max(-1).to_string()
+            }
             _ => text.into(),
         }
     }
@@ -205,7 +207,7 @@ impl TopicKey {
         let mut candidates =
             self.broker_keys.iter().flat_map(|key| brokers.iter().map(move |layer| (key, layer)));
         let found = candidates
-            .find_map(|((name, factor), layer)| Some(Self::scaled(layer.get(*name)?.trim(), *factor)));
+            .find_map(|((name, factor), layer)| Some(self.scaled(layer.get(*name)?.trim(), *factor)));
         found.unwrap_or_else(|| self.default.into())
     }
 
@@ -227,7 +229,7 @@ pub fn check_topic_setting(key: &str, value: &str) -> Result<(), TopicSettingErr
 /// Checks a broker key that is the default for a topic key. `None` if it is no such key.
 pub fn check_topic_default(broker_key: &str, value: &str) -> Option<Result<(), Expected>> {
     let (key, factor) = TopicKey::behind(broker_key)?;
-    Some((key.apply)(&mut TopicSettings::blank(), &TopicKey::scaled(value.trim(), factor)))
+    Some((key.apply)(&mut TopicSettings::blank(), &key.scaled(value.trim(), factor)))
 }
 
 impl TopicSettings {

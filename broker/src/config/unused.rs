@@ -1,65 +1,156 @@
-//! What becomes of keys that Ottla does not honour.
+//! What becomes of keys that Ottla does not honour: a refusal, a warning that says what is lost, or nothing.
 
 use std::collections::BTreeSet;
 
-use super::ConfigError;
 use super::reader::Reader;
 use super::source::Origin;
+use super::{ConfigError, value};
 
-/// Kafka's broker keys, 0.8 to 3.9, one a line. A line that ends in a dot stands for a family.
-const KAFKA_KEYS: &str = include_str!("kafka-keys.txt");
+const WITHOUT_EFFECT: &str = include_str!("kafka-keys.txt");
+/// An unknown key in one of these families is a warning in any kind of file.
+const OPEN_FAMILIES: [&str; 7] =
+    ["listener.name.", "sasl.", "ssl.", "zookeeper.ssl.", "quota.", "kafka.metrics.", "replica.selector."];
+/// Where the classes are that Kafka takes by default.
+const PACKAGE: &str = "org.apache.kafka.common.";
 
-const DEFAULT_PRINCIPALS: &str =
-    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+/// A key (under any listener too), the values besides none at which it asks for nothing, and what ignoring it means.
+type Rule = (&'static str, &'static [&'static str], &'static str);
 
-/// Each key (under any listener too), the value (besides none) at which it asks for nothing, and what
-/// ignoring it would mean.
-const UNSAFE: &[(&str, &str, &str)] = &[
-    ("principal.builder.class", DEFAULT_PRINCIPALS, "clients would be known by other names than ACLs expect"),
-    ("sasl.server.callback.handler.class", "", "passwords would not be checked by that class"),
-    ("ssl.engine.factory.class", "", "certificates would not be checked by that class"),
-    ("connections.max.reauth.ms", "0", "a login would last for as long as its connection"),
-    ("config.providers", "", "placeholders would be taken for the passwords themselves"),
-    ("authorizer.zookeeper.url", "", "the ACLs in that ZooKeeper would not be enforced"),
-    ("create.topic.policy.class.name", "", "topics that the policy forbids could be created"),
-    ("alter.config.policy.class.name", "", "settings that the policy forbids could be changed"),
-    ("process.roles", "", "this file is for a KRaft node, and Ottla works with ZooKeeper"),
-    ("zookeeper.metadata.migration.enable", "false", "this broker cannot follow a KRaft controller"),
-    ("remote.log.storage.system.enable", "false", "records in tiered storage would seem to be gone"),
+#[rustfmt::skip]
+const UNSAFE: &[Rule] = &[
+    ("principal.builder.class",
+        &["security.authenticator.DefaultKafkaPrincipalBuilder", "security.auth.DefaultPrincipalBuilder"],
+        "clients would be known by other names than ACLs expect"),
+    ("sasl.server.callback.handler.class",
+        &["security.plain.internals.PlainServerCallbackHandler", "security.scram.internals.ScramServerCallbackHandler",
+            "security.authenticator.SaslServerCallbackHandler"],
+        "passwords would not be checked by that class"),
+    ("ssl.engine.factory.class", &["security.ssl.DefaultSslEngineFactory"],
+        "certificates would not be checked by that class"),
+    ("connections.max.reauth.ms", &["0"], "a login would last for as long as its connection"),
+    ("config.providers", &[], "placeholders would be taken for the passwords themselves"),
+    ("authorizer.zookeeper.url", &[], "the ACLs in that ZooKeeper would not be enforced"),
+    ("create.topic.policy.class.name", &[], "topics that the policy forbids could be created"),
+    ("alter.config.policy.class.name", &[], "settings that the policy forbids could be changed"),
+    ("process.roles", &[], "this file is for a KRaft node, and Ottla works with ZooKeeper"),
+    ("zookeeper.metadata.migration.enable", &["false"], "this broker cannot follow a KRaft controller"),
+    ("remote.log.storage.system.enable", &["false"], "records in tiered storage would seem to be gone"),
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Unused {
-    /// Kafka's keys that have no effect here.
-    pub ignored: Vec<String>,
-    /// Keys that Kafka does not know either, each described with its line.
-    pub unknown: Vec<String>,
-}
+const MAX_INT: &str = "2147483647";
+const MAX_LONG: &str = "9223372036854775807";
+const NO_REPORTERS: &str = "that reporter will get no metrics; Ottla serves them at ottla.metrics.listener";
+const NO_QUOTAS: &str = "Ottla does not enforce quotas";
+const NO_THROTTLE: &str = "replication is not throttled";
+const NO_TOKENS: &str = "clients cannot log in with delegation tokens";
+const OWN_LOGIN: &str = "this broker logs in to others with the username and password of its JAAS entry";
+const OWN_TLS: &str = "TLS is by rustls, with no Java provider";
+const OWN_LEVEL: &str = "what the broker compresses has the codec's default level";
+const NO_REVOCATION: &str = "a revoked certificate of ZooKeeper's is accepted";
+const ZOOKEEPER_TLS: &str = "ZooKeeper is offered TLS 1.2 and 1.3, with every cipher suite of rustls";
+const PER_TOPIC: &str =
+    "only Kafka 0.8.0 reads it, and those topics get the broker's default; set it on each topic";
 
-pub(super) fn sort(Reader { source, described, private }: &Reader) -> Result<Unused, ConfigError> {
-    let mut unused = Unused::default();
-    let honoured: BTreeSet<&str> =
-        described.keys().copied().chain(private.iter().map(String::as_str)).collect();
-    for (key, entry) in source.entries.iter().filter(|(key, _)| !honoured.contains(key.as_str())) {
-        let is_it = |name: &str| key == name || key.starts_with("listener.name.") && key.ends_with(name);
+#[rustfmt::skip]
+const LOST: &[Rule] = &[
+    ("metric.reporters", &["metrics.JmxReporter"], NO_REPORTERS),
+    ("kafka.metrics.reporters", &[], NO_REPORTERS),
+    ("client.quota.callback.class", &[], NO_QUOTAS),
+    ("quota.consumer.default", &[MAX_LONG], NO_QUOTAS),
+    ("quota.producer.default", &[MAX_LONG], NO_QUOTAS),
+    ("follower.replication.throttled.rate", &[MAX_LONG], NO_THROTTLE),
+    ("leader.replication.throttled.rate", &[MAX_LONG], NO_THROTTLE),
+    ("log.cleaner.io.max.bytes.per.second", &["1.7976931348623157E308"], "compaction is not throttled"),
+    ("max.connection.creation.rate", &[MAX_INT], "connections are limited in number, and not in rate"),
+    ("max.connections", &[MAX_INT], "one max.connections holds for all listeners together"),
+    ("max.incremental.fetch.session.cache.slots", &["1000"], "fetch sessions have a limit of Ottla's own"),
+    ("delegation.token.master.key", &[], NO_TOKENS),
+    ("delegation.token.secret.key", &[], NO_TOKENS),
+    ("sasl.client.callback.handler.class", &["security.authenticator.SaslClientCallbackHandler"], OWN_LOGIN),
+    ("sasl.login.callback.handler.class", &["security.authenticator.AbstractLogin$DefaultLoginCallbackHandler"], OWN_LOGIN),
+    ("sasl.login.class", &["security.authenticator.DefaultLogin"], OWN_LOGIN),
+    ("sasl.server.max.receive.size", &["524288"], "a message of a login may have 16 KiB"),
+    ("security.providers", &[], OWN_TLS),
+    ("ssl.provider", &["SunJSSE"], OWN_TLS),
+    ("ssl.keymanager.algorithm", &["SunX509", "NewSunX509", "PKIX"], OWN_TLS),
+    ("ssl.trustmanager.algorithm", &["SunX509", "SunPKIX", "PKIX"], OWN_TLS),
+    ("zookeeper.ssl.cipher.suites", &[], ZOOKEEPER_TLS),
+    ("zookeeper.ssl.enabled.protocols", &[], ZOOKEEPER_TLS),
+    ("zookeeper.ssl.crl.enable", &["false"], NO_REVOCATION),
+    ("zookeeper.ssl.ocsp.enable", &["false"], NO_REVOCATION),
+    ("compression.gzip.level", &["-1"], OWN_LEVEL),
+    ("compression.lz4.level", &["9"], OWN_LEVEL),
+    ("compression.zstd.level", &["3"], OWN_LEVEL),
+    ("offsets.commit.required.acks", &["-1"], "a commit waits for every in-sync replica"),
+    ("offsets.topic.compression.codec", &["0"], "commits are stored uncompressed"),
+    ("replica.lag.max.messages", &[], "a follower falls out of sync by time alone, after replica.lag.time.max.ms"),
+    ("log.preallocate", &["false"], "a segment's file grows as it is written"),
+    ("log.segment.delete.delay.ms", &["60000"], "a deleted segment's files go at once"),
+    ("log.initial.task.delay.ms", &["30000"], "retention does not wait that long after a start"),
+    ("log.cleanup.interval.mins", &[], "only Kafka 0.8.0 reads it; set log.retention.check.interval.ms"),
+    ("log.flush.interval.ms.per.topic", &[], PER_TOPIC),
+    ("log.retention.bytes.per.topic", &[], PER_TOPIC),
+    ("log.retention.hours.per.topic", &[], PER_TOPIC),
+    ("log.roll.hours.per.topic", &[], PER_TOPIC),
+    ("log.segment.bytes.per.topic", &[], PER_TOPIC),
+];
+
+/// Gives the keys that have no effect.
+pub(super) fn sort(reader: &mut Reader) -> Result<Vec<String>, ConfigError> {
+    let honoured: BTreeSet<String> =
+        reader.described.keys().map(|key| key.to_string()).chain(reader.private.iter().cloned()).collect();
+    let (source, mut ignored) = (reader.source, Vec::new());
+    for (key, entry) in source.entries.iter().filter(|(key, _)| !honoured.contains(*key)) {
         let origin = entry.origin.clone();
-        if let Some((_, harmless, danger)) = UNSAFE.iter().find(|(name, ..)| is_it(name)) {
-            if !entry.value.is_empty() && !entry.value.eq_ignore_ascii_case(harmless) {
-                return Err(ConfigError::Unsafe { origin, key: key.clone(), danger });
-            }
-        } else if KAFKA_KEYS.lines().any(|line| line == key || line.ends_with('.') && key.starts_with(line)) {
-            unused.ignored.push(key.clone());
-        } else {
-            let known = described.keys().copied().chain(UNSAFE.iter().map(|(name, ..)| *name));
-            let nearest = known.map(|name| (strsim::osa_distance(name, &key.to_lowercase()), name)).min();
-            let like = nearest.filter(|(distance, _)| *distance <= 3).map(|(_, name)| name);
-            let error = ConfigError::Unknown { origin, key: key.clone(), like };
-            // A file shared with Kafka may hold its plug-ins' keys. Anywhere else this is a slip.
-            match entry.origin {
-                Origin::Properties { .. } => unused.unknown.push(error.to_string()),
-                _ => return Err(error),
+        let rule =
+            |rules: &[Rule]| rules.iter().find(|(name, ..)| bare_names(key).any(|it| it == *name)).copied();
+        match (rule(UNSAFE), rule(LOST)) {
+            (Some((_, harmless, _)), _) | (_, Some((_, harmless, _)))
+                if is_harmless(&entry.value, harmless) => {}
+            (Some((.., danger)), _) => return Err(ConfigError::Unsafe { origin, key: key.clone(), danger }),
+            (_, Some((.., loss))) => reader.warn(key, format_args!("is not honoured: {loss}")),
+            _ if bare_names(key).any(has_no_effect) => ignored.push(key.clone()),
+            _ => {
+                let error = ConfigError::Unknown { origin, key: key.clone(), like: like(reader, key) };
+                // A file shared with Kafka may hold its plug-ins' keys. Anywhere else this is a slip.
+                let may_be_foreign = matches!(entry.origin, Origin::Properties { .. } | Origin::Stored(_));
+                if !may_be_foreign && !OPEN_FAMILIES.iter().any(|family| key.starts_with(family)) {
+                    return Err(error);
+                }
+                reader.warnings.push(error.to_string());
             }
         }
     }
-    Ok(unused)
+    Ok(ignored)
+}
+
+/// The key, and what is left of `listener.name.NAME.MECHANISM.KEY` as each part is taken off.
+fn bare_names(key: &str) -> impl Iterator<Item = &str> {
+    let first = key.strip_prefix("listener.name.");
+    let rests = std::iter::successors(first, |rest| Some(rest.split_once('.')?.1));
+    std::iter::once(key).chain(rests.skip(1).take(8))
+}
+
+fn is_harmless(value: &str, harmless: &[&str]) -> bool {
+    value::list(value).all(|item| {
+        harmless.iter().any(|it| it.eq_ignore_ascii_case(item) || item.strip_prefix(PACKAGE) == Some(it))
+    })
+}
+
+fn listed() -> impl Iterator<Item = &'static str> {
+    WITHOUT_EFFECT.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn has_no_effect(key: &str) -> bool {
+    listed().any(|line| line == key || line.ends_with('.') && key.starts_with(line))
+}
+
+fn like(reader: &Reader, key: &str) -> Option<&'static str> {
+    const MAX_SLIPS: usize = 3;
+    let key = key.to_lowercase();
+    let ruled = UNSAFE.iter().chain(LOST).map(|(name, ..)| *name);
+    let known = reader.described.keys().copied().chain(ruled).chain(listed());
+    let near = known.filter(|name| !name.ends_with('.') && name.len().abs_diff(key.len()) <= MAX_SLIPS);
+    let (distance, name) = near.map(|name| (strsim::osa_distance(name, &key), name)).min()?;
+    (distance <= MAX_SLIPS).then_some(name)
 }

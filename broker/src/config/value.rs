@@ -44,12 +44,17 @@ pub fn number<T: TryFrom<i64>>(text: &str, kind: Kind, least: i64) -> Result<T, 
     })
 }
 
+/// Java lets a type's letter follow, as in `0.5d`.
+pub fn double(text: &str) -> Option<f64> {
+    text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text).parse().ok()
+}
+
 pub fn millis(text: &str, kind: Kind, least: i64) -> Result<Duration, Expected> {
     number(text, kind, least).map(Duration::from_millis)
 }
 
 pub fn list(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+    text.split(',').map(ottla_settings::properties::trim).filter(|item| !item.is_empty())
 }
 
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Expected> {

@@ -10,7 +10,7 @@ const MAX_KEYS: usize = 1000;
 
 /// Each key with its value and its line.
 pub fn flatten(text: &str) -> Result<Vec<(String, String, usize)>, serde_yaml::Error> {
-    ottla_wire::text_file::check_yaml_nesting(text).map_err(<serde_yaml::Error as de::Error>::custom)?;
+    ottla_settings::text_file::check_yaml_nesting(text).map_err(<serde_yaml::Error as de::Error>::custom)?;
     let shape: Option<Mapping> = serde_yaml::from_str(text)?;
     let Some(shape) = shape else { return Ok(Vec::new()) };
     let walk = |stop_at| {

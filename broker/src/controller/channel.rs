@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use ottla_wire::client::{ClientError, Connection, ConnectionOptions};
+use ottla_client::{ClientError, Connection, ConnectionOptions};
 use ottla_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, Topic, TopicPartition};
 use ottla_wire::version::ClusterVersion;
 use tokio::sync::mpsc;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use ottla_settings::text_file::{self, TextError};
 use ottla_wire::ids::TopicPartition;
-use ottla_wire::text_file::{self, TextError};
 use serde::{Deserialize, Serialize};
 
 use super::error::Doing;
@@ -20,11 +20,11 @@ pub(super) type Properties = BTreeMap<String, String>;
 /// Empty for a new folder, and for one of Kafka 0.8.
 pub(super) fn read_properties(folder: &Path) -> Result<Properties, LogError> {
     let path = folder.join(PROPERTIES_FILE);
-    let text = match text_file::read(&path, 1) {
+    let text = match text_file::read_latin1(&path, 1) {
         Err(TextError::Io(error)) => files::if_present(Err(error)).doing("read", &path)?.unwrap_or_default(),
         other => other.map_err(|_| LogError::layout(&path))?,
     };
-    let all = text_file::properties(&text).map_err(|_| LogError::layout(&path))?;
+    let all = ottla_settings::properties::parse(&text).map_err(|_| LogError::layout(&path))?;
     let all: Properties = all.into_iter().map(|property| (property.key, property.value)).collect();
     let sound = all.get(BROKER_ID).is_none_or(|id| id.parse::<i32>().is_ok());
     if sound { Ok(all) } else { Err(LogError::layout(&path)) }

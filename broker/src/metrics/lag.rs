@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use ottla_wire::client::ConnectionOptions;
+use ottla_client::ConnectionOptions;
 use ottla_wire::ids::{BrokerId, Offset, Topic, TopicPartition};
 
 use crate::api::Services;

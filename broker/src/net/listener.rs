@@ -25,30 +25,31 @@ pub struct BindError {
     cause: io::Error,
 }
 
-/// The broker's sockets, each with the address that it advertises.
-pub struct Bound(Vec<(TcpListener, Endpoint)>);
+/// The broker's sockets, each with the address that it advertises, if any.
+pub struct Bound(Vec<(TcpListener, Option<Endpoint>)>);
 
 impl Bound {
     pub async fn bind(listeners: &[Listener]) -> Result<Self, BindError> {
         let mut bound = Vec::new();
-        for Listener { name, bind, advertised, protocol, .. } in listeners {
+        for listener @ Listener { name, bind, advertised, protocol, .. } in listeners {
             let error = |cause| BindError { address: bind.clone(), cause };
             let socket = bind.listen().await.map_err(error)?;
             let local = socket.local_addr().map_err(error)?;
-            let host = match advertised.host.as_str() {
-                "" => rustix::system::uname().nodename().to_string_lossy().into_owned(),
-                host => host.into(),
+            let Some((host, advertised)) = listener.advertised_host().zip(advertised.as_ref()) else {
+                tracing::info!("listening on {local} as {name}, which is not advertised");
+                bound.push((socket, None));
+                continue;
             };
             let port = if advertised.port == 0 { local.port() } else { advertised.port };
             let endpoint = Endpoint { listener: name.clone(), host, port, protocol: *protocol };
             tracing::info!("listening on {local}, advertised as {endpoint}");
-            bound.push((socket, endpoint));
+            bound.push((socket, Some(endpoint)));
         }
         Ok(Self(bound))
     }
 
     pub fn endpoints(&self) -> Vec<Endpoint> {
-        self.0.iter().map(|(_, endpoint)| endpoint.clone()).collect()
+        self.0.iter().filter_map(|(_, endpoint)| endpoint.clone()).collect()
     }
 
     /// Serves for ever. Dropping the future closes every connection.

@@ -1,7 +1,5 @@
 //! SASL on a new connection. Until it succeeds, nothing else is served but ApiVersions.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -17,8 +15,6 @@ use crate::security::{Exchange, Step};
 
 /// No token of PLAIN or SCRAM comes near this.
 const MAX_FRAME_BYTES: usize = 16 << 10;
-/// Makes guessing passwords slow.
-const REFUSAL_DELAY: Duration = Duration::from_millis(100);
 
 /// Gives the user's name.
 pub async fn log_in(
@@ -60,7 +56,7 @@ pub async fn log_in(
             Step::Challenge(token) => (token, None),
             Step::Welcome { user, last_word } => (last_word, Some(user)),
             Step::Refused(user) => {
-                tokio::time::sleep(REFUSAL_DELAY).await;
+                tokio::time::sleep(settings.refusal_delay).await;
                 if let Some(call) = call {
                     let refusal = response.with_error_code(ResponseError::SaslAuthenticationFailed.code());
                     send(

@@ -1,7 +1,7 @@
 //! The broker's side of one SASL exchange. No I/O.
 
-use ottla_wire::client::Mechanism;
-use ottla_wire::secrets::scram::{self, same_secret};
+use ottla_client::Mechanism;
+use ottla_client::scram::{self, same_secret};
 
 use super::Users;
 use crate::config::SaslSettings;

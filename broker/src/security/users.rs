@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ottla_wire::client::Mechanism;
-use ottla_wire::secrets::scram::{Credential, Hash};
+use ottla_client::Mechanism;
+use ottla_client::scram::{Credential, Hash};
 use ottla_zk_schema::configs::{self, Config};
 use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use parking_lot::RwLock;

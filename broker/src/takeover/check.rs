@@ -54,10 +54,10 @@ pub async fn check(mut source: Source) -> Result<Report> {
             },
         }
     };
-    if !config.unused.ignored.is_empty() {
-        report.add(Level::Note, "settings", format!("no effect here: {}", config.unused.ignored.join(", ")));
+    if !config.ignored.is_empty() {
+        report.add(Level::Note, "settings", format!("no effect here: {}", config.ignored.join(", ")));
     }
-    config.unused.unknown.iter().for_each(|text| report.add(Level::Warning, "settings", text.clone()));
+    config.warnings.iter().for_each(|text| report.add(Level::Warning, "settings", text.clone()));
 
     let zookeeper = crate::server::connect(&config.zookeeper, Chroot::MustExist).await?;
     let assessed = super::assess(&config, &zookeeper.session().await, true).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, DescribeConfigsRequest};
-use ottla_wire::client::{ClientError, Connection, ConnectionOptions};
+use ottla_client::{ClientError, Connection, ConnectionOptions};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::{ClusterVersion, Release};
 use ottla_zk_schema::brokers::{self, Registration};

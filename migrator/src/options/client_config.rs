@@ -3,24 +3,24 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ottla_wire::client::{CertificateDer, ConnectionOptions, Identity, Mechanism, Sasl, Tls};
-use ottla_wire::secrets::jaas;
-use ottla_wire::secrets::keystore::{self, Store};
-use ottla_wire::text_file::{self, Property};
+use ottla_client::{ConnectionOptions, Mechanism, Sasl, Tls};
+use ottla_settings::jaas;
+use ottla_settings::properties::{self, BadEscape, Property};
+use ottla_settings::ssl::{Ssl, SslError};
 use ottla_zk_schema::session::{self, Chroot, Credentials};
 
 use crate::stores::Addresses;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientConfigError {
-    #[error("line {0} is not in Java's properties format")]
-    Syntax(usize),
+    #[error(transparent)]
+    Syntax(#[from] BadEscape),
     #[error("line {line}: {key} {problem}")]
     Value { line: usize, key: String, problem: String },
     #[error("{key} is needed for {purpose}")]
     Missing { key: String, purpose: &'static str },
     #[error(transparent)]
-    Tls(#[from] ottla_wire::client::TlsError),
+    Tls(#[from] ottla_client::TlsError),
 }
 
 pub(super) fn defaults(zookeeper: &str, bootstrap: Vec<String>, separate: bool) -> Addresses {
@@ -40,8 +40,15 @@ fn wrong(property: &Property, problem: impl ToString) -> ClientConfigError {
 }
 
 pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientConfigError> {
-    let properties = text_file::properties(text)
-        .map_err(|error| ClientConfigError::Syntax(error.line_number().unwrap_or(1)))?;
+    let properties = properties::parse(text)?;
+    if !text.is_ascii() {
+        for Property { line, .. } in properties.iter().filter(|property| !property.value.is_ascii()) {
+            tracing::warn!(
+                "--command-config: line {line} is read as Latin-1, as Kafka's tools read it; write other \
+                 characters as \\uXXXX"
+            );
+        }
+    }
     let mut keys = Keys(properties.into_iter().map(|property| (property.key.clone(), property)).collect());
     let Addresses { zookeeper, kafka, patience, .. } = addresses;
 
@@ -52,8 +59,7 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
         .choice("security.protocol", &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"])?
         .unwrap_or_default();
     if protocol.ends_with("SSL") {
-        let check = keys.text("ssl.endpoint.identification.algorithm").is_none_or(|name| !name.is_empty());
-        kafka.tls = Some(Tls::new(keys.authorities("")?, keys.identity("")?, check)?);
+        kafka.tls = Some(Tls::new(keys.ssl("")?)?);
     }
     if protocol.starts_with("SASL") {
         kafka.sasl = Some(keys.sasl()?);
@@ -65,11 +71,9 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
     zookeeper.sasl = keys.credentials("zookeeper.sasl")?;
     zookeeper.set_acl = keys.flag("zookeeper.set.acl")?;
     if keys.flag("zookeeper.ssl.client.enable")? {
-        let authorities = keystore::certificates_pem(&keys.authorities("zookeeper.")?);
-        let identity = keys
-            .identity("zookeeper.")?
-            .map(|(chain, key)| (keystore::certificates_pem(&chain), keystore::key_pem(&key)));
-        zookeeper.tls = Some(session::Tls { authorities, identity });
+        let ssl = keys.ssl("zookeeper.")?;
+        zookeeper.tls =
+            Some(session::Tls { authorities: ssl.authorities_pem(), identity: ssl.identity_pem() });
     }
 
     // A password that was wrapped onto a line of its own would be a key here, so only lines are named.
@@ -138,62 +142,18 @@ impl Keys {
         Ok(Sasl { mechanism, user, password })
     }
 
-    /// A store's file or, under these keys, its PEM text. Its type is told from its contents. With no
-    /// `key_password` its keys are not wanted, and with an empty one they have the store's.
-    fn store(
-        &mut self,
-        prefix: &str,
-        inline: &[&str],
-        key_password: Option<Option<String>>,
-    ) -> Result<Option<(Property, Store)>, ClientConfigError> {
-        self.text(&format!("{prefix}.type"));
-        let password = self.text(&format!("{prefix}.password")).unwrap_or_default();
-        let texts: Vec<Property> =
-            inline.iter().filter_map(|key| self.0.remove(&format!("{prefix}.{key}"))).collect();
-        let (property, bytes) = match (self.0.remove(&format!("{prefix}.location")), texts.first()) {
-            (Some(location), _) => {
-                let read = keystore::read_file(&location.value);
-                let bytes = read.map_err(|error| {
-                    wrong(&location, format_args!("names a file that cannot be read: {error}"))
-                })?;
-                (location, bytes)
-            }
-            (None, Some(first)) => {
-                (first.clone(), texts.iter().flat_map(|text| text.value.bytes()).collect())
-            }
-            (None, None) => return Ok(None),
-        };
-        let store = keystore::open(
-            &bytes,
-            &password,
-            key_password.as_ref().map(|own| own.as_deref().unwrap_or(&password)),
-        );
-        Ok(Some((
-            property.clone(),
-            store.map_err(|error| wrong(&property, format_args!("cannot be used: {error}")))?,
-        )))
-    }
-
-    /// The system's, unless a trust store is given.
-    fn authorities(&mut self, prefix: &str) -> Result<Vec<CertificateDer<'static>>, ClientConfigError> {
-        match self.store(&format!("{prefix}ssl.truststore"), &["certificates"], None)? {
-            Some((property, store)) if store.certificates.is_empty() => {
-                Err(wrong(&property, "holds no certificate"))
-            }
-            Some((_, store)) => Ok(store.certificates),
-            None => Ok(keystore::system_authorities()),
-        }
-    }
-
-    fn identity(&mut self, prefix: &str) -> Result<Option<Identity>, ClientConfigError> {
-        let key_password = self.text(&format!("{prefix}ssl.key.password"));
-        let store =
-            self.store(&format!("{prefix}ssl.keystore"), &["key", "certificate.chain"], Some(key_password))?;
-        store
-            .map(|(property, store)| {
-                store.identity.ok_or_else(|| wrong(&property, "holds no key with its certificate"))
-            })
-            .transpose()
+    fn ssl(&mut self, prefix: &str) -> Result<Ssl, ClientConfigError> {
+        let mut lines = BTreeMap::new();
+        let read = Ssl::read(|name| {
+            let Property { key, value, line } = self.0.remove(&format!("{prefix}{name}"))?;
+            lines.insert(key.clone(), line);
+            Some((key, value))
+        });
+        read.map_err(|SslError { key, problem }| ClientConfigError::Value {
+            line: lines[&key],
+            key,
+            problem: format!("cannot be used: {problem}"),
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use crate::stores::{Addresses, Choice, Entry, GroupSettings, Selection};
 #[derive(Debug, thiserror::Error)]
 pub enum OptionsError {
     #[error("{}: {cause}", file.display())]
-    Read { file: PathBuf, cause: ottla_wire::text_file::TextError },
+    Read { file: PathBuf, cause: ottla_settings::text_file::TextError },
     #[error("{}: {cause}", file.display())]
     Plan { file: PathBuf, cause: serde_yaml::Error },
     #[error("{}: {cause}", file.display())]
@@ -82,7 +82,8 @@ impl Scope {
             self.separate_zookeeper || plan.separate_zookeeper,
         );
         if let Some(file) = self.command_config.clone().or(plan.command_config) {
-            let text = read_settings(&file)?;
+            let text = ottla_settings::text_file::read_latin1(&file, 16)
+                .map_err(|cause| OptionsError::Read { file: file.clone(), cause })?;
             client_config::apply(&text, &mut addresses)
                 .map_err(|cause| OptionsError::Client { file, cause })?;
         }
@@ -91,7 +92,7 @@ impl Scope {
 }
 
 fn read_settings(file: &std::path::Path) -> Result<String, OptionsError> {
-    ottla_wire::text_file::read(file, 16).map_err(|cause| OptionsError::Read { file: file.into(), cause })
+    ottla_settings::text_file::read(file, 16).map_err(|cause| OptionsError::Read { file: file.into(), cause })
 }
 
 /// Kafka's clients let a listener's name stand before an address, and pass over it.

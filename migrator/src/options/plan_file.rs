@@ -70,7 +70,7 @@ fn parse(text: &str) -> Result<PlanFile, serde_yaml::Error> {
     struct Versioned {
         version: u32,
     }
-    ottla_wire::text_file::check_yaml_nesting(text).map_err(serde_yaml::Error::custom)?;
+    ottla_settings::text_file::check_yaml_nesting(text).map_err(serde_yaml::Error::custom)?;
     // A later plan may have keys that we do not know, and those are not what is wrong with it.
     if serde_yaml::from_str(text).is_ok_and(|Versioned { version }| version != VERSION) {
         return Err(Error::custom(format_args!("this release reads plans of version {VERSION} only")));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use ottla_wire::client::ConnectionOptions;
+use ottla_client::ConnectionOptions;
 use ottla_zk_schema::brokers::{self, Registration};
 use ottla_zk_schema::cluster::{self, ClusterId};
 use ottla_zk_schema::session::{self, Session, Zookeeper};

@@ -94,7 +94,7 @@ fn kafka_is_reached_over_tls_and_sasl() {
         (format!("localhost:{}", tls.number()), "ssl.endpoint.identification.algorithm=");
     assert_has(&copy(3, &by_name, mutual("own.pem", "own.p12")), "not valid for name");
     copy(0, &by_name, mutual("own.pem", "own.p12") + any_name);
-    assert_has(&copy(3, &by_name, mutual("other.p12", "own.p12") + any_name), "invalid peer certificate");
+    assert_has(&copy(3, &by_name, mutual("other.p12", "own.p12") + any_name), "not signed by");
 
     let inline = format!(
         "ssl.truststore.certificates={}",

@@ -3,11 +3,11 @@
 
 use std::fs;
 
+use ottla_settings::keystore;
 use ottla_tests::{
     Broker, Client, Cluster, Kafka, KeyStores, Port, Program, SECRET, Setup, Tool, ZooKeeper,
     ZooKeeperRelease, until,
 };
-use ottla_wire::secrets::keystore;
 
 use super::{AUTHORIZER, PLAIN, SCRAM, allow};
 

@@ -8,7 +8,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredent
 use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse};
 use kafka_protocol::protocol::StrBytes;
-use ottla_wire::secrets::scram::Credential;
+use ottla_client::scram::Credential;
 use ottla_zk_schema::configs::{self, Entity};
 
 use super::SCRAM_MECHANISMS;

@@ -10,7 +10,7 @@ pub mod sasl_authenticate;
 pub mod sasl_handshake;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::client::Mechanism;
+use ottla_client::Mechanism;
 
 use super::Call;
 use super::access::Operation;

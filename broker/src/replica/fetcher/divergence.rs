@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
-use ottla_wire::client::{ClientError, Connection};
+use ottla_client::{ClientError, Connection};
 use ottla_wire::ids::{LeaderEpoch, Offset};
 
 use super::{Asked, Fetcher, nest};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::client::{ClientError, Connection, ConnectionOptions};
+use ottla_client::{ClientError, Connection, ConnectionOptions};
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Topic, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::Notify;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use ottla_wire::client::Connection;
+use ottla_client::Connection;
 use ottla_wire::ids::{Offset, Topic};
 use tokio::sync::Notify;
 

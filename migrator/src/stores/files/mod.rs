@@ -10,8 +10,8 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use ottla_settings::text_file::{self, TextError};
 use ottla_wire::ids::{Offset, TopicPartition};
-use ottla_wire::text_file::{self, TextError};
 
 pub use ottla::SavedGroup;
 pub use undo::UndoFile;

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, FetchRequest, FetchResponse, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::Request;
-use ottla_wire::client::{ClientError, Connection, ConnectionOptions};
+use ottla_client::{ClientError, Connection, ConnectionOptions};
 
 use super::KafkaError;
 

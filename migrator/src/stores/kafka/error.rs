@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::client::ClientError;
+use ottla_client::ClientError;
 use ottla_wire::ids::TopicPartition;
 
 #[derive(Clone, Debug, thiserror::Error)]

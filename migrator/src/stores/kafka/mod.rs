@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_wire::client::ConnectionOptions;
+use ottla_client::ConnectionOptions;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use tokio::net::TcpStream;
+use ottla_settings::ssl::Ssl;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::client::verify_server_cert_signed_by_trust_anchor;
 use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
-pub use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tokio_rustls::rustls::pki_types::{ServerName, UnixTime};
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-
-/// A certificate chain, its own certificate first, and that one's key.
-pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
@@ -34,37 +31,34 @@ impl std::fmt::Debug for Tls {
 }
 
 impl Tls {
-    /// The broker's certificate must come from one of the `authorities`, whether or not its name is checked.
-    pub fn new(
-        authorities: Vec<CertificateDer<'static>>,
-        identity: Option<Identity>,
-        check_host_name: bool,
-    ) -> Result<Self, TlsError> {
+    /// The broker's certificate must come from one of the authorities, whether or not its name is checked.
+    pub fn new(ssl: Ssl) -> Result<Self, TlsError> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities);
+        roots.add_parsable_certificates(ssl.authorities());
         if roots.is_empty() {
             return Err(TlsError::NoAuthority);
         }
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let builder = if check_host_name {
+        let builder = if ssl.checks_host_name {
             builder.with_root_certificates(roots)
         } else {
             builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
         };
-        let config = match identity {
+        let config = match ssl.identity {
             Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
             None => builder.with_no_client_auth(),
         };
         Ok(Self(Arc::new(config).into()))
     }
 
-    pub(super) async fn connect(
+    /// `address` is `host:port`.
+    pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         address: &str,
-        stream: TcpStream,
-    ) -> std::io::Result<TlsStream<TcpStream>> {
+        stream: S,
+    ) -> std::io::Result<TlsStream<S>> {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(std::io::Error::other)?;
         self.0.connect(name, stream).await

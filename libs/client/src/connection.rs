@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ResponseHeader};
 use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
+use ottla_wire::envelope;
+use ottla_wire::frame::{self, EncodeError, FrameError};
+use ottla_wire::guard::{self, DecodeError};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Sasl, SaslError, Tls};
-use crate::envelope;
-use crate::frame::{self, EncodeError, FrameError};
-use crate::guard::{self, DecodeError};
+use crate::{Rejection, Sasl, SaslError, Tls};
 
 /// Callers wait once this many requests are queued, or unanswered.
 const MAX_IN_FLIGHT: usize = 1024;
@@ -45,7 +45,7 @@ impl ConnectionOptions {
 pub enum ClientError {
     #[error("cannot connect: {0}")]
     Connect(Arc<io::Error>),
-    #[error("the TLS handshake failed: {0}")]
+    #[error("the TLS handshake failed: {}", Rejection(.0))]
     Tls(Arc<io::Error>),
     #[error(transparent)]
     Sasl(#[from] SaslError),

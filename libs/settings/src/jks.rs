@@ -2,20 +2,20 @@
 //! allocate whatever length a file claims.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use rustls::pki_types::CertificateDer;
 
-use super::keystore::{Store, StoreError};
-use crate::client::CertificateDer;
+use crate::keystore::{Store, StoreError};
 
-pub(super) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+pub(crate) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const DIGEST_BYTES: usize = 20;
 /// The format mixes this phrase into its checksum.
 const SALT: &[u8] = b"Mighty Aphrodite";
 
 /// As in Java, certificates can be read with no password, and then go unchecked.
-pub(super) fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
+pub(crate) fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
     let (body, checksum) = bytes.split_last_chunk::<DIGEST_BYTES>().ok_or(StoreError::Damaged)?;
     if !password.is_empty() && sha1(password, &[SALT, body].concat()) != checksum {
-        return Err(StoreError::Locked);
+        return Err(StoreError::Password);
     }
     let mut store = Store::default();
     for (key, chain) in entries(&mut Reader(body)).ok_or(StoreError::Damaged)? {

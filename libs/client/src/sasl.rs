@@ -7,12 +7,12 @@ use kafka_protocol::messages::{
     ApiVersionsRequest, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use kafka_protocol::protocol::{HeaderVersion, Request, StrBytes};
+use ottla_wire::frame::{self, FrameError};
+use ottla_wire::guard;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use super::ClientError;
-use crate::frame::{self, FrameError};
-use crate::guard;
-use crate::secrets::scram::{self, Hash};
+use crate::ClientError;
+use crate::scram::{self, Hash};
 
 /// Nothing in a login is large, and the peer is not known to be a broker yet.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
@@ -78,7 +78,7 @@ struct Login<'a, S> {
 }
 
 impl Sasl {
-    pub(super) async fn log_in<S: AsyncRead + AsyncWrite + Unpin>(
+    pub(crate) async fn log_in<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: &mut S,
         client_id: &str,

@@ -2,20 +2,35 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use p12_keystore::error::Error as Pkcs12Error;
 use p12_keystore::{KeyStore, KeyStoreEntry};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::jks;
-use crate::client::{CertificateDer, Identity, PemObject, PrivateKeyDer};
+use crate::jks;
 use crate::text_file::{self, TextError};
 
 const MAX_STORE_MEBIBYTES: u64 = 16;
+const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
+
+/// A certificate chain, its own certificate first, and that one's key.
+pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
-    #[error("its password is wrong or missing, or it is no PEM, PKCS #12 or JKS store")]
-    Locked,
+    #[error("its password is wrong or missing")]
+    Password,
     #[error("the password of its key is wrong")]
     KeyPassword,
+    #[error("it is no PEM, PKCS #12 or JKS store, or it is damaged")]
+    NoStore,
+    #[error("it is a JCEKS store; convert it with `keytool -importkeystore -deststoretype PKCS12`")]
+    Jceks,
+    #[error(
+        "it is sealed with an algorithm that Ottla cannot read, which takes a MAC of SHA-1 or SHA-256, and \
+         AES, 3DES or 40-bit RC2; pack it again with the defaults of `openssl pkcs12 -export`"
+    )]
+    Algorithm,
     #[error("it is damaged")]
     Damaged,
     #[error("its PEM key is encrypted; decrypt it with `openssl pkey`, or use a PKCS #12 store")]
@@ -31,7 +46,7 @@ pub struct Store {
 
 impl Store {
     /// The first key counts.
-    pub(super) fn add_key(&mut self, key: Vec<u8>, chain: Vec<CertificateDer<'static>>) {
+    pub(crate) fn add_key(&mut self, key: Vec<u8>, chain: Vec<CertificateDer<'static>>) {
         self.certificates.extend(chain.iter().cloned());
         self.identity.get_or_insert((chain, PrivateKeyDer::Pkcs8(key.into())));
     }
@@ -41,21 +56,20 @@ pub fn read_file(path: &str) -> Result<Vec<u8>, TextError> {
     text_file::read_bytes(path.as_ref(), MAX_STORE_MEBIBYTES)
 }
 
-pub fn system_authorities() -> Vec<CertificateDer<'static>> {
-    rustls_native_certs::load_native_certs().certs
-}
-
 /// With no `key_password`, keys are not wanted.
 pub fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
     if bytes.starts_with(&jks::MAGIC) {
         return jks::open(bytes, password, key_password);
+    }
+    if bytes.starts_with(&JCEKS_MAGIC) {
+        return Err(StoreError::Jceks);
     }
     if let Some(text) = str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
         return open_pem(text);
     }
     let mut store = Store::default();
     let certificate = |found: &p12_keystore::Certificate| CertificateDer::from(found.as_der().to_vec());
-    for (_, entry) in KeyStore::from_pkcs12(bytes, password).map_err(|_| StoreError::Locked)?.entries() {
+    for (_, entry) in KeyStore::from_pkcs12(bytes, password).map_err(pkcs12_error)?.entries() {
         match entry {
             KeyStoreEntry::Certificate(found) => store.certificates.push(certificate(found)),
             KeyStoreEntry::PrivateKeyChain(own) => {
@@ -65,6 +79,18 @@ pub fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<
         }
     }
     Ok(store)
+}
+
+fn pkcs12_error(error: Pkcs12Error) -> StoreError {
+    match error {
+        Pkcs12Error::MacError(_) => StoreError::Password,
+        // The checksum took the password, or there is none.
+        Pkcs12Error::Pkcs5Error(_) | Pkcs12Error::UnpadError => StoreError::KeyPassword,
+        Pkcs12Error::UnsupportedEncryptionScheme | Pkcs12Error::UnsupportedMacAlgorithm => {
+            StoreError::Algorithm
+        }
+        _ => StoreError::NoStore,
+    }
 }
 
 /// In a properties file PEM text is all on one line, so the lines are made anew.
@@ -86,7 +112,6 @@ fn open_pem(text: &str) -> Result<Store, StoreError> {
     Ok(Store { identity: key.map(|key| (certificates.clone(), key)), certificates })
 }
 
-/// The ZooKeeper client takes PEM only.
 pub fn certificates_pem(certificates: &[CertificateDer<'_>]) -> String {
     certificates.iter().map(|certificate| pem("CERTIFICATE", certificate)).collect()
 }

@@ -1,0 +1,113 @@
+//! A broker's settings under `/config/brokers`, which in Kafka override its file.
+//!
+//! The defaults for topics are followed while the broker runs, and are left out here. The others count from a start.
+
+use ottla_zk_schema::configs::Entity;
+
+use super::{Config, ConfigError, Lack, Origin, Overrides, Source};
+
+/// Kafka takes these from either znode.
+const FOR_ALL: [&str; 16] = [
+    "compression.gzip.level",
+    "compression.lz4.level",
+    "compression.zstd.level",
+    "follower.replication.throttled.rate",
+    "leader.replication.throttled.rate",
+    "log.cleaner.backoff.ms",
+    "log.cleaner.dedupe.buffer.size",
+    "log.cleaner.io.max.bytes.per.second",
+    "log.preallocate",
+    "log.segment.delete.delay.ms",
+    "max.connection.creation.rate",
+    "max.connections",
+    "max.connections.per.ip",
+    "max.connections.per.ip.overrides",
+    "metric.reporters",
+    "producer.id.expiration.ms",
+];
+
+/// And these from a broker's own alone, like all that starts with [`LISTENER`]. Stores count only under that prefix.
+const FOR_ONE: [&str; 14] = [
+    "advertised.listeners",
+    "listener.security.protocol.map",
+    "listeners",
+    "principal.builder.class",
+    "sasl.enabled.mechanisms",
+    "sasl.mechanism.inter.broker.protocol",
+    "ssl.cipher.suites",
+    "ssl.client.auth",
+    "ssl.enabled.protocols",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.engine.factory.class",
+    "ssl.keymanager.algorithm",
+    "ssl.provider",
+    "ssl.trustmanager.algorithm",
+];
+const LISTENER: &str = "listener.name.";
+
+/// Kafka encrypts the values of the keys that end so.
+const ENCRYPTED: [&str; 7] = [
+    "sasl.jaas.config",
+    "ssl.key.password",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
+    "ssl.keystore.password",
+    "ssl.truststore.certificates",
+    "ssl.truststore.password",
+];
+
+/// A file with the stored settings on top.
+pub struct Overlaid {
+    pub source: Source,
+    /// The keys that were taken, each with its znode.
+    pub taken: Vec<String>,
+    /// Those that Kafka would decrypt and use, likewise. The file's values stand.
+    pub encrypted: Vec<String>,
+}
+
+impl Overlaid {
+    /// `layers` are the defaults of all brokers, and then this one's settings.
+    pub fn new(file: &Source, layers: &[(Entity, Overrides)]) -> Self {
+        let mut overlaid = Self { source: file.clone(), taken: Vec::new(), encrypted: Vec::new() };
+        for (entity, settings) in layers {
+            for (key, value) in settings.iter().filter(|(key, _)| counts(entity, key)) {
+                let named = format!("{key} in {}", entity.path());
+                if !ENCRYPTED.iter().any(|ending| key.ends_with(ending)) {
+                    overlaid.source.set(key, value, Origin::Stored(entity.path()));
+                    overlaid.taken.push(named);
+                } else {
+                    overlaid.encrypted.push(named);
+                }
+            }
+        }
+        overlaid
+    }
+
+    /// Whether the operator has said that the file's passwords are the right ones.
+    pub fn does_without_encrypted(&self) -> bool {
+        let waived = self.source.get("ottla.takeover.without").map_or("", |entry| &entry.value);
+        super::value::list(waived).any(|name| name == Lack::StoredPasswords.name())
+    }
+}
+
+fn counts(entity: &Entity, key: &str) -> bool {
+    let is_limit = || key.ends_with(".max.connections") || key.ends_with(".max.connection.creation.rate");
+    let is_own = matches!(entity, Entity::Broker(_));
+    FOR_ALL.contains(&key)
+        || is_own && FOR_ONE.contains(&key)
+        || key.starts_with(LISTENER) && (is_own || is_limit())
+}
+
+impl ConfigError {
+    /// Whether a stored setting could put it right, as when the file names a key store that is long gone.
+    pub fn may_be_overridden(&self) -> bool {
+        let (Self::Missing { key, .. } | Self::Unusable { key, .. }) = self else { return false };
+        key.starts_with("ssl.") || key.starts_with(LISTENER)
+    }
+}
+
+impl Config {
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+}

@@ -1,0 +1,12 @@
+//! Properties, JAAS and key stores, read as Java reads them.
+//!
+//! This crate serves Ottla's own programs and tests. It is not a stable interface.
+#![doc(hidden)]
+
+pub mod jaas;
+mod jks;
+pub mod keystore;
+pub mod properties;
+pub mod ssl;
+pub mod system_properties;
+pub mod text_file;
