@@ -7,15 +7,24 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ControlledShutdownRequest;
 use ottla_client::ConnectionOptions;
 use ottla_wire::ids::BrokerEpoch;
+use ottla_wire::version::ClusterVersion;
 
-use crate::api::Services;
-use crate::cluster::{View, versions};
+use crate::cluster::{Dialer, Membership, Metadata, View, versions};
+use crate::config::ControllerSettings;
 
 /// How long to wait for the controller's orders to arrive, once it has given them.
 const ORDERS_PATIENCE: Duration = Duration::from_secs(5);
 
-pub async fn hand_over(services: &Services) {
-    let (settings, me) = (&services.config.controller, services.membership.me.id);
+pub struct Leaver {
+    pub settings: ControllerSettings,
+    pub version: ClusterVersion,
+    pub membership: Membership,
+    pub metadata: Metadata,
+    pub dialer: Dialer,
+}
+
+pub async fn hand_over(leaver: &Leaver) {
+    let (settings, me) = (&leaver.settings, leaver.membership.me.id);
     let has_nothing_to_give = |view: &View| {
         let led = view
             .topics
@@ -25,13 +34,13 @@ pub async fn hand_over(services: &Services) {
         led.flat_map(|info| &info.replicas)
             .all(|replica| *replica == me || !view.brokers.contains_key(replica))
     };
-    if services.metadata.view().brokers.keys().all(|id| *id == me) {
+    if leaver.metadata.view().brokers.keys().all(|id| *id == me) {
         return;
     }
     for tries_left in (0..settings.shutdown_tries).rev() {
-        match ask(services).await {
+        match ask(leaver).await {
             Ok(0) => {
-                services.metadata.wait_for(ORDERS_PATIENCE, has_nothing_to_give).await;
+                leaver.metadata.wait_for(ORDERS_PATIENCE, has_nothing_to_give).await;
                 return;
             }
             Ok(remaining) => {
@@ -41,30 +50,29 @@ pub async fn hand_over(services: &Services) {
                 tracing::warn!("cannot hand leadership over: {error:#}");
             }
         }
-        if tries_left > 0 && services.metadata.wait_for(settings.shutdown_backoff, has_nothing_to_give).await
-        {
+        if tries_left > 0 && leaver.metadata.wait_for(settings.shutdown_backoff, has_nothing_to_give).await {
             return;
         }
     }
 }
 
 /// Gives the number of partitions that this broker still leads.
-async fn ask(services: &Services) -> Result<usize> {
+async fn ask(leaver: &Leaver) -> Result<usize> {
     let controller = {
-        let view = services.metadata.view();
+        let view = leaver.metadata.view();
         view.controller.and_then(|id| view.brokers.get(&id)).context("no controller is known")?.clone()
     };
-    let me = services.membership.me.id;
+    let me = leaver.membership.me.id;
     let options = ConnectionOptions {
-        timeout: services.config.controller.socket_timeout,
+        timeout: leaver.settings.socket_timeout,
         ..ConnectionOptions::new(&format!("broker-{me}"))
     };
     let request = ControlledShutdownRequest::default()
         .with_broker_id(me.0.into())
-        .with_broker_epoch(BrokerEpoch::to_wire(services.membership.epoch()));
+        .with_broker_epoch(BrokerEpoch::to_wire(leaver.membership.epoch()));
     let response = async {
-        let connection = services.dialer.dial_as_controller(&controller, options).await?;
-        anyhow::Ok(connection.call(&request, versions::controlled_shutdown(services.version)).await?)
+        let connection = leaver.dialer.dial_as_controller(&controller, options).await?;
+        anyhow::Ok(connection.call(&request, versions::controlled_shutdown(leaver.version)).await?)
     };
     let response = response.await.with_context(|| format!("the controller, broker {}", controller.id))?;
     if let Some(error) = ResponseError::try_from_code(response.error_code) {

@@ -8,6 +8,7 @@ pub mod config;
 pub mod controller;
 pub mod describe;
 pub mod dev;
+pub mod fetch;
 pub mod group;
 mod handover;
 pub mod log;

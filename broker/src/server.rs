@@ -9,16 +9,20 @@ use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::{Chroot, Error, Session, Settings, Zookeeper};
 use tokio::task::{JoinSet, spawn_blocking};
 
-use crate::api::{ConversionBudget, Services, SessionBudget, Traffic};
+use crate::api::services::{
+    AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices, Znodes,
+};
+use crate::api::{Api, AutoCreate, Families, Traffic};
 use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds};
 use crate::config::{Config, Identity, ZookeeperSettings};
 use crate::controller::{Candidate, ControllerHandle};
+use crate::fetch::Fetches;
 use crate::group::{Coordinator, ZnodeOffsets};
-use crate::handover::hand_over;
+use crate::handover::{Leaver, hand_over};
 use crate::log::Storage;
-use crate::net::Bound;
+use crate::net::{Bound, ConnectionLimits};
 use crate::replica::{ReplicaContext, Replicas};
-use crate::security::{Authorizer, Doorman, Users};
+use crate::security::{Authorizer, Users};
 use crate::{metrics, takeover};
 
 /// Runs until `stop` completes, and then stops cleanly.
@@ -84,20 +88,21 @@ async fn serve(
         tracing::info!("serving metrics on http://{}/metrics", socket.local_addr()?);
         keep_running(&mut tasks, "the metrics endpoint", metrics::serve(socket, shown.clone()));
     }
-    let services = tokio::select! {
-        services = start(config, version, storage, zookeeper, &mut tasks) => services?,
+    let (sources, leaver) = tokio::select! {
+        started = start(config, version, storage, zookeeper, &mut tasks) => started?,
         () = &mut stop => return Ok(()),
     };
-    shown.get_or_init(|| services.clone());
+    let replicas = sources.replicas.clone();
+    shown.get_or_init(|| Arc::new(sources));
     let ended = tokio::select! {
         () = stop => {
             tracing::info!("stopping");
-            hand_over(&services).await;
+            hand_over(&leaver).await;
             Ok(())
         }
         Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(Into::into)),
     };
-    services.replicas.stop_all().await;
+    replicas.stop_all().await;
     tasks.shutdown().await;
     ended
 }
@@ -109,7 +114,7 @@ async fn start(
     storage: &Arc<Storage>,
     zookeeper: &Zookeeper,
     tasks: &mut JoinSet<anyhow::Error>,
-) -> Result<Arc<Services>> {
+) -> Result<(metrics::Sources, Leaver)> {
     let session = zookeeper.session().await;
     session.ensure_all(&ottla_zk_schema::cluster::persistent_paths()).await?;
     let cluster_id = cluster::cluster_id(&session, version).await?;
@@ -156,30 +161,71 @@ async fn start(
     let groups =
         Arc::new(Coordinator::new(config.groups.clone(), version, metadata.clone(), zookeeper.clone()));
     let (znode_offsets, commits) = ZnodeOffsets::start(zookeeper.clone(), config.groups.commit_timeout);
-    let services = Arc::new(Services {
-        config,
+    let (limits, traffic) = (ConnectionLimits::default(), Arc::<Traffic>::default());
+    let leaver = Leaver {
+        settings: config.controller.clone(),
         version,
-        cluster_id,
         membership: membership.clone(),
-        metadata,
+        metadata: metadata.clone(),
+        dialer: dialer.clone(),
+    };
+    let sources = metrics::Sources {
+        version,
+        membership: membership.clone(),
+        metadata: metadata.clone(),
         dialer,
-        topic_settings: topic_settings.clone(),
-        zookeeper: zookeeper.clone(),
         storage: storage.clone(),
-        replicas,
+        replicas: replicas.clone(),
         groups: groups.clone(),
-        znode_offsets,
-        controller,
-        producer_ids: ProducerIds::new(zookeeper.clone(), id, version),
-        conversions: ConversionBudget::default(),
-        fetch_sessions: SessionBudget::default(),
-        authorizer,
-        users,
-        doorman: Doorman::default(),
-        traffic: Traffic::default(),
-    });
+        controller: controller.clone(),
+        limits: limits.clone(),
+        traffic: traffic.clone(),
+    };
+    let producer_ids = Arc::new(ProducerIds::new(zookeeper.clone(), id, version));
+    let auto_create = Arc::new(AutoCreate::new(&config, version, metadata.clone(), zookeeper.clone()));
+    let znodes = Znodes { zookeeper: zookeeper.clone(), patience: config.zookeeper.ensemble.session_timeout };
+    let (listeners, network) = (config.listeners.clone(), config.network.clone());
+    let families = Families {
+        records: RecordServices {
+            replicas: replicas.clone(),
+            fetches: Fetches::new(&config, metadata.clone()),
+            metadata: metadata.clone(),
+            producer_ids: producer_ids.clone(),
+            storage: storage.clone(),
+        },
+        metadata: MetadataServices {
+            cluster_id,
+            metadata: metadata.clone(),
+            auto_create: auto_create.clone(),
+        },
+        groups: GroupServices {
+            groups: groups.clone(),
+            znode_offsets,
+            metadata: metadata.clone(),
+            settings: config.groups.clone(),
+            auto_create,
+        },
+        control: ControlServices {
+            replicas,
+            metadata: metadata.clone(),
+            groups: groups.clone(),
+            controller: controller.clone(),
+            producer_ids,
+        },
+        admin: AdminServices {
+            me: id,
+            config,
+            controller: controller.clone(),
+            metadata,
+            topic_settings: topic_settings.clone(),
+            version,
+            znodes: znodes.clone(),
+        },
+        security: SecurityServices { users, controller, version, znodes },
+    };
+    let api = Arc::new(Api { families, authorizer, traffic });
 
-    keep_running(tasks, "the listeners", bound.serve(services.clone()));
+    keep_running(tasks, "the listeners", bound.serve(listeners, network, limits, api));
     let folders = storage.clone();
     tasks.spawn(async move {
         replication.await;
@@ -202,7 +248,7 @@ async fn start(
             error => anyhow!(error).context("cannot register in ZooKeeper"),
         }
     });
-    Ok(services)
+    Ok((sources, leaver))
 }
 
 /// ACLs and credentials are all read before the first client is served.

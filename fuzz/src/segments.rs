@@ -48,7 +48,9 @@ fn run(bytes: &[u8]) {
     let offsets = log.offsets();
     assert!(offsets.start <= offsets.high_watermark && offsets.high_watermark <= offsets.end);
     for from in [offsets.start, Offset(offsets.end.0 / 2)] {
-        drop(log.read_converted(0, from, offsets.end, 1 << 16, Oversize::for_fetch(3, true)));
+        drop(log.read_converted(0, from, offsets.end, 1 << 16, Oversize::for_fetch(3, true), |it, _| {
+            it.repeat()
+        }));
     }
     drop(log.find_timestamp(Timestamp(5)));
 }

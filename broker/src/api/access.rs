@@ -9,15 +9,14 @@ use crate::security::Asker;
 
 type Verdict = Result<(), ResponseError>;
 
-impl Call<'_> {
+impl<S> Call<'_, S> {
     fn asker(&self) -> Asker<'_> {
         Asker { principal: &self.peer.principal, address: self.peer.address.ip().to_canonical() }
     }
 
     /// For choosing what to show. A refusal by the other methods is logged.
     pub(super) fn allows(&self, operation: Operation, kind: Kind, name: &str) -> bool {
-        let authorizer = self.services.authorizer.as_ref();
-        authorizer.is_none_or(|it| it.policy().allows(&it.settings, self.asker(), operation, kind, name))
+        self.authorizer.is_none_or(|it| it.policy().allows(&it.settings, self.asker(), operation, kind, name))
     }
 
     pub(super) fn allows_on_cluster(&self, operation: Operation) -> bool {
@@ -28,7 +27,7 @@ impl Call<'_> {
         if self.allows(operation, kind, name) {
             return Ok(());
         }
-        if self.services.traffic.denied() {
+        if self.traffic.denied() {
             let Asker { principal, address } = self.asker();
             tracing::warn!("{principal:?} at {address} is denied {operation:?} on {kind:?} {name:.250?}");
         }
@@ -70,7 +69,7 @@ impl Call<'_> {
     }
 
     pub(super) fn may_write_idempotently(&self) -> Verdict {
-        let writes_somewhere = self.services.authorizer.as_ref().is_some_and(|it| {
+        let writes_somewhere = self.authorizer.is_some_and(|it| {
             it.policy().allows_somewhere(&it.settings, self.asker(), Operation::Write, Kind::Topic)
         });
         if writes_somewhere { Ok(()) } else { self.on_cluster(Operation::IdempotentWrite) }

@@ -7,10 +7,14 @@ use kafka_protocol::messages::{AllocateProducerIdsRequest, AllocateProducerIdsRe
 use ottla_wire::ids::{BrokerEpoch, BrokerId};
 
 use super::Call;
+use super::services::ControlServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-pub async fn handle(call: &Call<'_>, request: AllocateProducerIdsRequest) -> AllocateProducerIdsResponse {
+pub async fn handle(
+    call: &Call<'_, ControlServices>,
+    request: AllocateProducerIdsRequest,
+) -> AllocateProducerIdsResponse {
     let (broker, epoch) = (BrokerId(request.broker_id.0), BrokerEpoch::from_wire(request.broker_epoch));
     let response = AllocateProducerIdsResponse::default();
     let allowed = async {

@@ -10,11 +10,15 @@ use kafka_protocol::messages::{AlterPartitionRequest, AlterPartitionResponse, al
 use ottla_wire::ids::{BrokerEpoch, BrokerId, LeaderEpoch, Topic, ZnodeVersion};
 
 use super::Call;
+use super::services::ControlServices;
 use crate::controller::machine::{INELIGIBLE_REPLICA, Proposal};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-pub async fn handle(call: &Call<'_>, request: AlterPartitionRequest) -> AlterPartitionResponse {
+pub async fn handle(
+    call: &Call<'_, ControlServices>,
+    request: AlterPartitionRequest,
+) -> AlterPartitionResponse {
     if let Err(error) = call.as_broker() {
         return refusal(error);
     }

@@ -14,12 +14,13 @@ use ottla_wire::ids::Topic;
 use super::Call;
 use super::access::Operation;
 use super::call::{code, deadline};
+use super::services::ControlServices;
 use crate::cluster::codec::ids_from_wire;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 pub async fn handle(
-    call: &Call<'_>,
+    call: &Call<'_, ControlServices>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
     let response = AlterPartitionReassignmentsResponse::default().with_error_message(None);

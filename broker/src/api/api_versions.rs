@@ -5,16 +5,17 @@
 
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use ottla_wire::frame;
 
-use super::{Call, Hangup, Reply, table};
+use super::call::{Call, Hangup};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub fn handle(call: &Call) -> Result<Reply, Hangup> {
+pub fn handle(call: &Call, served: &[(ApiKey, RangeInclusive<i16>)]) -> Result<Bytes, Hangup> {
     let entry = |(key, versions): &(ApiKey, RangeInclusive<i16>)| {
         ApiVersion::default()
             .with_api_key(*key as i16)
@@ -25,10 +26,10 @@ pub fn handle(call: &Call) -> Result<Reply, Hangup> {
         let refusal = ApiVersionsResponse::default()
             .with_error_code(ResponseError::UnsupportedVersion.code())
             .with_api_keys(vec![entry(&(ApiKey::ApiVersions, VERSIONS))]);
-        return Ok(frame::encode_response(&refusal, 0, call.correlation_id)?.into());
+        return Ok(frame::encode_response(&refusal, 0, call.correlation_id)?);
     }
     call.decode::<ApiVersionsRequest>()?;
-    let mut entries: Vec<ApiVersion> = table::SERVED.iter().map(entry).collect();
+    let mut entries: Vec<ApiVersion> = served.iter().map(entry).collect();
     entries.sort_by_key(|entry| entry.api_key);
     call.reply(&ApiVersionsResponse::default().with_api_keys(entries))
 }

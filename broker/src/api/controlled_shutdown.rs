@@ -10,10 +10,14 @@ use ottla_wire::ids::{BrokerEpoch, BrokerId};
 
 use super::Call;
 use super::call::code;
+use super::services::ControlServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-pub async fn handle(call: &Call<'_>, request: ControlledShutdownRequest) -> ControlledShutdownResponse {
+pub async fn handle(
+    call: &Call<'_, ControlServices>,
+    request: ControlledShutdownRequest,
+) -> ControlledShutdownResponse {
     let (broker, epoch) = (BrokerId(request.broker_id.0), BrokerEpoch::from_wire(request.broker_epoch));
     let remaining = async {
         call.as_broker()?;

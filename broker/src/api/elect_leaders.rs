@@ -13,12 +13,13 @@ use ottla_wire::ids::{Topic, TopicPartition};
 use super::Call;
 use super::access::Operation;
 use super::call::{code, deadline};
+use super::services::ControlServices;
 use crate::cluster::View;
 use crate::cluster::codec::by_topic;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-pub async fn handle(call: &Call<'_>, request: ElectLeadersRequest) -> ElectLeadersResponse {
+pub async fn handle(call: &Call<'_, ControlServices>, request: ElectLeadersRequest) -> ElectLeadersResponse {
     let mut response = ElectLeadersResponse::default();
     let mut asked: Vec<TopicPartition> = Vec::new();
     for topic in request.topic_partitions.iter().flatten() {
@@ -50,7 +51,7 @@ type Results = Vec<(TopicPartition, Result<(), ResponseError>)>;
 
 /// An election counts as done once this broker shows its outcome to clients.
 async fn elect(
-    call: &Call<'_>,
+    call: &Call<'_, ControlServices>,
     named: Option<Vec<TopicPartition>>,
     kind: i8,
     timeout_ms: i32,

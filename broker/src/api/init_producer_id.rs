@@ -10,12 +10,16 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::Call;
+use super::services::RecordServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub async fn handle(call: &Call<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
+pub async fn handle(
+    call: &Call<'_, RecordServices>,
+    request: InitProducerIdRequest,
+) -> InitProducerIdResponse {
     let refusal = |error: ResponseError| {
         InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1)
     };

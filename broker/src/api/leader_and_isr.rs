@@ -10,11 +10,12 @@ use kafka_protocol::messages::{LeaderAndIsrRequest, LeaderAndIsrResponse};
 
 use super::Call;
 use super::call::code;
+use super::services::ControlServices;
 use crate::cluster::codec;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=7;
 
-pub async fn handle(call: &Call<'_>, request: LeaderAndIsrRequest) -> LeaderAndIsrResponse {
+pub async fn handle(call: &Call<'_, ControlServices>, request: LeaderAndIsrRequest) -> LeaderAndIsrResponse {
     let refusal = |error: ResponseError| LeaderAndIsrResponse::default().with_error_code(error.code());
     if let Err(error) = call.as_broker() {
         return refusal(error);

@@ -20,6 +20,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
 
 use super::Call;
+use super::services::RecordServices;
 use crate::log::{Before, LogError};
 use crate::replica::{ANY_REPLICA, EARLIEST, LATEST, Partition, Reader};
 
@@ -38,7 +39,7 @@ struct Asker {
 
 type Answer = Result<ListOffsetsPartitionResponse, ResponseError>;
 
-pub async fn handle(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
+pub async fn handle(call: &Call<'_, RecordServices>, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let reader = match (request.replica_id.0, request.isolation_level) {
         (-1, 1) => Reader::ReadCommitted,
         (-1, _) => Reader::Consumer,
@@ -81,7 +82,7 @@ async fn answer(partition: Arc<Partition>, asked: &ListOffsetsPartition, asker: 
     let (limit, caught_up) = if asker.any_replica {
         (partition.log.offsets().end, true)
     } else {
-        let bounds = partition.bounds(LeaderEpoch::from_wire(asked.current_leader_epoch), None)?;
+        let bounds = partition.bounds(LeaderEpoch::from_wire(asked.current_leader_epoch))?;
         (bounds.limit(asker.reader), bounds.caught_up || asker.reader == Reader::Replica)
     };
     let not_yet = if asker.version >= 5 {

@@ -14,12 +14,13 @@ use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionR
 use super::Call;
 use super::access::Operation;
 use super::call::deadline;
+use super::services::ControlServices;
 use crate::cluster::codec::{by_topic, ids_to_wire};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 pub async fn handle(
-    call: &Call<'_>,
+    call: &Call<'_, ControlServices>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
     let response = ListPartitionReassignmentsResponse::default().with_error_message(None);

@@ -20,6 +20,7 @@ use ottla_zk_schema::acls::{CLUSTER, Kind};
 
 use super::Call;
 use super::access::Operation;
+use super::services::MetadataServices;
 use crate::cluster::codec::ids_to_wire;
 use crate::cluster::topics::CreateError;
 use crate::cluster::{PartitionInfo, View};
@@ -29,7 +30,7 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=12;
 /// How long a broker that has just started holds a client, rather than show it an empty cluster.
 pub(super) const FIRST_NEWS_PATIENCE: Duration = Duration::from_secs(10);
 
-pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
+pub async fn handle(call: &Call<'_, MetadataServices>, request: MetadataRequest) -> MetadataResponse {
     let metadata = &call.services.metadata;
     let informed = metadata.wait_for(FIRST_NEWS_PATIENCE, |view| view.controller.is_some()).await;
     let mut topics = Vec::new();
@@ -96,7 +97,10 @@ pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataRespon
     response
 }
 
-fn find(call: &Call, asked: &MetadataRequestTopic) -> Result<MetadataResponseTopic, ResponseError> {
+fn find(
+    call: &Call<'_, MetadataServices>,
+    asked: &MetadataRequestTopic,
+) -> Result<MetadataResponseTopic, ResponseError> {
     let view = call.services.metadata.view();
     let topic = match (&asked.name, asked.topic_id.is_nil()) {
         (_, false) if call.version >= 12 => {
@@ -111,22 +115,23 @@ fn find(call: &Call, asked: &MetadataRequestTopic) -> Result<MetadataResponseTop
 }
 
 /// Gives the error that the topic has in this answer.
-async fn create(call: &Call<'_>, asked: &MetadataRequestTopic) -> ResponseError {
+async fn create(call: &Call<'_, MetadataServices>, asked: &MetadataRequestTopic) -> ResponseError {
     let topic = asked.name.as_ref().and_then(|name| Topic::new(name).ok());
-    let allowed =
-        |topic: &Topic| call.services.config.topics.automatic && (topic.is_offsets() || !topic.is_internal());
+    let allowed = |topic: &Topic| {
+        call.services.auto_create.is_enabled() && (topic.is_offsets() || !topic.is_internal())
+    };
     let Some(topic) = topic.filter(allowed) else { return ResponseError::UnknownTopicOrPartition };
     if let Err(refusal) = call.may_create(topic.as_str()) {
         return refusal;
     }
-    match call.auto_create(&topic).await {
+    match call.services.auto_create.create(&topic, call.peer.address).await {
         Err(error @ (CreateError::Collides(..) | CreateError::Brokers(_))) => error.code(),
         _ => ResponseError::LeaderNotAvailable,
     }
 }
 
 fn describe(
-    call: &Call,
+    call: &Call<'_, MetadataServices>,
     view: &View,
     topic: &Topic,
     partitions: &BTreeMap<i32, PartitionInfo>,
@@ -138,7 +143,11 @@ fn describe(
         .with_partitions(partitions.values().map(|info| describe_partition(call, view, info)).collect())
 }
 
-fn describe_partition(call: &Call, view: &View, info: &PartitionInfo) -> MetadataResponsePartition {
+fn describe_partition(
+    call: &Call<'_, MetadataServices>,
+    view: &View,
+    info: &PartitionInfo,
+) -> MetadataResponsePartition {
     let reachable = |id: &BrokerId| {
         view.brokers.get(id).is_some_and(|broker| broker.endpoint(&call.peer.listener).is_some())
     };

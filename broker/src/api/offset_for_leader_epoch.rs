@@ -14,10 +14,14 @@ use ottla_wire::ids::{LeaderEpoch, Offset};
 
 use super::Call;
 use super::call::code;
+use super::services::RecordServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub async fn handle(call: &Call<'_>, request: OffsetForLeaderEpochRequest) -> OffsetForLeaderEpochResponse {
+pub async fn handle(
+    call: &Call<'_, RecordServices>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().map(|asked| answer(call, &topic.topic, asked)).collect();
         OffsetForLeaderTopicResult::default().with_partitions(answers).with_topic(topic.topic)
@@ -25,15 +29,15 @@ pub async fn handle(call: &Call<'_>, request: OffsetForLeaderEpochRequest) -> Of
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }
 
-fn answer(call: &Call, topic: &str, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
+fn answer(call: &Call<'_, RecordServices>, topic: &str, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
     let partition =
         call.may_ask_offsets(topic).and_then(|()| call.services.replicas.get(topic, asked.partition));
     let found = partition.and_then(|partition| {
-        let current = partition.bounds(LeaderEpoch::from_wire(asked.current_leader_epoch), None)?.epoch;
+        let current = partition.bounds(LeaderEpoch::from_wire(asked.current_leader_epoch))?.epoch;
         let end =
             LeaderEpoch::from_wire(asked.leader_epoch).and_then(|epoch| partition.log.end_of_epoch(epoch));
         // The answer is the leader's only if it led throughout.
-        partition.bounds(Some(current), None).map(|_| end)
+        partition.bounds(Some(current)).map(|_| end)
     });
     let (epoch, end) = found.ok().flatten().unzip();
     EpochEndOffset::default()

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::hash::Hash;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
@@ -11,7 +10,7 @@ use ottla_wire::ids::InvalidTopic;
 use ottla_zk_schema::InvalidName;
 use ottla_zk_schema::session::{self, Session};
 
-use crate::api::Call;
+use super::services::Znodes;
 use crate::cluster::topics::CreateError;
 use crate::cluster::znodes::ZnodeError;
 
@@ -93,27 +92,26 @@ pub(super) fn distinct<T, K: Eq + Hash>(items: &[T], name: impl Fn(&T) -> K) -> 
 
 /// One request's use of ZooKeeper. Once an item has waited in vain, the others do not wait again.
 pub(super) struct Access<'a> {
-    call: &'a Call<'a>,
+    znodes: &'a Znodes,
     session: Option<Outcome<Session>>,
 }
 
 impl<'a> Access<'a> {
-    pub fn new(call: &'a Call<'a>) -> Self {
-        Self { call, session: None }
+    pub fn new(znodes: &'a Znodes) -> Self {
+        Self { znodes, session: None }
     }
 
     pub async fn with<T, F: Future<Output = Outcome<T>>>(
         &mut self,
         work: impl FnOnce(Session) -> F,
     ) -> Outcome<T> {
-        let services = self.call.services;
-        let patience: Duration = services.config.zookeeper.ensemble.session_timeout;
+        let Znodes { zookeeper, patience } = self.znodes;
         let known = self.session.clone().transpose()?;
         let attempt = async {
             let session = match known {
                 Some(session) => session,
                 None => {
-                    let session = services.zookeeper.session().await;
+                    let session = zookeeper.session().await;
                     // Our server may be behind the one that took the client's last write.
                     session.sync().await?;
                     self.session = Some(Ok(session.clone()));
@@ -122,7 +120,7 @@ impl<'a> Access<'a> {
             };
             work(session).await
         };
-        let done = tokio::time::timeout(patience, attempt).await;
+        let done = tokio::time::timeout(*patience, attempt).await;
         done.unwrap_or_else(|_| {
             let silence = refusal(ResponseError::RequestTimedOut, "ZooKeeper does not answer");
             self.session = Some(Err(silence.clone()));

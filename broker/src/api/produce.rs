@@ -12,8 +12,6 @@ use std::sync::{Arc, LazyLock};
 use std::thread::available_parallelism;
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{
@@ -26,8 +24,8 @@ use ottla_wire::{envelope, frame};
 use tokio::sync::Semaphore;
 
 use super::access::Operation;
-use super::call::deadline;
-use super::{Call, Hangup, Reply};
+use super::call::{Call, Hangup, deadline};
+use super::services::RecordServices;
 use crate::replica::{Acks, Commit, Partition, Refusal};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=11;
@@ -45,7 +43,10 @@ impl From<ResponseError> for Failure {
     }
 }
 
-pub async fn append(call: &Call<'_>) -> Result<Option<BoxFuture<'static, Result<Reply, Hangup>>>, Hangup> {
+/// Appends the records, and gives the wait for the response, if there is to be one.
+pub async fn append(
+    call: &Call<'_, RecordServices>,
+) -> Result<Option<impl Future<Output = Result<Bytes, Hangup>> + use<>>, Hangup> {
     let request = envelope::decode_produce_request(call.body.clone(), call.version)?;
     let deadline = deadline(request.timeout_ms);
     let mut response = ProduceResponse::default();
@@ -83,12 +84,18 @@ pub async fn append(call: &Call<'_>) -> Result<Option<BoxFuture<'static, Result<
                 response.responses[topic].partition_responses[partition].error_code = error.code();
             }
         }
-        Ok(frame::encode_response(&response, version, correlation_id)?.into())
+        Ok(frame::encode_response(&response, version, correlation_id)?)
     };
-    Ok(Some(reply.boxed()))
+    Ok(Some(reply))
 }
 
-async fn append_one(call: &Call<'_>, topic: &str, number: i32, records: Bytes, acks: i16) -> Outcome {
+async fn append_one(
+    call: &Call<'_, RecordServices>,
+    topic: &str,
+    number: i32,
+    records: Bytes,
+    acks: i16,
+) -> Outcome {
     call.on_topic(Operation::Write, topic)?;
     let partition = call.services.replicas.get(topic, number);
     let acks = match acks {
@@ -104,7 +111,7 @@ async fn append_one(call: &Call<'_>, topic: &str, number: i32, records: Bytes, a
     let (rules, version) = (partition.log.produce_rules(), call.version);
     if BatchHeader::parse(&records).is_ok_and(|first| first.is_some_and(|first| first.format != rules.format))
     {
-        call.services.traffic.converted_writes.fetch_add(records.len() as u64, Ordering::Relaxed);
+        call.traffic.converted_writes.fetch_add(records.len() as u64, Ordering::Relaxed);
     }
     if !records::is_heavy(&records, &rules) {
         return write(&partition, records, &rules, version, acks);

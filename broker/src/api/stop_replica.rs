@@ -10,11 +10,12 @@ use kafka_protocol::messages::{StopReplicaRequest, StopReplicaResponse};
 
 use super::Call;
 use super::call::code;
+use super::services::ControlServices;
 use crate::cluster::codec;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub async fn handle(call: &Call<'_>, request: StopReplicaRequest) -> StopReplicaResponse {
+pub async fn handle(call: &Call<'_, ControlServices>, request: StopReplicaRequest) -> StopReplicaResponse {
     let refusal = |error: ResponseError| StopReplicaResponse::default().with_error_code(error.code());
     if let Err(error) = call.as_broker() {
         return refusal(error);

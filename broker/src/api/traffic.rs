@@ -10,8 +10,6 @@ use ottla_operations::metrics::Histogram;
 use ottla_wire::ids::Timestamp;
 use parking_lot::Mutex;
 
-use super::Call;
-
 const KEYS: usize = 96;
 const VERSIONS: usize = 20;
 const MAX_OLD_CLIENTS: usize = 10_000;
@@ -85,32 +83,28 @@ fn oldest_in_kafka_4(key: ApiKey) -> i16 {
 }
 
 impl Traffic {
-    pub(super) fn count(&self, call: &Call) {
-        let counts = self.by_key.get(call.key as usize).zip(usize::try_from(call.version).ok());
+    pub(super) fn count(&self, key: ApiKey, version: i16, client_id: &str, address: IpAddr, noted: &Noted) {
+        let counts = self.by_key.get(key as usize).zip(usize::try_from(version).ok());
         if let Some(count) = counts.and_then(|((all, _), version)| all.get(version)) {
             count.fetch_add(1, Ordering::Relaxed);
         }
-        if (0..oldest_in_kafka_4(call.key)).contains(&call.version) {
-            self.note_old_client(call);
+        if (0..oldest_in_kafka_4(key)).contains(&version) {
+            self.note_old_client(key, version, client_id, address, noted);
         }
     }
 
-    fn note_old_client(&self, call: &Call) {
-        let (now, bit) = (Timestamp::now(), 1 << call.key as u8);
-        let (kinds, since) = &mut *call.peer.noted.0.lock();
+    fn note_old_client(&self, key: ApiKey, version: i16, client_id: &str, address: IpAddr, noted: &Noted) {
+        let (now, bit) = (Timestamp::now(), 1 << key as u8);
+        let (kinds, since) = &mut *noted.0.lock();
         if (now.0 - since.0).abs() > NOTING_INTERVAL_MS {
             (*kinds, *since) = (0, now);
         }
         if std::mem::replace(kinds, *kinds | bit) & bit != 0 {
             return;
         }
-        let client_id = call.client_id[..call.client_id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into();
-        let client = OldClient {
-            client_id,
-            address: call.peer.address.ip().to_canonical(),
-            request: format!("{:?}", call.key),
-            version: call.version,
-        };
+        let client_id = client_id[..client_id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into();
+        let client =
+            OldClient { client_id, address: address.to_canonical(), request: format!("{key:?}"), version };
         let mut all = self.old_clients.lock();
         if all.len() >= MAX_OLD_CLIENTS {
             // Some clients take a new id at each start, so the longest unseen make room.

@@ -11,15 +11,22 @@ use kafka_protocol::messages::{UpdateMetadataRequest, UpdateMetadataResponse};
 
 use super::Call;
 use super::call::code;
+use super::services::ControlServices;
 use crate::cluster::codec;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=8;
 
-pub async fn handle(call: &Call<'_>, request: UpdateMetadataRequest) -> UpdateMetadataResponse {
+pub async fn handle(
+    call: &Call<'_, ControlServices>,
+    request: UpdateMetadataRequest,
+) -> UpdateMetadataResponse {
     UpdateMetadataResponse::default().with_error_code(code(&apply(call, &request).await))
 }
 
-async fn apply(call: &Call<'_>, request: &UpdateMetadataRequest) -> Result<(), ResponseError> {
+async fn apply(
+    call: &Call<'_, ControlServices>,
+    request: &UpdateMetadataRequest,
+) -> Result<(), ResponseError> {
     call.as_broker()?;
     let update = codec::read_update_metadata(request, call.version)
         .map_err(|_| ResponseError::InvalidTopicException)?;

@@ -143,6 +143,8 @@ pub struct ReplicationSettings {
     pub fetch_partition_bytes: i32,
     pub fetch_response_bytes: i32,
     pub socket_timeout: Duration,
+    /// Whether a leader sends consumers to a follower in their own rack.
+    pub rack_aware_reads: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -283,12 +285,21 @@ fn replication(reader: &mut Reader) -> Result<ReplicationSettings, ConfigError> 
         fetch_partition_bytes: reader.int("replica.fetch.max.bytes", 1 << 20, 0)?,
         fetch_response_bytes: reader.int("replica.fetch.response.max.bytes", 10 << 20, 0)?,
         socket_timeout: reader.timeout("replica.socket.timeout.ms", Kind::Int, 30_000)?,
+        rack_aware_reads: reader
+            .optional("replica.selector.class", Kind::String, replica_selector)?
+            .is_some(),
     };
     if settings.fetch_wait > settings.max_lag {
         let expected = "no more than replica.lag.time.max.ms, or idle followers would fall out of sync";
         return Err(reader.wrong("replica.fetch.wait.max.ms", Expected(expected.into())));
     }
     Ok(settings)
+}
+
+fn replica_selector(class: &str) -> Result<(), Expected> {
+    const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+    let other = || Expected(format!("{RACK_AWARE} or nothing, as Ottla cannot run a Java class"));
+    (class == RACK_AWARE).then_some(()).ok_or_else(other)
 }
 
 fn controller(reader: &mut Reader) -> Result<ControllerSettings, ConfigError> {

@@ -280,3 +280,17 @@ fn a_key_store_past_the_limit_is_refused_and_not_read_in_part() {
     let error = properties(&format!("listeners=SSL://a:1\nssl.keystore.location={}", store.path().display()));
     assert!(error.unwrap_err().contains("larger than 16 MiB"));
 }
+
+#[test]
+fn only_kafkas_own_replica_selector_is_taken() {
+    let selects = |class: &str| {
+        properties(&format!("replica.selector.class={class}")).map(|it| it.replication.rack_aware_reads)
+    };
+    assert_eq!(selects("org.apache.kafka.common.replica.RackAwareReplicaSelector"), Ok(true));
+    assert_eq!(selects(""), Ok(false));
+    assert!(
+        selects("com.example.Nearest")
+            .unwrap_err()
+            .contains("replica.selector.class is \"com.example.Nearest\"")
+    );
+}

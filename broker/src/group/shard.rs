@@ -17,7 +17,7 @@ use super::machine::{Effect, Event, Listed, Logged, Machine, Now, Reply, Request
 use super::records::{self, Unreadable};
 use crate::config::GroupSettings;
 use crate::log::{Log, LogError, Oversize};
-use crate::replica::{Acks, Alarm, Partition, Reader};
+use crate::replica::{Acks, Alarm, Audience, Partition};
 
 const RELOAD_PAUSE: Duration = Duration::from_secs(30);
 
@@ -196,7 +196,8 @@ impl Shard {
 
     /// `None` if this broker has lost the partition, which the inbox is about to tell.
     fn high_watermark(&mut self) -> Option<Offset> {
-        let bounds = self.partition.bounds(None, Some((Reader::Consumer, &self.sleeper, 0))).ok()?;
+        let bounds =
+            self.partition.reading(&Audience::OfLeader, None, Offset(0), &self.sleeper, 0).ok()?.bounds;
         // As in `Message::Epoch`, which may be on its way.
         (bounds.epoch <= self.epoch.next()).then(|| {
             self.epoch = bounds.epoch;

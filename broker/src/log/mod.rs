@@ -7,6 +7,7 @@ mod aborted;
 mod append;
 mod checkpoint;
 mod compact;
+mod convert;
 mod epochs;
 mod error;
 mod files;
@@ -34,6 +35,7 @@ mod upkeep;
 
 pub use aborted::Aborted;
 pub use append::Appended;
+pub use convert::Conversion;
 pub use epochs::EpochHistory;
 pub use error::{Damage, LogError, OpenError};
 pub use lookup::{Before, Found};

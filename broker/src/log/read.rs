@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use ottla_wire::ids::Offset;
-use ottla_wire::records::{BatchHeader, Contents, Converted, DownConverter, RecordError};
+use ottla_wire::records::{BatchHeader, Contents, RecordError};
 use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::error::{Doing, LogError};
@@ -20,8 +20,6 @@ use super::{Aborted, Log};
 
 /// Bytes this close to the end of a log that is being written are taken to be in the page cache.
 const CACHED_BYTES: u64 = 32 << 20;
-/// A conversion holds this much of the log at a time, or one batch.
-const CONVERSION_READ_BYTES: usize = 256 << 10;
 /// The kernel's usual read-ahead.
 const WARMING_STEP_BYTES: usize = 128 << 10;
 
@@ -51,7 +49,9 @@ pub struct Slice {
     source: Arc<SegmentFile>,
     position: u64,
     size: usize,
-    contents: Contents,
+    segment_size: u64,
+    /// `None` for bytes from before this start, which have not been looked at.
+    contents: Option<Contents>,
     cached: bool,
     finished: bool,
     truncations: (Arc<AtomicU64>, u64),
@@ -73,7 +73,12 @@ impl Slice {
 
     /// The newest format and codec that it may hold.
     pub fn contents(&self) -> Contents {
-        self.contents
+        self.contents.unwrap_or(Contents::ANY)
+    }
+
+    /// If not, [`Log::holds_only`] can tell more than [`Self::contents`].
+    pub fn are_contents_known(&self) -> bool {
+        self.contents.is_some()
     }
 
     /// If not, [`Self::warm`] it off the runtime's threads before sending it.
@@ -108,6 +113,10 @@ impl Slice {
             .chain([last])
             .try_for_each(touch)
             .doing("read", &self.source.path)
+    }
+
+    pub(super) fn damaged(&self, error: RecordError) -> LogError {
+        self.source.damaged(self.position, error)
     }
 
     /// Fails if the log has been truncated since the slice was made.
@@ -241,7 +250,7 @@ impl Log {
                 let (segment_end, finished) = (state.end_of_segment(index), index + 1 < state.segments.len());
                 let recent = (from >= state.recent_from).then(|| state.place_in_recent(from, upto, limit));
                 let segment = &mut state.segments[index];
-                let (source, size) = (segment.file()?, segment.size);
+                let (source, segment_size) = (segment.file()?, segment.size);
                 let (seen_from, seen) = segment.seen();
                 let place = match recent {
                     Some(place) => {
@@ -256,7 +265,7 @@ impl Log {
                             .map(Seek::finish)
                             .transpose()?
                             .flatten()
-                            .map_or(size, |(scan, _)| scan.position);
+                            .map_or(segment_size, |(scan, _)| scan.position);
                         first.finish()?.map(|(scan, header)| Place {
                             position: scan.position,
                             first_size: header.size as u64,
@@ -277,11 +286,12 @@ impl Log {
                 let size = allowed.min(bound.saturating_sub(position)) as usize;
                 let cached =
                     cached || size > 0 && self.is_resident(from, &source.file, position, size as u64);
-                let contents = if position >= seen_from { seen } else { Contents::ANY };
+                let contents = (position >= seen_from).then_some(seen);
                 return Ok((size > 0).then_some(Slice {
                     source,
                     position,
                     size,
+                    segment_size,
                     contents,
                     cached,
                     finished,
@@ -291,30 +301,36 @@ impl Log {
         })
     }
 
-    /// Like [`Self::read`], for a consumer that the slice's [`Contents`] do not suit. Waits for the
-    /// disk, and takes time. It needs memory for the answer and one decompressed batch.
-    pub fn read_converted(
-        &self,
-        fetch_version: i16,
-        from: Offset,
-        upto: Offset,
-        limit: usize,
-        oversize: Oversize,
-    ) -> Result<Converted, LogError> {
-        self.unless_truncated(|| {
-            let mut converter = DownConverter::new(fetch_version, from, limit, oversize == Oversize::Whole);
-            while let Some(next) = converter.wants()
-                && let Some(slice) =
-                    self.read(next, upto, converter.room().min(CONVERSION_READ_BYTES), Oversize::Whole)?
+    /// Whether a slice has nothing newer than this. Waits for the disk.
+    pub fn holds_only(&self, slice: &Slice, understood: Contents) -> Result<bool, LogError> {
+        let mut suits = true;
+        self.walk(slice, |header| {
+            suits = understood.and(Contents::of(header)) == understood;
+            suits
+        })?;
+        Ok(suits)
+    }
+
+    /// The offset after the last batch that a slice has any of. Waits for the disk.
+    pub fn end_of(&self, slice: &Slice) -> Result<Offset, LogError> {
+        self.walk(slice, |_| true)
+    }
+
+    /// Visits a slice's headers while `visit` says so, and returns the offset after the last.
+    fn walk(&self, slice: &Slice, mut visit: impl FnMut(&BatchHeader) -> bool) -> Result<Offset, LogError> {
+        let mut scan = Scan::new(slice.source.clone(), slice.position..slice.segment_size, Offset(0));
+        let mut left = slice.size;
+        let mut walk = || {
+            while left > 0
+                && let Some(header) = scan.next()?
+                && visit(&header)
             {
-                converter.feed(&slice.to_bytes()?).map_err(|error| match error {
-                    RecordError::Checksum { .. } => slice.source.damaged(slice.position, error),
-                    // The bytes are as they were written, and so as every replica has them.
-                    other => other.into(),
-                })?;
+                left = left.saturating_sub(header.size);
             }
-            Ok(converter.finish())
-        })
+            Ok(scan.next_offset)
+        };
+        let walked = walk();
+        if slice.is_intact() { walked.map_err(|error| self.failed(error)) } else { Err(LogError::Closed) }
     }
 
     /// Checks the batches that a read from `from` starts with, for when a reader has found them
@@ -333,6 +349,13 @@ impl Log {
             }
             Ok(())
         })
+    }
+
+    /// Whether any transaction that ends at `from` or later was aborted.
+    pub fn has_aborted_from(&self, from: Offset) -> bool {
+        let state = self.state.lock();
+        let mut newest = state.segments[state.holding(from)..].iter().filter_map(|it| it.aborted.last());
+        newest.any(|entry| entry.last >= from)
     }
 
     /// The aborted transactions that may have records in `from..upto`.

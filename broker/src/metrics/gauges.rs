@@ -8,7 +8,8 @@ use ottla_operations::metrics::{Labels, Scrape, label};
 use ottla_wire::ids::TopicPartition;
 
 use super::lag::{self, Position};
-use crate::api::{Services, Traffic};
+use super::sources::Sources;
+use crate::api::Traffic;
 use crate::group::machine::{Listed, State};
 use crate::log::Log;
 use crate::replica::Partition;
@@ -17,16 +18,16 @@ fn of_partition(id: &TopicPartition) -> Labels {
     vec![label("topic", &id.topic), label("partition", id.partition)]
 }
 
-pub(super) async fn scrape(services: Arc<Services>) -> Answer {
+pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
     // A group that is still being loaded shows up at a later scrape.
-    let (groups, _) = services.groups.list().await;
-    let positions = lag::positions(&services, &groups).await;
+    let (groups, _) = sources.groups.list().await;
+    let positions = lag::positions(&sources, &groups).await;
     let gather = move || {
         let mut scrape = Scrape::new("ottla");
-        add_traffic(&mut scrape, &services.traffic);
-        add_cluster(&mut scrape, &services);
-        add_storage(&mut scrape, &services);
-        add_groups(&mut scrape, &services, &groups, &positions);
+        add_traffic(&mut scrape, &sources.traffic);
+        add_cluster(&mut scrape, &sources);
+        add_storage(&mut scrape, &sources);
+        add_groups(&mut scrape, &sources, &groups, &positions);
         Answer::metrics(&scrape)
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
@@ -69,23 +70,23 @@ fn add_traffic(scrape: &mut Scrape, traffic: &Traffic) {
     );
 }
 
-fn add_cluster(scrape: &mut Scrape, services: &Services) {
+fn add_cluster(scrape: &mut Scrape, sources: &Sources) {
     let leaderless =
-        services.metadata.view().topics.values().flatten().filter(|(_, it)| it.leader.is_none()).count();
-    let replicas = services.replicas.all();
-    let led = replicas.iter().filter(|partition| partition.bounds(None, None).is_ok()).count();
+        sources.metadata.view().topics.values().flatten().filter(|(_, it)| it.leader.is_none()).count();
+    let replicas = sources.replicas.all();
+    let led = replicas.iter().filter(|partition| partition.bounds(None).is_ok()).count();
     let lacking = replicas.iter().filter(|partition| partition.is_under_replicated()).count();
     scrape.gauge(
         "registered",
         "1 while this broker's registration stands",
-        services.membership.is_registered().into(),
+        sources.membership.is_registered().into(),
     );
-    scrape.gauge("controller_active", "1 on the controller", services.controller.is_active().into());
-    scrape.gauge("connections", "Open connections from clients and brokers", services.doorman.connections());
+    scrape.gauge("controller_active", "1 on the controller", sources.controller.is_active().into());
+    scrape.gauge("connections", "Open connections from clients and brokers", sources.limits.connections());
     scrape.gauge("leader_partitions", "Partitions that this broker leads", led);
     scrape.gauge("under_replicated_partitions", "Partitions led here with a replica out of sync", lacking);
     scrape.gauge("offline_partitions", "Partitions of the cluster with no leader", leaderless);
-    let changes = &services.replicas.isr_counts;
+    let changes = &sources.replicas.isr_counts;
     scrape.counter("isr_shrinks", "Times this broker has taken followers out of an ISR", &changes.shrinks);
     scrape.counter(
         "isr_expansions",
@@ -104,12 +105,12 @@ fn add_cluster(scrape: &mut Scrape, services: &Services) {
     per_replica("fetched_bytes", "Bytes of records sent to consumers", |it| &it.fetched_bytes);
 }
 
-fn add_storage(scrape: &mut Scrape, services: &Services) {
-    let folders = services.storage.folders();
+fn add_storage(scrape: &mut Scrape, sources: &Sources) {
+    let folders = sources.storage.folders();
     let online =
         folders.iter().map(|it| (vec![label("folder", it.path.display())], it.fault.is_none().into()));
     scrape.gauges("data_folder_online", "1 while the data folder is in service", online);
-    let offline = services.storage.offline().into_iter().map(|id| (of_partition(&id), 1));
+    let offline = sources.storage.offline().into_iter().map(|id| (of_partition(&id), 1));
     scrape.gauges("log_offline", "1 for a log that is damaged or on a failed disk", offline);
 
     let logs: Vec<_> = folders.iter().flat_map(|folder| &folder.logs).collect();
@@ -131,7 +132,7 @@ fn add_storage(scrape: &mut Scrape, services: &Services) {
     });
 }
 
-fn add_groups(scrape: &mut Scrape, services: &Services, groups: &[Listed], positions: &[Position]) {
+fn add_groups(scrape: &mut Scrape, sources: &Sources, groups: &[Listed], positions: &[Position]) {
     let states = [State::Empty, State::PreparingRebalance, State::CompletingRebalance, State::Stable];
     let in_state =
         |state| (vec![label("state", state)], groups.iter().filter(|it| it.state == state).count() as i64);
@@ -150,7 +151,7 @@ fn add_groups(scrape: &mut Scrape, services: &Services, groups: &[Listed], posit
         positions.iter().filter_map(lag),
     );
 
-    let stranded = services
+    let stranded = sources
         .groups
         .stranded()
         .into_iter()
@@ -160,6 +161,6 @@ fn add_groups(scrape: &mut Scrape, services: &Services, groups: &[Listed], posit
         "Partitions of a bridged group that lack their owner",
         stranded,
     );
-    let joins = [(Labels::new(), services.groups.unbridged_joins())];
+    let joins = [(Labels::new(), sources.groups.unbridged_joins())];
     scrape.counters("unbridged_joins", "Joins to a group that has old owners and no bridge", joins);
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use ottla_client::ConnectionOptions;
 use ottla_wire::ids::{BrokerId, Offset, Topic, TopicPartition};
 
-use crate::api::Services;
+use super::sources::Sources;
 use crate::cluster::codec::by_topic;
 use crate::cluster::versions;
 use crate::group::machine::{Answer, Listed, Request};
@@ -26,11 +26,11 @@ pub(super) struct Position {
     pub high_watermark: Option<Offset>,
 }
 
-pub(super) async fn positions(services: &Services, groups: &[Listed]) -> Vec<Position> {
+pub(super) async fn positions(sources: &Sources, groups: &[Listed]) -> Vec<Position> {
     let mut positions = Vec::new();
     for listed in groups {
         let all = Request::Fetch { partitions: None, require_stable: false };
-        let Ok(Answer::Offsets(offsets)) = services.groups.ask(&listed.group, all).await else { continue };
+        let Ok(Answer::Offsets(offsets)) = sources.groups.ask(&listed.group, all).await else { continue };
         positions.extend(offsets.into_iter().filter_map(|fetched| {
             let committed = Offset::from_wire(fetched.commit.ok()??.offset.0)?;
             Some(Position {
@@ -43,7 +43,7 @@ pub(super) async fn positions(services: &Services, groups: &[Listed]) -> Vec<Pos
     }
     let mut by_leader = BTreeMap::<BrokerId, BTreeSet<TopicPartition>>::new();
     for Position { partition, .. } in &positions {
-        let leader = services
+        let leader = sources
             .metadata
             .view()
             .partition(partition.topic.as_str(), partition.partition)
@@ -54,7 +54,7 @@ pub(super) async fn positions(services: &Services, groups: &[Listed]) -> Vec<Pos
     }
     let asked = by_leader
         .into_iter()
-        .map(|(leader, partitions)| tokio::time::timeout(PEER_PATIENCE, ask(services, leader, partitions)));
+        .map(|(leader, partitions)| tokio::time::timeout(PEER_PATIENCE, ask(sources, leader, partitions)));
     let ends: HashMap<_, _> = join_all(asked).await.into_iter().flatten().flatten().flatten().collect();
     for position in &mut positions {
         position.high_watermark = ends.get(&position.partition).copied();
@@ -64,19 +64,19 @@ pub(super) async fn positions(services: &Services, groups: &[Listed]) -> Vec<Pos
 
 /// Asks as a consumer would, of this broker too.
 async fn ask(
-    services: &Services,
+    sources: &Sources,
     leader: BrokerId,
     partitions: BTreeSet<TopicPartition>,
 ) -> Option<Vec<(TopicPartition, Offset)>> {
-    let leader = services.metadata.view().brokers.get(&leader)?.clone();
+    let leader = sources.metadata.view().brokers.get(&leader)?.clone();
     let latest = |number| ListOffsetsPartition::default().with_partition_index(number).with_timestamp(LATEST);
     let topics = by_topic(partitions.into_iter().map(|id| (id.topic, latest(id.partition)))).into_iter();
     let topics = topics
         .map(|(topic, all)| ListOffsetsTopic::default().with_name(topic.to_wire()).with_partitions(all));
     let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
-    let options = ConnectionOptions::new(&format!("broker-{}-metrics", services.membership.me.id));
-    let connection = services.dialer.dial(&leader, options).await.ok()?;
-    let response = connection.call(&request, versions::list_offsets(services.version)).await.ok()?;
+    let options = ConnectionOptions::new(&format!("broker-{}-metrics", sources.membership.me.id));
+    let connection = sources.dialer.dial(&leader, options).await.ok()?;
+    let response = connection.call(&request, versions::list_offsets(sources.version)).await.ok()?;
     let answers =
         response.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |answer| (topic, answer)));
     let ends = answers.filter(|(_, answer)| answer.error_code == 0).filter_map(|(topic, answer)| {

@@ -2,6 +2,7 @@
 
 mod gauges;
 mod lag;
+mod sources;
 
 use std::sync::{Arc, OnceLock};
 
@@ -9,20 +10,20 @@ use ottla_operations::http::{self, Answer};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use crate::api::Services;
+pub use self::sources::Sources;
 
 /// Serves for ever. It starts before the broker does, so that a long recovery is not taken for a hang.
-pub async fn serve(socket: TcpListener, services: Arc<OnceLock<Arc<Services>>>) {
-    let (one_scrape, services) = (&Mutex::new(()), &services);
+pub async fn serve(socket: TcpListener, sources: Arc<OnceLock<Arc<Sources>>>) {
+    let (one_scrape, sources) = (&Mutex::new(()), &sources);
     let route = |path: String, _| async move {
-        let started = services.get().ok_or("the broker is still opening its logs".to_owned());
+        let started = sources.get().ok_or("the broker is still opening its logs".to_owned());
         match (path.as_str(), started) {
             ("/health/live", _) => Answer::health(Ok(())),
-            ("/health/ready", started) => Answer::health(started.and_then(|services| ready(services))),
-            ("/health/in-sync", started) => Answer::health(started.and_then(|services| in_sync(services))),
-            ("/metrics", Ok(services)) => {
+            ("/health/ready", started) => Answer::health(started.and_then(|sources| ready(sources))),
+            ("/health/in-sync", started) => Answer::health(started.and_then(|sources| in_sync(sources))),
+            ("/metrics", Ok(sources)) => {
                 let _turn = one_scrape.lock().await;
-                gauges::scrape(services.clone()).await
+                gauges::scrape(sources.clone()).await
             }
             ("/metrics", Err(why)) => Answer::health(Err(why)),
             _ => Answer::not_found("There are /metrics, /health/live, /health/ready and /health/in-sync."),
@@ -31,10 +32,10 @@ pub async fn serve(socket: TcpListener, services: Arc<OnceLock<Arc<Services>>>) 
     http::serve(socket, route).await;
 }
 
-fn ready(services: &Services) -> Result<(), String> {
-    if !services.membership.is_registered() {
+fn ready(sources: &Sources) -> Result<(), String> {
+    if !sources.membership.is_registered() {
         Err("the broker is not registered in ZooKeeper".into())
-    } else if !services.metadata.view().brokers.contains_key(&services.membership.me.id) {
+    } else if !sources.metadata.view().brokers.contains_key(&sources.membership.me.id) {
         Err("no controller has told this broker of the cluster".into())
     } else {
         Ok(())
@@ -42,9 +43,9 @@ fn ready(services: &Services) -> Result<(), String> {
 }
 
 /// What a rolling restart waits for.
-fn in_sync(services: &Services) -> Result<(), String> {
-    ready(services)?;
-    let (view, me) = (services.metadata.view(), services.membership.me.id);
+fn in_sync(sources: &Sources) -> Result<(), String> {
+    ready(sources)?;
+    let (view, me) = (sources.metadata.view(), sources.membership.me.id);
     let own = view
         .topics
         .values()

@@ -1,47 +1,46 @@
 //! One connection: requests in, answers out, in the same order.
 //!
-//! A Produce starts as soon as the Produce before it is appended, without waiting for its replicas.
+//! A pipelined request starts as soon as the one before it has started, without waiting for its reply.
 //! Any other request waits for all earlier ones, so a client never sees that they overlapped.
 
 use std::collections::VecDeque;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Instant;
 
-use futures::StreamExt;
-use futures::future::{BoxFuture, OptionFuture};
-use kafka_protocol::messages::ApiKey;
-use tokio::io::AsyncRead;
+use futures::future::OptionFuture;
+use futures::{FutureExt, StreamExt};
+use tokio::io::{AsyncRead, Interest};
+use tokio::net::TcpStream;
 
-use super::Closed;
+use super::handler::{Closed, Handler, Peer, Pending};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use crate::api::{Call, Hangup, Peer, Reply, Services};
 
-/// Produce requests that may wait for their replicas at once.
+/// Pipelined requests that may wait for their replies at once.
 const MAX_WAITING: usize = 64;
 
-/// Each with when it arrived.
-type Waiting = VecDeque<(BoxFuture<'static, Result<Reply, Hangup>>, Instant)>;
-
-pub async fn run(
+pub async fn run<H: Handler>(
     inbox: Inbox<'_, impl AsyncRead + Unpin>,
     mut outbox: Outbox<'_>,
-    peer: &Peer,
-    services: &Services,
+    socket: &TcpStream,
+    peer: &Peer<H::State>,
+    handler: &Arc<H>,
 ) -> Result<(), Closed> {
     // As a stream, a read that loses a `select!` is carried on and not lost.
     let mut frames = pin!(futures::stream::unfold(inbox, |mut inbox| async move {
         inbox.next().await.transpose().map(|frame| (frame, inbox))
     }));
-    let mut waiting = Waiting::new();
+    // The socket is not registered for priority data, so only the peer's close ends this wait. Unlike a
+    // read, it sees the close behind requests that have yet to be read.
+    let mut closing = pin!(socket.ready(Interest::PRIORITY).fuse());
+    let mut waiting = VecDeque::<Pending>::new();
     let ended = loop {
         let has_room = waiting.len() < MAX_WAITING;
         let frame = tokio::select! {
             biased;
-            Some(reply) = OptionFuture::from(waiting.front_mut().map(|(reply, _)| reply)) => {
-                if let Some((_, arrived)) = waiting.pop_front() {
-                    services.traffic.answered(ApiKey::Produce, arrived.elapsed());
-                }
+            Some(reply) = OptionFuture::from(waiting.front_mut()) => {
+                waiting.pop_front();
                 outbox.send(reply?).await?;
                 continue;
             }
@@ -52,39 +51,45 @@ pub async fn run(
                 continue;
             }
         };
-        let Some(frame) = frame else { break Ok(()) };
-        let arrived = Instant::now();
-        let parsed = frame.and_then(|(frame, share)| Ok((Call::parse(services, peer, frame)?, share)));
-        let (call, mut share) = match parsed {
-            Ok(parsed) => parsed,
-            Err(cause) => break Err(cause),
+        let (frame, mut share) = match frame {
+            None => break Ok(()),
+            Some(Err(cause)) => break Err(cause),
+            Some(Ok(frame)) => frame,
         };
-        let key = call.key;
-        if key == ApiKey::Produce {
-            match call.append().await {
-                Ok(reply) => waiting.extend(reply.map(|reply| (reply, arrived))),
-                Err(cause) => break Err(cause.into()),
+        let arrived = Instant::now();
+        if H::is_pipelined(&frame) {
+            match handler.start(peer, frame, arrived).await {
+                Ok(reply) => waiting.extend(reply),
+                Err(cause) => break Err(cause),
             }
-        } else {
-            // A long poll or a join may take minutes, and others must be able to finish meanwhile.
-            share.end_overdraft();
-            drain(&mut waiting, &mut outbox, services).await?;
-            let reply = call.answer().await?;
-            services.traffic.answered(key, arrived.elapsed());
-            outbox.send(reply).await?;
+            continue;
         }
+        // A long poll or a join may take minutes, and others must be able to finish meanwhile.
+        share.end_overdraft();
+        drain(&mut waiting, &mut outbox).await?;
+        let mut answer = pin!(handler.answer(peer, frame, arrived));
+        let reply = tokio::select! {
+            biased;
+            reply = &mut answer => reply,
+            // The request is not dropped: it may be half done, and a peer that only stopped sending reads on.
+            _ = &mut closing => {
+                peer.hung_up.cancel();
+                answer.await
+            }
+        }?;
+        // The reply goes out at the client's pace, which must not hold up other clients' requests.
+        drop(share);
+        outbox.send(reply).await?;
     };
     // Earlier requests were sound, and their writes are made.
-    drain(&mut waiting, &mut outbox, services).await?;
+    drain(&mut waiting, &mut outbox).await?;
     ended
 }
 
-async fn drain(waiting: &mut Waiting, outbox: &mut Outbox<'_>, services: &Services) -> Result<(), Closed> {
+async fn drain(waiting: &mut VecDeque<Pending>, outbox: &mut Outbox<'_>) -> Result<(), Closed> {
     outbox.flush().await?;
-    for (reply, arrived) in waiting.drain(..) {
-        let reply = reply.await?;
-        services.traffic.answered(ApiKey::Produce, arrived.elapsed());
-        outbox.send(reply).await?;
+    for reply in waiting.drain(..) {
+        outbox.send(reply.await?).await?;
         outbox.flush().await?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Closed;
+use super::handler::Closed;
 use crate::config::NetworkSettings;
 
 /// A connection reads between this much and `SMALL_REQUEST` at a time, as its traffic calls for.
@@ -21,9 +21,6 @@ const FIRST_RESERVATION: usize = 2 << 20;
 const LARGE_REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 /// And it may pause for this long.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-
-/// Records stay as they came, but any other request takes about this many times its size once it is decoded.
-const DECODED_GROWTH: usize = 32;
 
 /// The memory for large requests, over all connections. It is taken as bytes arrive, not as they are announced.
 pub struct Budget {
@@ -71,11 +68,17 @@ pub struct Inbox<'a, R> {
     read_size: usize,
     limits: &'a NetworkSettings,
     budget: &'a Budget,
+    memory_factor: fn(&[u8]) -> usize,
 }
 
 impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
-    pub fn new(reader: R, limits: &'a NetworkSettings, budget: &'a Budget) -> Self {
-        Self { reader, buffer: BytesMut::new(), read_size: LEAST_READ, limits, budget }
+    pub fn new(
+        reader: R,
+        limits: &'a NetworkSettings,
+        budget: &'a Budget,
+        memory_factor: fn(&[u8]) -> usize,
+    ) -> Self {
+        Self { reader, buffer: BytesMut::new(), read_size: LEAST_READ, limits, budget, memory_factor }
     }
 
     /// `None` when the peer has closed the connection, or left it idle for too long. The frame shares
@@ -131,8 +134,7 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
                 return Err(Closed::Io(std::io::ErrorKind::UnexpectedEof.into()));
             }
             let waiting_since = Instant::now();
-            let is_produce = body.starts_with(&[0, 0]);
-            share.grow(self.budget, if is_produce { read } else { read * DECODED_GROWTH }).await;
+            share.grow(self.budget, read * (self.memory_factor)(&body)).await;
             deadline += waiting_since.elapsed();
         }
         Ok((body.into(), share))

@@ -10,10 +10,11 @@ use ottla_zk_schema::brokers::Endpoint;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use super::handler::Handler;
+use super::handshake::{self, Shared};
 use super::inbox::Budget;
-use super::welcome;
-use crate::api::Services;
-use crate::config::Listener;
+use super::limits::{ConnectionLimits, check_descriptor};
+use crate::config::{Listener, Listeners, NetworkSettings};
 
 /// The usual cause of a failed accept is too many open files, which a moment's wait may cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -52,18 +53,34 @@ impl Bound {
         self.0.iter().filter_map(|(_, endpoint)| endpoint.clone()).collect()
     }
 
-    /// Serves for ever. Dropping the future closes every connection.
-    pub async fn serve(self, services: Arc<Services>) {
-        let budget = Arc::new(Budget::new(services.config.network.max_queued_bytes));
-        let sockets = self.0.into_iter().enumerate();
-        join_all(sockets.map(|(index, (socket, _))| accept(socket, index, &services, &budget))).await;
+    /// Serves for ever. Dropping the future closes every connection. `listeners` are those that were bound.
+    pub async fn serve<H: Handler>(
+        self,
+        listeners: Listeners,
+        settings: NetworkSettings,
+        limits: ConnectionLimits,
+        handler: Arc<H>,
+    ) {
+        let budget = Arc::new(Budget::new(settings.max_queued_bytes));
+        let accepting = self.0.into_iter().zip(&listeners.all).map(|((socket, _), listener)| {
+            let shared = Shared {
+                handler: handler.clone(),
+                listener: listener.clone(),
+                settings: settings.clone(),
+                budget: budget.clone(),
+            };
+            accept(socket, Arc::new(shared), &limits, listeners.is_for_brokers(&listener.name))
+        });
+        join_all(accepting).await;
     }
 }
 
-/// `index` is the listener's place in the configuration.
-async fn accept(socket: TcpListener, index: usize, services: &Arc<Services>, budget: &Arc<Budget>) {
-    let config = &services.config;
-    let is_protected = config.listeners.is_for_brokers(&config.listeners.all[index].name);
+async fn accept<H: Handler>(
+    socket: TcpListener,
+    shared: Arc<Shared<H>>,
+    limits: &ConnectionLimits,
+    is_protected: bool,
+) {
     let mut connections = JoinSet::new();
     loop {
         let (stream, address) = tokio::select! {
@@ -77,18 +94,20 @@ async fn accept(socket: TcpListener, index: usize, services: &Arc<Services>, bud
                 }
             },
         };
-        let place = match services.doorman.admit(address.ip().to_canonical(), &config.network, is_protected) {
+        let admitted = check_descriptor(&stream, shared.handler.files_needed(), is_protected)
+            .and_then(|()| limits.admit(address.ip().to_canonical(), &shared.settings, is_protected));
+        let place = match admitted {
             Ok(place) => place,
-            Err(key) => {
-                if services.traffic.refused_connection(false) {
-                    tracing::warn!("closing the connection from {address}: {key} is reached");
+            Err(limit) => {
+                if shared.handler.count_refusal(false) {
+                    tracing::warn!("closing the connection from {address}: {limit} is reached");
                 }
                 continue;
             }
         };
-        let (services, budget) = (services.clone(), budget.clone());
+        let shared = shared.clone();
         connections.spawn(async move {
-            welcome::serve(stream, address, &services.config.listeners.all[index], &services, &budget).await;
+            handshake::serve(stream, address, &shared).await;
             drop(place);
         });
     }

@@ -1,30 +1,15 @@
-//! Listeners, and the pipeline of each connection.
+//! Listeners, and the pipeline of each connection. What a request means is the [`Handler`]'s business.
 
 mod connection;
+mod handler;
+mod handshake;
 mod inbox;
+mod limits;
 mod listener;
-mod login;
 mod outbox;
-mod welcome;
+mod reply;
 
-use std::io;
-
+pub use handler::{Closed, Handler, LoginStream, Peer, Pending};
+pub use limits::ConnectionLimits;
 pub use listener::{BindError, Bound};
-use ottla_wire::frame::FrameError;
-
-use crate::api::Hangup;
-
-/// Why a connection ends early.
-#[derive(Debug, thiserror::Error)]
-enum Closed {
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    #[error(transparent)]
-    Hangup(#[from] Hangup),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("a request of {0} bytes was announced and did not arrive in time")]
-    Stalled(usize),
-    #[error("{0}")]
-    Login(String),
-}
+pub use reply::{Piece, Reply};

@@ -2,14 +2,15 @@
 
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::pin::pin;
 use std::time::Duration;
 
 use rustix::net::SendFlags;
 use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::api::{Piece, Reply};
+use super::reply::{Piece, Reply};
 use crate::log::Slice;
 
 /// Up to this much is gathered before it is sent.
@@ -18,8 +19,8 @@ const GATHER: usize = 16 << 10;
 const SMALL_RANGE: usize = 2 << 10;
 /// Under TLS a file range is read this much at a time.
 const ENCRYPTED_CHUNK: usize = 64 << 10;
-/// A reply that holds shared memory has this long to make progress, so its reader cannot starve others.
-const BUDGETED_PATIENCE: Duration = Duration::from_secs(10);
+/// A reply that is not out by then gives back the shared memory in which it caches converted records.
+const CACHE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub enum Sink<'a> {
     Plain(&'a TcpStream),
@@ -87,39 +88,68 @@ impl<'a> Outbox<'a> {
     }
 
     /// The end of the reply may be held until [`Self::flush`].
-    pub async fn send(&mut self, reply: Reply) -> io::Result<()> {
-        let patience =
-            if reply.memory.is_some() { self.patience.min(BUDGETED_PATIENCE) } else { self.patience };
-        for piece in reply.pieces {
-            match piece {
-                Piece::Bytes(bytes) if bytes.len() <= GATHER => self.gathered.extend_from_slice(&bytes),
-                Piece::Bytes(bytes) => {
-                    self.write_gathered(true, patience).await?;
-                    self.sink.write(&bytes, false, patience).await?;
+    pub async fn send(&mut self, Reply(pieces): Reply) -> io::Result<()> {
+        let mut cached_until = pieces.iter().any(Piece::is_cached).then(|| Instant::now() + CACHE_PATIENCE);
+        let mut pieces = pieces.into_iter();
+        while let Some(piece) = pieces.next() {
+            let mut sending = pin!(self.send_piece(piece));
+            if let Some(deadline) = cached_until {
+                if let Ok(sent) = timeout_at(deadline, &mut sending).await {
+                    sent?;
+                    continue;
                 }
-                Piece::File(slice) if slice.size() <= SMALL_RANGE => {
-                    self.gathered.extend_from_slice(&slice.to_bytes().map_err(io::Error::other)?);
-                    intact(&slice)?;
-                }
-                Piece::File(slice) => {
-                    self.write_gathered(true, patience).await?;
-                    self.sink.send_file(&slice, patience).await?;
-                }
+                pieces.as_mut_slice().iter_mut().for_each(Piece::drop_cache);
+                cached_until = None;
             }
-            if self.gathered.len() >= GATHER {
-                self.write_gathered(false, patience).await?;
-            }
+            sending.await?;
         }
         Ok(())
     }
 
-    pub async fn flush(&mut self) -> io::Result<()> {
-        self.write_gathered(false, self.patience).await
+    async fn send_piece(&mut self, piece: Piece) -> io::Result<()> {
+        match piece {
+            Piece::Bytes(bytes) => self.send_bytes(&bytes).await?,
+            Piece::File(slice) if slice.size() <= SMALL_RANGE => {
+                self.gathered.extend_from_slice(&slice.to_bytes().map_err(io::Error::other)?);
+                intact(&slice)?;
+            }
+            Piece::File(slice) => {
+                self.write_gathered(true).await?;
+                self.sink.send_file(&slice, self.patience).await?;
+            }
+            // The piece in hand is the connection's own, and counts against no budget.
+            Piece::Converted { conversion, cached } => {
+                let bytes = match cached.map(|(bytes, _share)| bytes) {
+                    Some(bytes) => bytes,
+                    None => tokio::task::spawn_blocking(move || conversion.repeat())
+                        .await?
+                        .map_err(io::Error::other)?,
+                };
+                self.send_bytes(&bytes).await?;
+            }
+        }
+        if self.gathered.len() >= GATHER {
+            self.flush().await?;
+        }
+        Ok(())
     }
 
-    async fn write_gathered(&mut self, has_more: bool, patience: Duration) -> io::Result<()> {
+    async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if bytes.len() <= GATHER {
+            self.gathered.extend_from_slice(bytes);
+            return Ok(());
+        }
+        self.write_gathered(true).await?;
+        self.sink.write(bytes, false, self.patience).await
+    }
+
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.write_gathered(false).await
+    }
+
+    async fn write_gathered(&mut self, has_more: bool) -> io::Result<()> {
         if self.is_holding() {
-            self.sink.write(&self.gathered, has_more, patience).await?;
+            self.sink.write(&self.gathered, has_more, self.patience).await?;
             self.gathered.clear();
         }
         Ok(())

@@ -34,6 +34,8 @@ struct Progress {
     last_fetch: Option<(Uptime, Offset)>,
     /// Fetches in a row that asked for the same records.
     repeats: u32,
+    /// The high watermark that it was last sent.
+    told: Option<Offset>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +82,7 @@ impl Leader {
                 caught_up,
                 last_fetch: None,
                 repeats: 0,
+                told: None,
             });
         }
     }
@@ -155,6 +158,22 @@ impl Leader {
     pub fn lowest_follower_start(&self, running: &[BrokerId]) -> Option<Offset> {
         let running = self.followers.iter().filter(|(id, _)| running.contains(id));
         running.filter_map(|(_, progress)| progress.end.map_or(Some(Offset(0)), |_| progress.start)).min()
+    }
+
+    /// Notes that a follower is being sent the high watermark, and says whether that is news to it.
+    pub fn tell(&mut self, follower: BrokerId, high_watermark: Offset) -> bool {
+        let progress = self.followers.get_mut(&follower);
+        progress.is_some_and(|progress| progress.told.replace(high_watermark) != Some(high_watermark))
+    }
+
+    /// Of the `candidates` that are in the ISR and have `offset`, the one that is furthest on. The order
+    /// is that of Kafka's `RackAwareReplicaSelector`.
+    pub fn preferred_replica(&self, candidates: &[BrokerId], offset: Offset) -> Option<BrokerId> {
+        let in_sync = candidates.iter().filter(|id| self.isr.contains(id));
+        let progress = in_sync.filter_map(|id| Some((*id, self.followers.get(id)?)));
+        let able =
+            progress.filter(|(_, progress)| progress.start <= Some(offset) && Some(offset) <= progress.end);
+        able.max_by_key(|(id, progress)| (progress.end, progress.caught_up, *id)).map(|(id, _)| id)
     }
 
     /// True once for a follower that keeps asking for the same records: it may be finding them damaged.

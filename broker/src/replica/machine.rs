@@ -98,11 +98,17 @@ impl Replica {
 
     /// The leader's state, for a request that believes in `epoch`, if it names one.
     pub fn leader(&mut self, epoch: Option<LeaderEpoch>) -> Result<&mut Leader, ResponseError> {
+        self.serving(epoch)?.ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Like [`Self::leader`], for a request that a follower may serve too. A follower gives `None`.
+    pub fn serving(&mut self, epoch: Option<LeaderEpoch>) -> Result<Option<&mut Leader>, ResponseError> {
         match (epoch.map(|epoch| Some(epoch).cmp(&self.epoch)), &mut self.role) {
             (Some(Ordering::Less), _) => Err(ResponseError::FencedLeaderEpoch),
             (Some(Ordering::Greater), _) => Err(ResponseError::UnknownLeaderEpoch),
-            (_, Role::Leader(leader)) => Ok(leader),
-            _ => Err(ResponseError::NotLeaderOrFollower),
+            (_, Role::Leader(leader)) => Ok(Some(leader)),
+            (_, Role::Follower(_)) => Ok(None),
+            (_, Role::Idle) => Err(ResponseError::NotLeaderOrFollower),
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! `machine`, `leader` and `follower` decide and do no I/O. `partition` ties them to a log.
 
+mod delayed;
 mod fetcher;
 pub mod follower;
 mod isr_writer;
@@ -9,13 +10,12 @@ pub mod leader;
 pub mod machine;
 mod partition;
 mod replicas;
-mod sleepers;
 #[cfg(test)]
 mod tests;
 
-pub use partition::{Acks, Bounds, Commit, Partition, Reader, Refusal};
+pub use delayed::Alarm;
+pub use partition::{Acks, Audience, Bounds, Commit, Partition, Reader, Reading, Refusal};
 pub use replicas::{Leadership, ReplicaContext, Replicas};
-pub use sleepers::Alarm;
 
 /// In ListOffsets, the timestamps that ask for the end of a log and for its start.
 pub const LATEST: i64 = -1;

@@ -11,10 +11,10 @@ use ottla_wire::version::ClusterVersion;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
+use super::delayed::{Alarm, DelayedFetches};
 use super::follower::{Cut, Follower, LogShape, Question};
 use super::leader::{IsrChange, Uptime};
 use super::machine::{Replica, Role, Rules, Transition};
-use super::sleepers::{Alarm, Sleepers};
 use crate::cluster::{PartitionInfo, Stop};
 use crate::config::TopicSettings;
 use crate::log::{Appended, Log, LogError};
@@ -61,7 +61,26 @@ pub enum Reader {
     ReadCommitted,
 }
 
-/// A leader's offsets at one moment.
+/// Who a fetch is for, which decides the replicas that may serve it.
+#[derive(Clone, Debug)]
+pub enum Audience {
+    Follower(BrokerId),
+    /// A consumer from before KIP-392.
+    OfLeader,
+    /// A consumer, with the brokers that it would rather read from.
+    OfAnyReplica(Vec<BrokerId>),
+}
+
+/// What a fetch finds at a replica.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub bounds: Bounds,
+    pub preferred_replica: Option<BrokerId>,
+    /// A follower is to be answered now, as its own consumers wait for this high watermark.
+    pub has_news: bool,
+}
+
+/// A replica's offsets at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
     pub epoch: LeaderEpoch,
@@ -113,8 +132,8 @@ struct State {
     replica: Replica,
     settings: Arc<TopicSettings>,
     uncommitted: Vec<(Offset, oneshot::Sender<Verdict>)>,
-    followers: Sleepers,
-    consumers: Sleepers,
+    followers: DelayedFetches,
+    consumers: DelayedFetches,
 }
 
 pub(super) type IsrChanges = mpsc::UnboundedSender<(Arc<Partition>, IsrChange)>;
@@ -127,6 +146,7 @@ pub struct Partition {
     state: Mutex<State>,
     /// Holds at most one change for each partition and epoch.
     isr_changes: IsrChanges,
+    followers_serve_reads: bool,
 }
 
 impl LogShape for Log {
@@ -157,12 +177,21 @@ impl Partition {
         log: Arc<Log>,
         settings: Arc<TopicSettings>,
         isr_changes: IsrChanges,
+        followers_serve_reads: bool,
     ) -> Self {
         let (followers, consumers) = Default::default();
         let state =
             State { replica: Replica::default(), settings, uncommitted: Vec::new(), followers, consumers };
         let (produced_bytes, fetched_bytes) = Default::default();
-        Self { id, log, produced_bytes, fetched_bytes, state: Mutex::new(state), isr_changes }
+        Self {
+            id,
+            log,
+            produced_bytes,
+            fetched_bytes,
+            state: Mutex::new(state),
+            isr_changes,
+            followers_serve_reads,
+        }
     }
 
     pub fn settings(&self) -> Arc<TopicSettings> {
@@ -198,29 +227,71 @@ impl Partition {
         ))
     }
 
-    /// The leader's offsets, for a request that believes in `epoch`. If `sleeper` is given, it is
-    /// woken when that reader may have more to see, or the role changes.
-    pub fn bounds(
-        &self,
-        epoch: Option<LeaderEpoch>,
-        sleeper: Option<(Reader, &Arc<Alarm>, usize)>,
-    ) -> Result<Bounds, ResponseError> {
+    /// The leader's offsets, for a request that believes in `epoch`.
+    pub fn bounds(&self, epoch: Option<LeaderEpoch>) -> Result<Bounds, ResponseError> {
         let mut state = self.state.lock();
         let epoch_start = state.replica.leader(epoch)?.epoch_start();
-        match sleeper {
-            Some((Reader::Replica, alarm, slot)) => state.followers.add(alarm, slot),
-            Some((_, alarm, slot)) => state.consumers.add(alarm, slot),
-            None => {}
-        }
+        Ok(self.bounds_in(&state, epoch_start))
+    }
+
+    fn bounds_in(&self, state: &State, epoch_start: Offset) -> Bounds {
         let offsets = self.log.offsets();
-        Ok(Bounds {
+        Bounds {
             epoch: state.replica.epoch().unwrap_or_default(),
             start: offsets.start,
             last_stable: offsets.last_stable,
             high_watermark: offsets.high_watermark,
             end: offsets.end,
             caught_up: offsets.high_watermark >= epoch_start,
-        })
+        }
+    }
+
+    /// For a fetch of `offset` that believes in `epoch`. The alarm rings for `slot` when that reader may
+    /// have more to see, or the role changes.
+    pub fn reading(
+        &self,
+        audience: &Audience,
+        epoch: Option<LeaderEpoch>,
+        offset: Offset,
+        alarm: &Arc<Alarm>,
+        slot: usize,
+    ) -> Result<Reading, ResponseError> {
+        let mut state = self.state.lock();
+        let (epoch_start, preferred_replica) = match (state.replica.serving(epoch)?, audience) {
+            (Some(leader), Audience::OfAnyReplica(near)) => {
+                (leader.epoch_start(), leader.preferred_replica(near, offset))
+            }
+            (Some(leader), _) => (leader.epoch_start(), None),
+            (None, Audience::OfAnyReplica(_)) => (Offset(0), None),
+            (None, _) => return Err(ResponseError::NotLeaderOrFollower),
+        };
+        let (bounds, mut has_news) = (self.bounds_in(&state, epoch_start), false);
+        if let Audience::Follower(follower) = audience {
+            state.followers.add(alarm, slot);
+            has_news = self.followers_serve_reads
+                && state.replica.leader(None)?.tell(*follower, bounds.high_watermark);
+        } else {
+            state.consumers.add(alarm, slot);
+        }
+        Ok(Reading { bounds, preferred_replica, has_news })
+    }
+
+    /// For a reader whose log ends at `offset`, in the epoch `last`: the last epoch that it shares with
+    /// this log and that epoch's end, if it has gone past that.
+    pub fn divergence(
+        &self,
+        epoch: Option<LeaderEpoch>,
+        last: LeaderEpoch,
+        offset: Offset,
+        on_any_replica: bool,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
+        let mut state = self.state.lock();
+        if state.replica.serving(epoch)?.is_none() && !on_any_replica {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        let found = self.log.end_of_epoch(last).filter(|_| offset >= self.log.offsets().start);
+        let (ours, end) = found.ok_or(ResponseError::OffsetOutOfRange)?;
+        Ok((ours < last || end < offset).then_some((ours, end)))
     }
 
     /// Notes a follower's fetch, and says whether it is in the ISR. Only one that `may_join` is taken in.
@@ -288,6 +359,9 @@ impl Partition {
         if high_watermark > offsets.high_watermark {
             self.log.set_high_watermark(high_watermark);
             state.consumers.wake();
+            if self.followers_serve_reads {
+                state.followers.wake();
+            }
         }
         let verdict = |end: Offset| state.replica.verdict(end, high_watermark, min_insync);
         for (end, waiter) in
@@ -376,7 +450,9 @@ impl Partition {
     ) -> Result<(), LogError> {
         let mut state = self.state.lock();
         let cut = state.replica.follower(epoch).and_then(|follower| take(follower, &self.log));
-        cut.map_or(Ok(()), |cut| self.cut(cut).inspect_err(|_| state.replica.role = Role::Idle))
+        let Some(cut) = cut else { return Ok(()) };
+        state.consumers.wake();
+        self.cut(cut).inspect_err(|_| state.replica.role = Role::Idle)
     }
 
     /// Appends the leader's records, unless their epoch is over.
@@ -397,10 +473,12 @@ impl Partition {
         let offsets = self.log.offsets();
         let high_watermark = high_watermark.min(offsets.end).max(offsets.high_watermark);
         self.log.set_high_watermark(high_watermark);
-        match leader_start.map(|start| start.min(high_watermark)).filter(|start| *start > offsets.start) {
-            Some(start) => self.log.advance_start(start).map(drop),
-            None => Ok(()),
+        let start =
+            leader_start.map(|start| start.min(high_watermark)).filter(|start| *start > offsets.start);
+        if high_watermark > offsets.high_watermark || start.is_some() {
+            state.consumers.wake();
         }
+        start.map_or(Ok(()), |start| self.log.advance_start(start).map(drop))
     }
 
     fn cut(&self, cut: Cut) -> Result<(), LogError> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::StreamExt;
 use kafka_protocol::ResponseError;
@@ -47,6 +48,7 @@ pub struct Replicas {
     context: Arc<ReplicaContext>,
     rules: Rules,
     partitions: RwLock<HashMap<Topic, HashMap<i32, Arc<Partition>>>>,
+    count: AtomicUsize,
     /// Held while an order is carried out, so that orders never overlap.
     fence: Mutex<OrderFence>,
     fetchers: Fetchers,
@@ -74,6 +76,7 @@ impl Replicas {
                 peers_know_epochs: versions::offset_for_leader_epoch(context.version).is_some(),
             },
             partitions: RwLock::default(),
+            count: AtomicUsize::new(0),
             fence: Mutex::default(),
             fetchers: Fetchers::new(context.clone()),
             isr_changes,
@@ -102,6 +105,10 @@ impl Replicas {
         // Until the controller has spoken, "no such topic" would be a guess.
         let exists = view.controller.is_none() || view.partition(topic, partition).is_some();
         Err(if exists { ResponseError::NotLeaderOrFollower } else { ResponseError::UnknownTopicOrPartition })
+    }
+
+    pub fn count(&self) -> usize {
+        self.count.load(Ordering::Relaxed)
     }
 
     pub fn all(&self) -> Vec<Arc<Partition>> {
@@ -188,8 +195,15 @@ impl Replicas {
         }
         let settings =
             || self.context.topic_settings.of(&id.topic).ok_or(ResponseError::UnknownTopicOrPartition);
-        let partition = Arc::new(Partition::new(id.clone(), log, settings()?, self.isr_changes.clone()));
+        let partition = Arc::new(Partition::new(
+            id.clone(),
+            log,
+            settings()?,
+            self.isr_changes.clone(),
+            self.context.settings.rack_aware_reads,
+        ));
         self.partitions.write().entry(id.topic.clone()).or_default().insert(id.partition, partition.clone());
+        self.count.fetch_add(1, Ordering::Relaxed);
         // Once it is listed, so that no change of settings can slip by.
         partition.configure(settings()?, self.context.version);
         Ok(partition)
@@ -222,14 +236,15 @@ impl Replicas {
 
     /// Stops a replica, whatever its epoch, and forgets it. Its log stays.
     fn remove(&self, id: &TopicPartition) {
-        let removed = self
-            .partitions
-            .write()
-            .get_mut(&id.topic)
-            .and_then(|partitions| partitions.remove(&id.partition));
-        if let Some(partition) = removed
-            && partition.stop(&Stop { id: id.clone(), leader_epoch: None, delete: false }).is_ok()
-        {
+        let mut partitions = self.partitions.write();
+        let Some(of_topic) = partitions.get_mut(&id.topic) else { return };
+        let Some(partition) = of_topic.remove(&id.partition) else { return };
+        if of_topic.is_empty() {
+            partitions.remove(&id.topic);
+        }
+        drop(partitions);
+        self.count.fetch_sub(1, Ordering::Relaxed);
+        if partition.stop(&Stop { id: id.clone(), leader_epoch: None, delete: false }).is_ok() {
             self.announce(&partition, None);
         }
     }

@@ -1,14 +1,12 @@
 //! Who a client is, and what it may do.
 
 mod acl_store;
-mod doorman;
 mod policy;
 mod principal;
 mod sasl;
 mod users;
 
 pub use acl_store::Authorizer;
-pub use doorman::Doorman;
 pub use policy::{Asker, Policy};
 pub use principal::{ANONYMOUS, principal_of_certificate};
 pub use sasl::{Exchange, Step};

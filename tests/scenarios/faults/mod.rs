@@ -1,5 +1,6 @@
 //! Faults on real processes: one at a time with its log line and its remedy, and many at random.
 
+mod clients;
 mod disks;
 mod history;
 mod nemesis;

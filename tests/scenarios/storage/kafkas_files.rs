@@ -9,7 +9,7 @@ use ottla_tests::{
 };
 use serde_json::Value;
 
-use super::requests::{contents, fetch, list_offset};
+use super::requests::{contents, fetch, fetch_request, fetched, list_offset};
 
 /// Runs that release's DumpLogSegments on the files of these logs that it knows, and gives its output.
 pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
@@ -91,6 +91,13 @@ fn a_log_with_transactions_is_served_rightly_to_every_kind_of_reader() {
             .collect();
         assert_eq!(read, expected, "reader {index}");
     }
+    let mut aborted_in = |offset| {
+        let mut wire = cluster.broker(1).connect();
+        wire.send(&fetch_request("weblogs", offset, 1).with_isolation_level(1), 11).unwrap();
+        fetched(&mut wire, 11).aborted_transactions.unwrap().len()
+    };
+    let first_aborted = rows.iter().find(|row| !row.2).unwrap().0;
+    assert_eq!([0, first_aborted].map(&mut aborted_in), [0, 1], "only those that the answer has records of");
     // Offset 160 is a marker, which converts to nothing.
     assert_eq!(contents(&fetch(&mut cluster.broker(1).connect(), 0, "weblogs", 160, 200))[0].0, 161);
 }

@@ -18,6 +18,14 @@ pub fn http(port: &Port, request: &str) -> String {
     answer
 }
 
+/// The value of one series, which is named with its labels.
+#[track_caller]
+pub fn metric(port: &Port, series: &str) -> u64 {
+    let scrape = http(port, "GET /metrics");
+    let value = scrape.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok());
+    value.unwrap_or_else(|| panic!("there is no {series} in {scrape}"))
+}
+
 #[test]
 fn metrics_show_lag_across_brokers_and_name_a_log_that_cannot_be_compacted() {
     let (zookeeper, ports) = (ZooKeeper::start(ZooKeeperRelease::V3_8), [Port::reserve(), Port::reserve()]);

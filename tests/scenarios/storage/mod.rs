@@ -1,5 +1,6 @@
 //! Records and logs on a real broker.
 
+mod follower_reads;
 mod kafkas_files;
 pub mod metrics;
 mod old_clients;

@@ -2,11 +2,12 @@
 
 use std::{fs, thread};
 
-use ottla_tests::{Cluster, Program};
+use ottla_tests::{Cluster, Port, Program, until};
 use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::records::{BatchBuilder, Codec, Headers, Record, batches, build};
 use ottla_wire::version::Format;
 
+use super::metrics::metric;
 use super::requests::{append, contents, fetch, fetch_request, fetched, numbered, produce_at, records};
 
 #[test]
@@ -65,6 +66,30 @@ fn old_requests_get_old_formats_from_the_right_offset() {
         contents(&fetch(&mut wire, 11, "t", 900, 9999)),
         [(900, b"a".into()), (901, b"b".into()), (902, b"c".into())]
     );
+}
+
+#[test]
+fn after_a_restart_only_what_a_consumer_cannot_read_is_converted() {
+    let port = Port::reserve();
+    let mut cluster = Cluster::single(Program::Ottla, &[("ottla.metrics.listener", &port.address())]);
+    cluster.create_topic("t", 1, 1, &[]);
+    let broker = cluster.broker(1);
+    let (plain, zstd) = (records(0..10), BatchBuilder::new(Format::V2, Codec::Zstd));
+    for batch in [plain.clone(), plain.clone(), numbered(zstd, 0..10, Timestamp::now())] {
+        append(&mut broker.connect(), "t", batch);
+    }
+    broker.stop();
+    broker.restart();
+    let mut wire = broker.connect();
+    until("a leader", || fetch(&mut wire, 11, "t", 0, 1).error_code == 0);
+    let converted = || metric(&port, r#"ottla_converted_bytes_total{side="fetch"}"#);
+
+    assert_eq!(contents(&fetch(&mut wire, 4, "t", 0, 2 * plain.len() as i32)).len(), 20);
+    assert_eq!(converted(), 0);
+    let all = fetch(&mut wire, 4, "t", 0, 1 << 20);
+    let codecs = batches(all.records.as_ref().unwrap()).map(|batch| batch.unwrap().header.codec);
+    assert_eq!(Vec::from_iter(codecs), [Codec::None, Codec::None, Codec::Gzip]);
+    assert!(converted() > 0);
 }
 
 #[test]

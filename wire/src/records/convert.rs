@@ -60,11 +60,14 @@ pub struct Converted {
 
 /// Feed it stored batches from [`Self::wants`] on, until it wants no more or the log has no more.
 ///
-/// It holds the answer and one opened batch, and nothing else.
-#[derive(Debug)]
+/// It holds what has not been taken of the answer, one opened batch, and nothing else. A clone that is
+/// fed the same bytes gives the same.
+#[derive(Clone, Debug)]
 pub struct DownConverter {
     fetch_version: i16,
+    /// For what has not been taken.
     limit: usize,
+    has_taken: bool,
     at_least_one: bool,
     next: Offset,
     full: bool,
@@ -77,6 +80,7 @@ impl DownConverter {
         Self {
             fetch_version,
             limit,
+            has_taken: false,
             at_least_one,
             next: from,
             full: limit == 0 && !at_least_one,
@@ -98,8 +102,8 @@ impl DownConverter {
     /// A batch that is cut short at the end of `stored` is left for the next call.
     pub fn feed(&mut self, stored: &[u8]) -> Result<(), RecordError> {
         if self.out.capacity() == 0 && stored.len() >= LARGE_FEED {
-            // More is likely to follow, and growing step by step would copy it all several times.
-            self.out.reserve(self.limit.min(8 * stored.len()) + LARGE_FEED);
+            // Growing step by step would copy it all several times.
+            self.out.reserve(stored.len() * 3 / 2);
         }
         for batch in batches(stored) {
             if self.full {
@@ -110,10 +114,22 @@ impl DownConverter {
                 // What came before the damage is good. The next fetch will start at it, and fail.
                 self.out.truncate(length);
                 (self.next, self.full) = (next, true);
-                return if length == 0 { Err(error) } else { Ok(()) };
+                return if self.is_first(length) { Err(error) } else { Ok(()) };
             }
         }
         Ok(())
+    }
+
+    /// The answer since the last call.
+    pub fn take(&mut self) -> Bytes {
+        self.limit = self.room();
+        self.has_taken |= !self.out.is_empty();
+        std::mem::take(&mut self.out).into()
+    }
+
+    /// Whether what is written at `start` opens the answer.
+    fn is_first(&self, start: usize) -> bool {
+        start == 0 && !self.has_taken
     }
 
     pub fn finish(self) -> Converted {
@@ -196,7 +212,7 @@ impl DownConverter {
                 return Ok(());
             }
             builder.finish_into(&mut self.out)?;
-            if self.out.len() <= self.limit || start > 0 || count == 1 {
+            if self.out.len() <= self.limit || !self.is_first(start) || count == 1 {
                 self.settle(start, header, last);
                 self.full |= most != usize::MAX;
                 return Ok(());
@@ -212,10 +228,10 @@ impl DownConverter {
         self.full = self.out.len() >= self.limit;
         let cuts = self.fetch_version < FIRST_FETCH_WITHOUT_CUTS;
         // A consumer whose fetch size is enough for the stored batch has done its part.
-        let excused = start == 0 && (self.at_least_one || (cuts && stored.size <= self.limit));
+        let excused = self.is_first(start) && (self.at_least_one || (cuts && stored.size <= self.limit));
         if self.out.len() <= self.limit || excused {
             self.next = last.next();
-        } else if start == 0 && cuts {
+        } else if self.is_first(start) && cuts {
             // A message that is cut off is how these consumers learn to ask for more.
             self.out.truncate(self.limit);
         } else {

@@ -11,12 +11,13 @@ use super::settings;
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct};
+use crate::api::services::AdminServices;
 use crate::config::Overrides;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-pub async fn handle(call: &Call<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {
-    let mut access = Access::new(call);
+pub async fn handle(call: &Call<'_, AdminServices>, request: AlterConfigsRequest) -> AlterConfigsResponse {
+    let mut access = Access::new(&call.services.znodes);
     let mut response = AlterConfigsResponse::default();
     for (resource, once) in
         distinct(&request.resources, |resource| (resource.resource_type, resource.resource_name.clone()))
@@ -36,7 +37,7 @@ pub async fn handle(call: &Call<'_>, request: AlterConfigsRequest) -> AlterConfi
 }
 
 async fn replace(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: Session,
     resource: Outcome<&AlterConfigsResource>,
     validate_only: bool,

@@ -18,18 +18,22 @@ use super::topics::{await_shown, check_controller, check_partition_count, has_le
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
+use crate::api::services::AdminServices;
 use crate::cluster::topics::CreateError;
 use crate::cluster::{placement, znodes};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-pub async fn handle(call: &Call<'_>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    let mut access = Access::new(call);
+pub async fn handle(
+    call: &Call<'_, AdminServices>,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    let mut access = Access::new(&call.services.znodes);
     let (mut names, mut outcomes) = (Vec::new(), Vec::new());
     for (asked, once) in distinct(&request.topics, |topic| topic.name.clone()) {
         names.push(asked.name.clone());
         let allowed = call.on_topic(Operation::Alter, &asked.name).map_err(Into::into);
-        outcomes.push(match allowed.and(check_controller(call)).and(once) {
+        outcomes.push(match allowed.and(check_controller(&call.services.controller)).and(once) {
             Ok(()) => access.with(|session| grow(call, session, asked, request.validate_only)).await,
             Err(refusal) => Err(refusal),
         });
@@ -51,7 +55,7 @@ pub async fn handle(call: &Call<'_>, request: CreatePartitionsRequest) -> Create
 
 /// Gives the numbers of the new partitions.
 async fn grow(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: Session,
     asked: &CreatePartitionsTopic,
     validate_only: bool,
@@ -107,7 +111,7 @@ async fn grow(
 
 /// `first` holds the replicas of partition 0, from which the round of leaders goes on.
 fn place(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     asked: &CreatePartitionsTopic,
     new: Range<i32>,
     first: &[BrokerId],

@@ -20,6 +20,7 @@ use super::topics::{await_shown, check_controller, check_partition_count, has_le
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
+use crate::api::services::AdminServices;
 use crate::cluster::topics::{self, CreateError};
 use crate::config::Overrides;
 
@@ -33,13 +34,13 @@ struct Created {
     settings: Vec<Described>,
 }
 
-pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let mut access = Access::new(call);
+pub async fn handle(call: &Call<'_, AdminServices>, request: CreateTopicsRequest) -> CreateTopicsResponse {
+    let mut access = Access::new(&call.services.znodes);
     let (mut names, mut outcomes) = (Vec::new(), Vec::new());
     for (asked, once) in distinct(&request.topics, |topic| topic.name.clone()) {
         names.push(asked.name.clone());
         let allowed = call.may_create(&asked.name).map_err(Into::into);
-        outcomes.push(match allowed.and(check_controller(call)).and(once) {
+        outcomes.push(match allowed.and(check_controller(&call.services.controller)).and(once) {
             Ok(()) => access.with(|session| create(call, session, asked, request.validate_only)).await,
             Err(refusal) => Err(refusal),
         });
@@ -73,7 +74,7 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
 }
 
 async fn create(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: Session,
     asked: &CreatableTopic,
     validate_only: bool,
@@ -107,7 +108,7 @@ async fn create(
     Ok(created)
 }
 
-fn assignment(call: &Call<'_>, asked: &CreatableTopic) -> Outcome<Replicas> {
+fn assignment(call: &Call<'_, AdminServices>, asked: &CreatableTopic) -> Outcome<Replicas> {
     let Some(first) = asked.assignments.first() else {
         let defaults = &call.services.config.topics;
         let partitions = if asked.num_partitions == -1 { defaults.partitions } else { asked.num_partitions };

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::{code, deadline};
+use crate::api::services::RecordServices;
 use crate::replica::Partition;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -27,7 +28,7 @@ const HIGH_WATERMARK: i64 = -1;
 /// Followers tell their start with each fetch, and this request is too rare to be woken by them.
 const POLL: Duration = Duration::from_millis(20);
 
-pub async fn handle(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+pub async fn handle(call: &Call<'_, RecordServices>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
     let deadline = deadline(request.timeout_ms);
     let asked =
         request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (topic, asked)));
@@ -57,7 +58,7 @@ pub async fn handle(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRec
 }
 
 fn advance(
-    call: &Call<'_>,
+    call: &Call<'_, RecordServices>,
     topic: &str,
     asked: &DeleteRecordsPartition,
 ) -> Result<(Arc<Partition>, Offset), ResponseError> {
@@ -66,7 +67,7 @@ fn advance(
     if partition.id.topic.is_internal() {
         return Err(ResponseError::InvalidTopicException);
     }
-    let bounds = partition.bounds(None, None)?;
+    let bounds = partition.bounds(None)?;
     if !partition.settings().delete {
         return Err(ResponseError::PolicyViolation);
     }
@@ -86,7 +87,7 @@ fn advance(
 
 /// Gives the lowest start among the running replicas, once that is at least `target`.
 async fn followed(
-    call: &Call<'_>,
+    call: &Call<'_, RecordServices>,
     partition: &Partition,
     target: Offset,
     deadline: Instant,

@@ -20,6 +20,7 @@ use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::deadline;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
+use crate::api::services::AdminServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 
@@ -27,12 +28,12 @@ pub const VERSIONS: RangeInclusive<i16> = 0..=6;
 /// It cannot wait for ever: a replica that is down holds them until it is back.
 const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(3);
 
-pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+pub async fn handle(call: &Call<'_, AdminServices>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let deadline = deadline(request.timeout_ms);
     let by_name =
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
     let asked: Vec<_> = request.topics.into_iter().chain(by_name).collect();
-    let mut access = Access::new(call);
+    let mut access = Access::new(&call.services.znodes);
     let (mut results, mut outcomes) = (Vec::new(), Vec::new());
     for (asked, _) in distinct(&asked, |topic| (topic.name.clone(), topic.topic_id)) {
         let topic = find(call, asked);
@@ -59,8 +60,8 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
     DeleteTopicsResponse::default().with_responses(results)
 }
 
-fn find(call: &Call<'_>, asked: &DeleteTopicState) -> Outcome<Topic> {
-    check_controller(call)?;
+fn find(call: &Call<'_, AdminServices>, asked: &DeleteTopicState) -> Outcome<Topic> {
+    check_controller(&call.services.controller)?;
     if !call.services.config.controller.delete_topics {
         let code = if call.version < 3 {
             ResponseError::InvalidRequest
@@ -80,7 +81,7 @@ fn find(call: &Call<'_>, asked: &DeleteTopicState) -> Outcome<Topic> {
     topic.and_then(|topic| Ok(call.on_topic(Operation::Delete, topic.as_str()).map(|()| topic)?))
 }
 
-async fn mark(call: &Call<'_>, session: Session, topic: Topic) -> Outcome<Topic> {
+async fn mark(call: &Call<'_, AdminServices>, session: Session, topic: Topic) -> Outcome<Topic> {
     session.stat(&topics::assignment(&topic)).await?.ok_or(ResponseError::UnknownTopicOrPartition)?;
     match session.create(&admin::delete_topic(&topic), &[], Mode::Persistent).await {
         Ok(_) => tracing::info!("deleting topic {topic}, at the request of {}", call.peer.address),

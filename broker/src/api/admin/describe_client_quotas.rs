@@ -9,10 +9,14 @@ use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotas
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::code;
+use crate::api::services::AdminServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-pub async fn handle(call: &Call<'_>, _: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+pub async fn handle(
+    call: &Call<'_, AdminServices>,
+    _: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
     let allowed = call.on_cluster(Operation::DescribeConfigs);
     DescribeClientQuotasResponse::default()
         .with_error_code(code(&allowed))

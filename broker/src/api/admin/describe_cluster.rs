@@ -9,6 +9,7 @@ use ottla_zk_schema::acls::{CLUSTER, Kind};
 
 use crate::api::Call;
 use crate::api::metadata::FIRST_NEWS_PATIENCE;
+use crate::api::services::MetadataServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
@@ -18,7 +19,10 @@ const CONTROLLERS: i8 = 2;
 const MISMATCHED_ENDPOINT_TYPE: i16 = 114;
 const UNSUPPORTED_ENDPOINT_TYPE: i16 = 115;
 
-pub async fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> DescribeClusterResponse {
+pub async fn handle(
+    call: &Call<'_, MetadataServices>,
+    request: DescribeClusterRequest,
+) -> DescribeClusterResponse {
     let mut response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKERS {
         let error = match request.endpoint_type {

@@ -17,11 +17,15 @@ use super::settings::{self, BrokerLayers, Described, Source};
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct};
+use crate::api::services::AdminServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub async fn handle(call: &Call<'_>, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let mut access = Access::new(call);
+pub async fn handle(
+    call: &Call<'_, AdminServices>,
+    request: DescribeConfigsRequest,
+) -> DescribeConfigsResponse {
+    let mut access = Access::new(&call.services.znodes);
     let layers = access.with(|session| async move { BrokerLayers::read(call, &session).await }).await;
     let mut response = DescribeConfigsResponse::default();
     // Each answer is large, so one resource is not described over and over.
@@ -50,7 +54,7 @@ pub async fn handle(call: &Call<'_>, request: DescribeConfigsRequest) -> Describ
 }
 
 async fn describe(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: Session,
     layers: &BrokerLayers<'_>,
     resource: &DescribeConfigsResource,

@@ -12,12 +12,16 @@ use ottla_wire::ids::TopicPartition;
 
 use crate::api::Call;
 use crate::api::access::Operation;
+use crate::api::services::RecordServices;
 use crate::cluster::codec::by_topic;
 use crate::log::FolderReport;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub async fn handle(call: &Call<'_>, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+pub async fn handle(
+    call: &Call<'_, RecordServices>,
+    request: DescribeLogDirsRequest,
+) -> DescribeLogDirsResponse {
     if let Err(error) = call.on_cluster(Operation::Describe) {
         return DescribeLogDirsResponse::default().with_error_code(error.code());
     }

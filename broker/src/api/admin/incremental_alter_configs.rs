@@ -13,6 +13,7 @@ use super::settings;
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
+use crate::api::services::AdminServices;
 use crate::config::{Kind, Overrides, TopicKey};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -23,10 +24,10 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 pub async fn handle(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
-    let mut access = Access::new(call);
+    let mut access = Access::new(&call.services.znodes);
     let mut results = Vec::new();
     for (asked, once) in
         distinct(&request.resources, |asked| (asked.resource_type, asked.resource_name.clone()))
@@ -46,7 +47,7 @@ pub async fn handle(
 }
 
 async fn alter(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: Session,
     asked: Outcome<&AlterConfigsResource>,
     validate_only: bool,

@@ -1,8 +1,11 @@
 //! Reading and changing the settings under `/config`, for the requests that deal in them.
 
+use std::net::SocketAddr;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::{BrokerId, Topic};
+use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::configs::{self, Config, Entity};
 use ottla_zk_schema::session::{Error, Mode, Session};
 use ottla_zk_schema::topics;
@@ -10,6 +13,7 @@ use ottla_zk_schema::topics;
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Outcome, refusal};
+use crate::api::services::AdminServices;
 use crate::cluster::znodes;
 use crate::config::{self, Kind, Overrides, TOPIC_KEYS, TopicKey, check_topic_default, check_topic_setting};
 
@@ -49,7 +53,7 @@ impl Described {
 /// What a request's resource names, if the client may do that to it. A topic must exist, and a broker must be
 /// this one.
 pub(super) async fn entity(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: &Session,
     operation: Operation,
     resource_type: i8,
@@ -60,7 +64,7 @@ pub(super) async fn entity(
     } else {
         call.on_cluster(operation)
     }?;
-    let me: BrokerId = call.services.membership.me.id;
+    let me: BrokerId = call.services.me;
     match resource_type {
         TOPIC_RESOURCE => {
             let topic = Topic::new(name)?;
@@ -91,8 +95,8 @@ pub(super) struct BrokerLayers<'a> {
 }
 
 impl<'a> BrokerLayers<'a> {
-    pub async fn read(call: &Call<'a>, session: &Session) -> Outcome<Self> {
-        let me = Entity::Broker(call.services.membership.me.id);
+    pub async fn read(call: &Call<'a, AdminServices>, session: &Session) -> Outcome<Self> {
+        let me = Entity::Broker(call.services.me);
         let (this_broker, all_brokers) =
             tokio::try_join!(overrides(session, &me), overrides(session, &Entity::AllBrokers))?;
         Ok(Self { this_broker, all_brokers, config: &call.services.config })
@@ -171,13 +175,14 @@ fn check_for_broker(key: &str, value: &str) -> Outcome<()> {
 
 /// Applies `edit` to what is stored, with no other change lost in between, and tells the brokers.
 pub(in crate::api) async fn store(
-    call: &Call<'_>,
+    client: SocketAddr,
+    version: ClusterVersion,
     session: &Session,
     entity: &Entity,
     validate_only: bool,
     edit: impl Fn(&mut Overrides) -> Outcome<()>,
 ) -> Outcome<()> {
-    let (path, version) = (entity.path(), call.services.version);
+    let path = entity.path();
     loop {
         let (mut config, stat) = znodes::read(session, &path, Config::decode).await?.unzip();
         let config = config.get_or_insert_default();
@@ -197,13 +202,13 @@ pub(in crate::api) async fn store(
         }
     }
     session.create(&configs::new_change(), &entity.encode_change(version), Mode::Sequential).await?;
-    tracing::info!("changed {path}, at the request of {}", call.peer.address);
+    tracing::info!("changed {path}, at the request of {client}");
     Ok(())
 }
 
 /// Like [`store`], for the settings of a topic or a broker, which are checked.
 pub(super) async fn change(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     session: &Session,
     entity: &Entity,
     validate_only: bool,
@@ -217,7 +222,7 @@ pub(super) async fn change(
         let mut changed = settings.iter().filter(|(key, value)| before.get(*key) != Some(value));
         changed.try_for_each(|(key, value)| check(key, value))
     };
-    store(call, session, entity, validate_only, checked).await?;
+    store(call.peer.address, call.services.version, session, entity, validate_only, checked).await?;
     // The others follow in a moment. Here the client's next request already sees the change.
     let live = &call.services.topic_settings;
     match entity {

@@ -8,13 +8,15 @@ use tokio::time::Instant;
 
 use crate::api::Call;
 use crate::api::outcome::{Outcome, refusal};
+use crate::api::services::AdminServices;
 use crate::cluster::View;
+use crate::controller::ControllerHandle;
 
 /// An assignment of more would not fit its znode, so none is worked out.
 const MAX_PARTITIONS: i32 = 100_000;
 
-pub(in crate::api) fn check_controller(call: &Call<'_>) -> Outcome<()> {
-    if call.services.controller.is_active() { Ok(()) } else { Err(ResponseError::NotController.into()) }
+pub(in crate::api) fn check_controller(controller: &ControllerHandle) -> Outcome<()> {
+    if controller.is_active() { Ok(()) } else { Err(ResponseError::NotController.into()) }
 }
 
 pub(super) fn check_partition_count(count: i32) -> Outcome<()> {
@@ -50,7 +52,7 @@ pub(super) fn has_leaders(view: &View, topic: &str, mut partitions: std::ops::Ra
 /// Waits until this broker shows each change that was made. One that it does not show in time goes
 /// on regardless, and is reported as timed out; so is every change if the request allows no time.
 pub(super) async fn await_shown<T>(
-    call: &Call<'_>,
+    call: &Call<'_, AdminServices>,
     timeout_ms: i32,
     outcomes: &mut [Outcome<T>],
     shown: impl Fn(&View, &T) -> bool,

@@ -10,11 +10,12 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 use super::{distinct, for_each_group};
 use crate::api::Call;
 use crate::api::call::code;
+use crate::api::services::GroupServices;
 use crate::group::machine::Request;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-pub async fn handle(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
     let results = distinct(request.groups_names, |name| name).map(|name| async move {
         let reply = call.ask_group(&name, Request::Delete).await;
         DeletableGroupResult::default().with_group_id(name).with_error_code(code(&reply))

@@ -10,11 +10,15 @@ use ottla_zk_schema::acls::Kind;
 
 use super::{distinct, error_of, for_each_group};
 use crate::api::Call;
+use crate::api::services::GroupServices;
 use crate::group::machine::{Answer, Description, Request};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-pub async fn handle(call: &Call<'_>, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
+pub async fn handle(
+    call: &Call<'_, GroupServices>,
+    request: DescribeGroupsRequest,
+) -> DescribeGroupsResponse {
     let with_operations = request.include_authorized_operations;
     let groups = distinct(request.groups, |name| name).map(|name| async move {
         let group = match call.ask_group(&name, Request::Describe).await {

@@ -15,6 +15,7 @@ use ottla_zk_schema::acls::Kind;
 
 use crate::api::Call;
 use crate::api::access::Operation;
+use crate::api::services::GroupServices;
 use crate::cluster::topics::CreateError;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=6;
@@ -24,7 +25,10 @@ const TRANSACTION: i8 = 1;
 const SHARE: i8 = 2;
 const NO_TRANSACTIONS: &str = "this broker does not support transactions; remove transactional.id";
 
-pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+pub async fn handle(
+    call: &Call<'_, GroupServices>,
+    request: FindCoordinatorRequest,
+) -> FindCoordinatorResponse {
     let keys = if call.version < 4 { std::slice::from_ref(&request.key) } else { &request.coordinator_keys };
     if request.key_type == GROUP && keys.iter().any(|key| call.allows(Operation::Describe, Kind::Group, key))
     {
@@ -44,7 +48,7 @@ pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoo
     FindCoordinatorResponse::default().with_coordinators(coordinators)
 }
 
-async fn find(call: &Call<'_>, kind: i8, key: &str) -> Coordinator {
+async fn find(call: &Call<'_, GroupServices>, kind: i8, key: &str) -> Coordinator {
     let refusal = |error: ResponseError, message: &'static str| {
         let nobody = Coordinator::default().with_node_id((-1).into()).with_port(-1);
         nobody.with_error_code(error.code()).with_error_message(Some(StrBytes::from_static_str(message)))
@@ -71,7 +75,7 @@ async fn find(call: &Call<'_>, kind: i8, key: &str) -> Coordinator {
     }
 }
 
-async fn leader(call: &Call<'_>, group: &str) -> Option<Coordinator> {
+async fn leader(call: &Call<'_, GroupServices>, group: &str) -> Option<Coordinator> {
     let partition = call.services.groups.partition_of(group).await?;
     let view = call.services.metadata.view();
     let leader = view.partition(OFFSETS_TOPIC, partition)?.leader?;
@@ -80,7 +84,7 @@ async fn leader(call: &Call<'_>, group: &str) -> Option<Coordinator> {
     Some(found.with_host(endpoint.host.clone().into()).with_port(endpoint.port.into()))
 }
 
-async fn create_offsets_topic(call: &Call<'_>) {
+async fn create_offsets_topic(call: &Call<'_, GroupServices>) {
     // Clients ask many times a second.
     static TOO_FEW_BROKERS: Once = Once::new();
     let is_missing = {
@@ -90,10 +94,10 @@ async fn create_offsets_topic(call: &Call<'_>) {
     if !is_missing {
         return;
     }
-    match call.auto_create(&Topic::offsets()).await {
+    match call.services.auto_create.create(&Topic::offsets(), call.peer.address).await {
         Ok(()) | Err(CreateError::Exists(_)) => {}
         Err(CreateError::Brokers(error)) => TOO_FEW_BROKERS.call_once(|| {
-            let wanted = call.services.config.groups.topic_replication_factor;
+            let wanted = call.services.settings.topic_replication_factor;
             tracing::warn!("groups must wait for more brokers, since offsets.topic.replication.factor is {wanted}: {error}");
         }),
         Err(error) => tracing::warn!("{OFFSETS_TOPIC} cannot be created yet: {error}"),

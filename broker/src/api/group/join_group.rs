@@ -12,11 +12,12 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{error_of, member_name};
 use crate::api::Call;
+use crate::api::services::GroupServices;
 use crate::group::machine::{Answer, Join, Joined, Request};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=9;
 
-pub async fn handle(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: JoinGroupRequest) -> JoinGroupResponse {
     let has_own_timeout = request.rebalance_timeout_ms >= 0;
     let join = Join {
         name: member_name(&request.member_id, &request.group_instance_id),

@@ -10,11 +10,12 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 use super::{each, member_name};
 use crate::api::Call;
 use crate::api::call::code;
+use crate::api::services::GroupServices;
 use crate::group::machine::Request;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-pub async fn handle(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: LeaveGroupRequest) -> LeaveGroupResponse {
     let names = match call.version {
         ..3 => vec![member_name(&request.member_id, &None)],
         _ => request.members.iter().map(|it| member_name(&it.member_id, &it.group_instance_id)).collect(),

@@ -13,12 +13,13 @@ use ottla_zk_schema::acls::Kind;
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::code;
+use crate::api::services::GroupServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
 const TYPE: &str = "classic";
 
-pub async fn handle(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes = |filter: &[StrBytes], value: &str| {
         filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(value))
     };

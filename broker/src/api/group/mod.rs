@@ -20,6 +20,7 @@ use ottla_wire::ids::TopicPartition;
 
 use super::Call;
 use super::access::Operation;
+use super::services::GroupServices;
 use crate::group::machine::{Answer, Caller, MemberName, Reply, Request};
 
 type Outcome = Result<(), ResponseError>;
@@ -63,7 +64,7 @@ fn merge(checks: Vec<Outcome>, rest: Vec<Outcome>) -> impl Iterator<Item = Outco
     checks.into_iter().filter_map(move |check| if check.is_ok() { rest.next() } else { Some(check) })
 }
 
-impl Call<'_> {
+impl Call<'_, GroupServices> {
     async fn ask_group(&self, group: &str, request: Request) -> Reply {
         let operation = match request {
             Request::Describe | Request::Fetch { .. } => Operation::Describe,
@@ -71,7 +72,13 @@ impl Call<'_> {
             _ => Operation::Read,
         };
         self.on_group(operation, group)?;
-        self.services.groups.ask(group, request).await
+        let waits_for_others = matches!(request, Request::Join(_) | Request::Sync(_));
+        tokio::select! {
+            biased;
+            reply = self.services.groups.ask(group, request) => reply,
+            // The member stays in the round, and only its connection is let go.
+            () = self.peer.hung_up.cancelled(), if waits_for_others => Err(ResponseError::RebalanceInProgress),
+        }
     }
 
     /// A partition that exists. Until a controller has spoken that is unknown, and the client is to retry.

@@ -19,11 +19,12 @@ use super::{Outcome, caller, merge};
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::code;
+use crate::api::services::GroupServices;
 use crate::group::machine::{NewOffset, Request};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=9;
 
-pub async fn handle(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let (mut offsets, mut checks) = (Vec::new(), Vec::new());
     let in_group = call.on_group(Operation::Read, &request.group_id);
     for topic in &request.topics {
@@ -49,7 +50,7 @@ pub async fn handle(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetComm
 }
 
 fn check(
-    call: &Call<'_>,
+    call: &Call<'_, GroupServices>,
     topic: &str,
     asked: &OffsetCommitRequestPartition,
 ) -> Result<NewOffset, ResponseError> {
@@ -57,7 +58,7 @@ fn check(
     let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
     // Kafka's limit counts Java's characters, whatever its name says.
     if metadata.len() > MAX_TEXT_BYTES
-        || metadata.encode_utf16().count() > call.services.config.groups.max_metadata_bytes
+        || metadata.encode_utf16().count() > call.services.settings.max_metadata_bytes
     {
         return Err(ResponseError::OffsetMetadataTooLarge);
     }
@@ -70,7 +71,7 @@ fn check(
     })
 }
 
-async fn to_znodes(call: &Call<'_>, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {
+async fn to_znodes(call: &Call<'_, GroupServices>, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {
     let latest = offsets.iter().map(|new| (new.partition.clone(), Offset::from_wire(new.offset.0))).collect();
     let outcomes = call.services.znode_offsets.commit(group, latest).await;
     let outcome = |new: &NewOffset| {
@@ -80,7 +81,11 @@ async fn to_znodes(call: &Call<'_>, group: &str, offsets: &[NewOffset]) -> Vec<O
     offsets.iter().map(outcome).collect()
 }
 
-async fn to_topic(call: &Call<'_>, request: &OffsetCommitRequest, offsets: Vec<NewOffset>) -> Vec<Outcome> {
+async fn to_topic(
+    call: &Call<'_, GroupServices>,
+    request: &OffsetCommitRequest,
+    offsets: Vec<NewOffset>,
+) -> Vec<Outcome> {
     let count = offsets.len();
     let caller =
         caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);

@@ -13,11 +13,12 @@ use super::{each, merge};
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::code;
+use crate::api::services::GroupServices;
 use crate::group::machine::Request;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-pub async fn handle(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
     let (mut existing, mut checks) = (Vec::new(), Vec::new());
     for topic in &request.topics {
         let allowed = call.on_topic(Operation::Read, &topic.name);

@@ -19,6 +19,7 @@ use super::{distinct, error_of, for_each_group};
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::call::code;
+use crate::api::services::GroupServices;
 use crate::group::machine::{Answer, Fetched, Request};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=9;
@@ -49,7 +50,7 @@ macro_rules! topics {
     };
 }
 
-pub async fn handle(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if call.version >= 8 {
         let groups = distinct(request.groups, |group| &group.group_id)
             .map(|group| one_of_several(call, group, request.require_stable));
@@ -67,7 +68,7 @@ pub async fn handle(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetch
 }
 
 async fn one_of_several(
-    call: &Call<'_>,
+    call: &Call<'_, GroupServices>,
     group: OffsetFetchRequestGroup,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
@@ -85,7 +86,7 @@ async fn one_of_several(
 }
 
 async fn fetch(
-    call: &Call<'_>,
+    call: &Call<'_, GroupServices>,
     group: &str,
     asked: Option<&Asked>,
     require_stable: bool,
@@ -127,7 +128,7 @@ async fn fetch(
 }
 
 async fn from_znodes(
-    call: &Call<'_>,
+    call: &Call<'_, GroupServices>,
     group: &str,
     mut partitions: Vec<TopicPartition>,
 ) -> Result<Vec<Fetched>, ResponseError> {

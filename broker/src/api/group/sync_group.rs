@@ -9,11 +9,12 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::{caller, error_of};
 use crate::api::Call;
+use crate::api::services::GroupServices;
 use crate::group::machine::{Answer, Request, Sync};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-pub async fn handle(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
+pub async fn handle(call: &Call<'_, GroupServices>, request: SyncGroupRequest) -> SyncGroupResponse {
     let sync = Sync {
         caller: caller(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: request.protocol_type.map(|name| name.to_string()),

@@ -16,6 +16,7 @@ use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::admin::{check_controller, store_settings};
 use crate::api::outcome::{Access, Outcome, code_and_message, refusal};
+use crate::api::services::SecurityServices;
 use crate::config::Overrides;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -27,7 +28,7 @@ const ITERATIONS: RangeInclusive<u32> = 4096..=16_384;
 type Change<'a> = (i8, Option<&'a ScramCredentialUpsertion>);
 
 pub async fn handle(
-    call: &Call<'_>,
+    call: &Call<'_, SecurityServices>,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
     let mut by_user = BTreeMap::<&StrBytes, Vec<Change>>::new();
@@ -36,7 +37,8 @@ pub async fn handle(
         .upsertions
         .iter()
         .for_each(|it| by_user.entry(&it.name).or_default().push((it.mechanism, Some(it))));
-    let (mut access, mut response) = (Access::new(call), AlterUserScramCredentialsResponse::default());
+    let (mut access, mut response) =
+        (Access::new(&call.services.znodes), AlterUserScramCredentialsResponse::default());
     for (user, changes) in by_user {
         let (code, message) = code_and_message(&alter(call, &mut access, user, &changes).await);
         let result = AlterUserScramCredentialsResult::default().with_user(user.clone());
@@ -45,9 +47,14 @@ pub async fn handle(
     response
 }
 
-async fn alter(call: &Call<'_>, access: &mut Access<'_>, user: &str, changes: &[Change<'_>]) -> Outcome<()> {
+async fn alter(
+    call: &Call<'_, SecurityServices>,
+    access: &mut Access<'_>,
+    user: &str,
+    changes: &[Change<'_>],
+) -> Outcome<()> {
     call.on_cluster(Operation::Alter)?;
-    check_controller(call)?;
+    check_controller(&call.services.controller)?;
     let unacceptable = |why: &str| refusal(ResponseError::UnacceptableCredential, why);
     let entity =
         &Entity::Other(configs::user(user).map_err(|_| unacceptable("that cannot be a user's name"))?);
@@ -78,7 +85,7 @@ async fn alter(call: &Call<'_>, access: &mut Access<'_>, user: &str, changes: &[
         })
     };
     let stored = access.with(|session| async move {
-        store_settings(call, &session, entity, false, edit).await?;
+        store_settings(call.peer.address, call.services.version, &session, entity, false, edit).await?;
         Ok(call.services.users.reload(&session).await?)
     });
     stored.await.map(drop)

@@ -12,11 +12,12 @@ use ottla_zk_schema::acls::{CLUSTER, Entry, Kind, Operation, Pattern, Permission
 
 use crate::api::Call;
 use crate::api::outcome::{Access, Outcome, code_and_message, refusal};
+use crate::api::services::SecurityServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-pub async fn handle(call: &Call<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
-    let (mut access, mut response) = (Access::new(call), CreateAclsResponse::default());
+pub async fn handle(call: &Call<'_, SecurityServices>, request: CreateAclsRequest) -> CreateAclsResponse {
+    let (mut access, mut response) = (Access::new(&call.services.znodes), CreateAclsResponse::default());
     for asked in &request.creations {
         let (code, message) = code_and_message(&create(call, &mut access, asked).await);
         response.results.push(AclCreationResult::default().with_error_code(code).with_error_message(message));
@@ -24,7 +25,11 @@ pub async fn handle(call: &Call<'_>, request: CreateAclsRequest) -> CreateAclsRe
     response
 }
 
-async fn create(call: &Call<'_>, access: &mut Access<'_>, asked: &AclCreation) -> Outcome<()> {
+async fn create(
+    call: &Call<'_, SecurityServices>,
+    access: &mut Access<'_>,
+    asked: &AclCreation,
+) -> Outcome<()> {
     let authorizer = super::authorizer(call, Operation::Alter)?;
     let (resource, entry) = &read(asked).map_err(|why| refusal(ResponseError::InvalidRequest, why))?;
     if resource.pattern == Pattern::Prefixed && call.services.version.protocol < Release::new(2, 0) {

@@ -10,11 +10,12 @@ use ottla_zk_schema::acls::{Entry, Operation, Resource};
 use super::acl_filter::Filter;
 use crate::api::Call;
 use crate::api::outcome::{Access, Outcome, code_and_message};
+use crate::api::services::SecurityServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-pub async fn handle(call: &Call<'_>, request: DeleteAclsRequest) -> DeleteAclsResponse {
-    let (mut access, mut response) = (Access::new(call), DeleteAclsResponse::default());
+pub async fn handle(call: &Call<'_, SecurityServices>, request: DeleteAclsRequest) -> DeleteAclsResponse {
+    let (mut access, mut response) = (Access::new(&call.services.znodes), DeleteAclsResponse::default());
     for filter in request.filters {
         let mut deleted = Vec::new();
         let (code, message) = code_and_message(&delete(call, &mut access, filter, &mut deleted).await);
@@ -25,7 +26,7 @@ pub async fn handle(call: &Call<'_>, request: DeleteAclsRequest) -> DeleteAclsRe
 }
 
 async fn delete(
-    call: &Call<'_>,
+    call: &Call<'_, SecurityServices>,
     access: &mut Access<'_>,
     filter: DeleteAclsFilter,
     deleted: &mut Vec<DeleteAclsMatchingAcl>,

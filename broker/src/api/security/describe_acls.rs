@@ -10,17 +10,21 @@ use ottla_zk_schema::acls::{Entry, Operation};
 use super::acl_filter::Filter;
 use crate::api::Call;
 use crate::api::outcome::{Outcome, code_and_message};
+use crate::api::services::SecurityServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
 
-pub async fn handle(call: &Call<'_>, request: DescribeAclsRequest) -> DescribeAclsResponse {
+pub async fn handle(call: &Call<'_, SecurityServices>, request: DescribeAclsRequest) -> DescribeAclsResponse {
     let found = describe(call, request);
     let (code, message) = code_and_message(&found);
     let response = DescribeAclsResponse::default().with_error_code(code).with_error_message(message);
     response.with_resources(found.unwrap_or_default())
 }
 
-fn describe(call: &Call, request: DescribeAclsRequest) -> Outcome<Vec<DescribeAclsResource>> {
+fn describe(
+    call: &Call<'_, SecurityServices>,
+    request: DescribeAclsRequest,
+) -> Outcome<Vec<DescribeAclsResource>> {
     let authorizer = super::authorizer(call, Operation::Describe)?;
     let filter = Filter::new(
         DeleteAclsFilter::default()

@@ -13,11 +13,12 @@ use super::SCRAM_MECHANISMS;
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
+use crate::api::services::SecurityServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=0;
 
 pub async fn handle(
-    call: &Call<'_>,
+    call: &Call<'_, SecurityServices>,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
     let found = describe(call, request.users.into_iter().flatten().map(|user| user.name).collect()).await;
@@ -28,11 +29,11 @@ pub async fn handle(
 }
 
 async fn describe(
-    call: &Call<'_>,
+    call: &Call<'_, SecurityServices>,
     mut names: Vec<StrBytes>,
 ) -> Outcome<Vec<DescribeUserScramCredentialsResult>> {
     call.on_cluster(Operation::Describe)?;
-    let known = Access::new(call)
+    let known = Access::new(&call.services.znodes)
         .with(|session| async move { Ok(call.services.users.reload(&session).await?) })
         .await?;
     if names.is_empty() {

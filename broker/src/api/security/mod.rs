@@ -15,15 +15,15 @@ use ottla_client::Mechanism;
 use super::Call;
 use super::access::Operation;
 use super::outcome::{Outcome, refusal};
+use super::services::SecurityServices;
 use crate::security::Authorizer;
 
 /// By the numbers that they have in requests.
 const SCRAM_MECHANISMS: [(i8, Mechanism); 2] = [(1, Mechanism::ScramSha256), (2, Mechanism::ScramSha512)];
 
-fn authorizer<'a>(call: &Call<'a>, needed: Operation) -> Outcome<&'a Authorizer> {
+fn authorizer<'a>(call: &Call<'a, SecurityServices>, needed: Operation) -> Outcome<&'a Authorizer> {
     call.on_cluster(needed)?;
-    let found = call.services.authorizer.as_deref();
-    found.ok_or_else(|| {
+    call.authorizer.ok_or_else(|| {
         refusal(ResponseError::SecurityDisabled, "authorizer.class.name is not set on this broker")
     })
 }

@@ -8,9 +8,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
 use crate::api::Call;
+use crate::api::services::SecurityServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-pub async fn handle(_: &Call<'_>, _: SaslHandshakeRequest) -> SaslHandshakeResponse {
+pub async fn handle(_: &Call<'_, SecurityServices>, _: SaslHandshakeRequest) -> SaslHandshakeResponse {
     SaslHandshakeResponse::default().with_error_code(ResponseError::IllegalSaslState.code())
 }

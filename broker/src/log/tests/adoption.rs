@@ -166,10 +166,14 @@ fn an_old_consumer_reads_all_of_a_current_log() {
     let log = weblogs(&storage, 2);
     let (mut from, mut seen) = (Offset(0), Vec::new());
     while from < log.offsets().end {
-        let converted = log.read_converted(0, from, END, 400, Oversize::Cut).unwrap();
-        assert!(converted.next_offset > from && converted.bytes.len() <= 400);
-        seen.extend(rows_of(&converted.bytes));
-        from = converted.next_offset;
+        let repeated = |conversion: Conversion, bytes| {
+            assert_eq!(conversion.repeat().unwrap(), bytes);
+            bytes
+        };
+        let (pieces, next) = log.read_converted(0, from, END, 400, Oversize::Cut, repeated).unwrap();
+        assert!(next > from && pieces.concat().len() <= 400);
+        seen.extend(rows_of(&pieces.concat()));
+        from = next;
     }
     assert_eq!(seen, rows(&log));
 }

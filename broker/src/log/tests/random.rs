@@ -89,8 +89,11 @@ fn readers_see_only_true_records_while_the_log_is_cut_compacted_and_trimmed() {
     };
     let read = || {
         let Offsets { start, end, .. } = log.offsets();
-        match log.read_converted(0, Offset(fastrand::i64(start.0..=end.0)), END, 2000, Oversize::Whole) {
-            Ok(got) => assert!(rows_of(&got.bytes).iter().all(|row| row.2 == Some(row.0.to_string()))),
+        let from = Offset(fastrand::i64(start.0..=end.0));
+        match log.read_converted(0, from, END, 2000, Oversize::Whole, |_, bytes| bytes) {
+            Ok((got, _)) => {
+                assert!(rows_of(&got.concat()).iter().all(|row| row.2 == Some(row.0.to_string())))
+            }
             Err(error) => assert!(matches!(error, LogError::OutOfRange { .. }), "{error}"),
         }
     };

@@ -8,13 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::fetch_response::PartitionData;
-use kafka_protocol::messages::{FetchRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
+use ottla_wire::ids::Offset;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use uuid::Uuid;
 
+use super::messages::{Answer, Asked, SessionRequest, TopicKey};
 use crate::replica::Alarm;
 
 /// Partitions in all sessions together. Past that, readers are served without one.
@@ -24,7 +22,7 @@ const LONGEST_NAME: usize = 249;
 const NO_SESSION: i32 = -1;
 const NEW_SESSION: i32 = 0;
 
-pub struct SessionBudget(Arc<Semaphore>);
+pub(super) struct SessionBudget(Arc<Semaphore>);
 
 impl Default for SessionBudget {
     fn default() -> Self {
@@ -32,38 +30,18 @@ impl Default for SessionBudget {
     }
 }
 
-/// A topic by its name, or from v13 by its id.
-pub(super) type TopicKey = (TopicName, Uuid);
-
-#[derive(Clone)]
-pub(super) struct Asked {
-    pub topic: TopicKey,
-    pub partition: FetchPartition,
-    /// Its place in the session, if there is one.
-    pub slot: usize,
-}
-
-impl Asked {
-    pub fn all_in(topics: Vec<FetchTopic>) -> impl Iterator<Item = Self> {
-        topics.into_iter().flat_map(|topic| {
-            let key = (topic.topic, topic.topic_id);
-            topic.partitions.into_iter().map(move |partition| Self { topic: key.clone(), partition, slot: 0 })
-        })
-    }
-}
-
 struct Entry {
     asked: Asked,
     /// The high watermark and the log's start, as the reader last heard them.
-    told: Option<(i64, i64)>,
+    told: Option<(Offset, Offset)>,
     is_awake: bool,
 }
 
 pub struct Session {
-    pub(super) id: i32,
+    id: i32,
     pub(super) alarm: Arc<Alarm>,
     next_epoch: i32,
-    by_id: bool,
+    by_topic_id: bool,
     entries: Vec<Option<Entry>>,
     free: Vec<usize>,
     slots: HashMap<(TopicKey, i32), usize>,
@@ -74,36 +52,41 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
     /// The session that a request belongs to, with its changes made. `None` if it is to have none.
     pub(super) fn of(
-        request: &FetchRequest,
+        request: &SessionRequest,
+        asked: &[Asked],
         current: Option<Self>,
-        by_id: bool,
         budget: &SessionBudget,
     ) -> Result<Option<Self>, ResponseError> {
-        match request.session_epoch {
+        let update = |session: Self| session.updated(asked, &request.forgotten, budget);
+        match request.epoch {
             NO_SESSION => Ok(None),
             NEW_SESSION => {
                 drop(current);
-                Ok(Self::new(by_id, budget).and_then(|session| session.updated(request, budget)))
+                Ok(Self::new(request.by_topic_id, budget).and_then(update))
             }
-            epoch => match current.filter(|session| session.id == request.session_id) {
+            epoch => match current.filter(|session| session.id == request.id) {
                 None => Err(ResponseError::FetchSessionIdNotFound),
                 Some(session) if session.next_epoch != epoch => Err(ResponseError::InvalidFetchSessionEpoch),
-                Some(session) if session.by_id != by_id => Err(ResponseError::FetchSessionTopicIdError),
-                Some(session) => {
-                    session.updated(request, budget).map(Some).ok_or(ResponseError::FetchSessionIdNotFound)
+                Some(session) if session.by_topic_id != request.by_topic_id => {
+                    Err(ResponseError::FetchSessionTopicIdError)
                 }
+                Some(session) => update(session).map(Some).ok_or(ResponseError::FetchSessionIdNotFound),
             },
         }
     }
 
-    fn new(by_id: bool, budget: &SessionBudget) -> Option<Self> {
+    fn new(by_topic_id: bool, budget: &SessionBudget) -> Option<Self> {
         Some(Self {
             id: fastrand::i32(1..),
             alarm: Arc::default(),
             next_epoch: NEW_SESSION,
-            by_id,
+            by_topic_id,
             entries: Vec::new(),
             free: Vec::new(),
             slots: HashMap::new(),
@@ -114,23 +97,26 @@ impl Session {
     }
 
     /// `None` if it has outgrown what may be kept.
-    fn updated(mut self, request: &FetchRequest, budget: &SessionBudget) -> Option<Self> {
+    fn updated(
+        mut self,
+        asked: &[Asked],
+        forgotten: &[(TopicKey, i32)],
+        budget: &SessionBudget,
+    ) -> Option<Self> {
         self.next_epoch = self.next_epoch.checked_add(1).unwrap_or(1);
-        for topic in &request.topics {
+        for of_topic in asked.chunk_by(|a, b| a.topic == b.topic) {
+            let TopicKey { name, id } = &of_topic[0].topic;
             // A copy, or the name would keep the whole request in memory.
-            let name = (topic.topic.len() <= LONGEST_NAME)
-                .then(|| StrBytes::from_string(topic.topic.to_string()))?;
-            let key = (name.into(), topic.topic_id);
-            for partition in &topic.partitions {
-                self.put(&key, partition.clone().with_unknown_tagged_fields([].into()), budget)?;
+            let name = (name.len() <= LONGEST_NAME).then(|| StrBytes::from_string(name.to_string()))?;
+            let topic = TopicKey { name, id: *id };
+            for asked in of_topic {
+                self.put(Asked { topic: topic.clone(), ..*asked }, budget)?;
             }
         }
-        for topic in &request.forgotten_topics_data {
-            for number in &topic.partitions {
-                if let Some(slot) = self.slots.remove(&((topic.topic.clone(), topic.topic_id), *number)) {
-                    self.entries[slot] = None;
-                    self.free.push(slot);
-                }
+        for key in forgotten {
+            if let Some(slot) = self.slots.remove(key) {
+                self.entries[slot] = None;
+                self.free.push(slot);
             }
         }
         let entries = &self.entries;
@@ -138,8 +124,8 @@ impl Session {
         (!self.slots.is_empty()).then_some(self)
     }
 
-    fn put(&mut self, topic: &TopicKey, partition: FetchPartition, budget: &SessionBudget) -> Option<()> {
-        let key = (topic.clone(), partition.partition);
+    fn put(&mut self, asked: Asked, budget: &SessionBudget) -> Option<()> {
+        let key = (asked.topic.clone(), asked.partition);
         let known = self.slots.get(&key).copied();
         let slot = match known.or_else(|| self.free.pop()) {
             Some(slot) => slot,
@@ -149,10 +135,10 @@ impl Session {
                 self.entries.len() - 1
             }
         };
+        let asked = Asked { slot, ..asked };
         match &mut self.entries[slot] {
-            Some(entry) => entry.asked.partition = partition,
+            Some(entry) => entry.asked = asked,
             vacant => {
-                let asked = Asked { topic: topic.clone(), partition, slot };
                 *vacant = Some(Entry { asked, told: None, is_awake: false });
                 self.slots.insert(key, slot);
             }
@@ -180,23 +166,18 @@ impl Session {
     }
 
     /// Notes a partition's answer, and says whether the reader needs to hear it.
-    pub(super) fn answered(
-        &mut self,
-        slot: usize,
-        data: &PartitionData,
-        has_records: bool,
-        rests: bool,
-    ) -> bool {
+    pub(super) fn answered(&mut self, slot: usize, answer: &Answer) -> bool {
         let Some(entry) = &mut self.entries[slot] else { return false };
-        let now = Some((data.high_watermark, data.log_start_offset)).filter(|_| data.error_code == 0);
+        let now = answer.bounds.ok().map(|bounds| (bounds.high_watermark, bounds.start));
         let is_news = std::mem::replace(&mut entry.told, now) != now || now.is_none();
+        let has_records = answer.records.size() > 0;
         entry.is_awake = false;
         if has_records {
             // It comes back behind those that had to wait.
             self.alarm.mark(slot);
-        } else if !rests {
+        } else if !answer.rests {
             self.wake(slot);
         }
-        is_news || has_records || data.diverging_epoch.end_offset >= 0
+        is_news || has_records || answer.diverging.is_some() || answer.preferred_replica.is_some()
     }
 }

@@ -1,10 +1,12 @@
-//! How many connections there may be, in all and from one address.
+//! How many connections there may be: in all, from one address, and within the limit on open files.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 
 use crate::config::NetworkSettings;
 
@@ -15,15 +17,15 @@ struct Counts {
 }
 
 #[derive(Clone, Default)]
-pub struct Doorman(Arc<Mutex<Counts>>);
+pub struct ConnectionLimits(Arc<Mutex<Counts>>);
 
 /// Held for as long as the connection lasts.
-pub struct Place(Doorman, IpAddr);
+pub(super) struct Place(ConnectionLimits, IpAddr);
 
-impl Doorman {
+impl ConnectionLimits {
     /// The error is the key whose limit is reached. A listener that is for brokers alone `is_protected`
     /// from `max.connections`, so that clients cannot stop replication.
-    pub fn admit(
+    pub(super) fn admit(
         &self,
         address: IpAddr,
         limits: &NetworkSettings,
@@ -54,4 +56,18 @@ impl Drop for Place {
         let left = counts.by_address.remove(&self.1).unwrap_or(1) - 1;
         counts.by_address.extend((left > 0).then_some((self.1, left)));
     }
+}
+
+/// Keeps the highest descriptors for logs and ZooKeeper. A new descriptor is always the lowest that is
+/// free, so its number tells how full the table is, whoever has filled it.
+pub(super) fn check_descriptor(
+    socket: &impl AsRawFd,
+    files_needed: usize,
+    is_protected: bool,
+) -> Result<(), &'static str> {
+    let Some(limit) = getrlimit(Resource::Nofile).current else { return Ok(()) };
+    let reserve = (files_needed as u64).clamp(limit / 4, limit - limit / 4);
+    let reserve = if is_protected { reserve / 2 } else { reserve };
+    let is_below = u64::try_from(socket.as_raw_fd()).is_ok_and(|number| number < limit - reserve);
+    if is_below { Ok(()) } else { Err("the connections' share of the limit on open files (ulimit -n)") }
 }

@@ -1,4 +1,4 @@
-//! Fetches that wait for something to read.
+//! Delayed fetches: those that wait for something to read.
 
 use std::sync::{Arc, Weak};
 
@@ -30,9 +30,9 @@ impl Alarm {
 
 /// Those of one partition, each with the reader's own number for it. Each is woken once.
 #[derive(Default)]
-pub(super) struct Sleepers(Vec<(Weak<Alarm>, usize)>);
+pub(super) struct DelayedFetches(Vec<(Weak<Alarm>, usize)>);
 
-impl Sleepers {
+impl DelayedFetches {
     pub fn add(&mut self, alarm: &Arc<Alarm>, slot: usize) {
         if self.0.len() == self.0.capacity() {
             // On an idle partition nothing else clears out the fetches that gave up.

@@ -1,0 +1,122 @@
+//! Kafka's protocol as the server's [`Handler`]: reads each request's header, and passes it on.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::{Buf, Bytes};
+use futures::FutureExt;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use ottla_wire::guard;
+
+use super::call::{Call, ConnectionState, Hangup, Peer};
+use super::table::{self, Families};
+use super::traffic::Traffic;
+use super::{login, produce};
+use crate::config::SaslSettings;
+use crate::net::{Closed, Handler, LoginStream, Pending, Reply};
+use crate::security::Authorizer;
+
+/// Records stay as they came, but any other request takes about this many times its size once it is decoded.
+const DECODED_GROWTH: usize = 32;
+/// For ZooKeeper, other brokers, checkpoints and the cleaner.
+const OTHER_FILES: usize = 64;
+/// Its active segment, and an older one that is being read.
+const FILES_PER_REPLICA: usize = 2;
+
+pub struct Api {
+    pub families: Families,
+    /// `None` if every client may do everything.
+    pub authorizer: Option<Arc<Authorizer>>,
+    pub traffic: Arc<Traffic>,
+}
+
+impl Api {
+    fn parse<'a>(&'a self, peer: &'a Peer, mut frame: Bytes) -> Result<Call<'a>, Hangup> {
+        let mut fixed = frame.get(..8).ok_or(Hangup::Short)?;
+        let (number, version, correlation_id) = (fixed.get_i16(), fixed.get_i16(), fixed.get_i32());
+        let served = |key: &ApiKey| *key == ApiKey::ApiVersions || table::serves(*key, version);
+        let key = ApiKey::try_from(number)
+            .ok()
+            .filter(served)
+            .ok_or(Hangup::Unsupported { key: number, version })?;
+        if !matches!(key, ApiKey::Produce | ApiKey::Fetch) {
+            // Parts of it may be kept for long, and would keep the connection's whole buffer with them.
+            frame = Bytes::copy_from_slice(&frame);
+        }
+        let client_id = if key == ApiKey::ControlledShutdown && version == 0 || !table::serves(key, version) {
+            // The one request without a client id, or an ApiVersions whose header we cannot know.
+            frame.advance(8);
+            None
+        } else {
+            guard::decode::<RequestHeader>(&mut frame, key.request_header_version(version))?.client_id
+        };
+        let call = Call {
+            services: &(),
+            authorizer: self.authorizer.as_deref(),
+            traffic: &self.traffic,
+            peer,
+            key,
+            version,
+            client_id: client_id.unwrap_or_default(),
+            correlation_id,
+            body: frame,
+        };
+        self.traffic.count(key, version, &call.client_id, peer.address.ip(), &peer.state.noted);
+        Ok(call)
+    }
+}
+
+impl Handler for Api {
+    type State = ConnectionState;
+
+    /// A Produce need not wait for the replicas of the one before it.
+    fn is_pipelined(frame: &[u8]) -> bool {
+        frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
+    }
+
+    fn memory_factor(frame: &[u8]) -> usize {
+        if Self::is_pipelined(frame) { 1 } else { DECODED_GROWTH }
+    }
+
+    async fn log_in(
+        &self,
+        peer: &Peer,
+        settings: &SaslSettings,
+        stream: LoginStream<'_>,
+    ) -> Result<String, Closed> {
+        login::log_in(stream, settings, &self.families.security.users, |frame| self.parse(peer, frame)).await
+    }
+
+    async fn start(
+        self: &Arc<Self>,
+        peer: &Peer,
+        frame: Bytes,
+        arrived: Instant,
+    ) -> Result<Option<Pending>, Closed> {
+        let call = self.parse(peer, frame)?.served_from(&self.families.records);
+        let Some(committing) = produce::append(&call).await? else { return Ok(None) };
+        let this = self.clone();
+        let reply = async move {
+            let response = committing.await?;
+            this.traffic.answered(ApiKey::Produce, arrived.elapsed());
+            Ok(response.into())
+        };
+        Ok(Some(reply.boxed()))
+    }
+
+    async fn answer(&self, peer: &Peer, frame: Bytes, arrived: Instant) -> Result<Reply, Closed> {
+        let call = self.parse(peer, frame)?;
+        let key = call.key;
+        let reply = table::dispatch(&self.families, call).await?;
+        self.traffic.answered(key, arrived.elapsed());
+        Ok(reply)
+    }
+
+    fn count_refusal(&self, at_login: bool) -> bool {
+        self.traffic.refused_connection(at_login)
+    }
+
+    fn files_needed(&self) -> usize {
+        OTHER_FILES + FILES_PER_REPLICA * self.families.records.replicas.count()
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading a log in an older format than it is stored in, a piece at a time.
+
+use bytes::Bytes;
+use ottla_wire::ids::Offset;
+use ottla_wire::records::{DownConverter, RecordError};
+
+use super::error::LogError;
+use super::partition::Log;
+use super::read::{Oversize, Slice};
+
+/// A piece is made from this much of the log, or from one batch.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// How one piece was made, so that its bytes need not be kept until they are sent.
+#[derive(Debug)]
+pub struct Conversion {
+    stored: Slice,
+    /// As it was before this piece.
+    converter: DownConverter,
+    size: usize,
+}
+
+impl Conversion {
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Gives the same bytes again, unless the log has been truncated. Waits for the disk, and takes time.
+    pub fn repeat(mut self) -> Result<Bytes, LogError> {
+        self.converter.feed(&self.stored.to_bytes()?)?;
+        Some(self.converter.take()).filter(|bytes| bytes.len() == self.size).ok_or(LogError::Closed)
+    }
+}
+
+impl Log {
+    /// Like [`Self::read`], for a consumer that the slice's contents do not suit. Gives what `keep` makes
+    /// of each piece, and the offset after the last. Waits for the disk, and takes time.
+    pub fn read_converted<T>(
+        &self,
+        fetch_version: i16,
+        from: Offset,
+        upto: Offset,
+        limit: usize,
+        oversize: Oversize,
+        keep: impl Fn(Conversion, Bytes) -> T,
+    ) -> Result<(Vec<T>, Offset), LogError> {
+        self.unless_truncated(|| {
+            let mut converter = DownConverter::new(fetch_version, from, limit, oversize == Oversize::Whole);
+            let mut pieces = Vec::new();
+            while let Some(next) = converter.wants()
+                && let Some(stored) =
+                    self.read(next, upto, converter.room().min(PIECE_BYTES), Oversize::Whole)?
+            {
+                let before = converter.clone();
+                converter.feed(&stored.to_bytes()?).map_err(|error| match error {
+                    RecordError::Checksum { .. } => stored.damaged(error),
+                    // The bytes are as they were written, and so as every replica has them.
+                    other => other.into(),
+                })?;
+                let bytes = converter.take();
+                if !bytes.is_empty() {
+                    pieces.push(keep(Conversion { stored, converter: before, size: bytes.len() }, bytes));
+                }
+            }
+            Ok((pieces, converter.finish().next_offset))
+        })
+    }
+}
