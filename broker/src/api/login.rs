@@ -12,9 +12,6 @@ use crate::config::SaslSettings;
 use crate::net::{Closed, LoginStream};
 use crate::security::{Exchange, Step, Users};
 
-/// No token of PLAIN or SCRAM comes near this.
-const MAX_FRAME_BYTES: usize = 16 << 10;
-
 /// Gives the user's name.
 pub(super) async fn log_in<'a>(
     mut stream: LoginStream<'_>,
