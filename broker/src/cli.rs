@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use clap::{Parser, ValueHint};
+use ottla_wire::version::Release;
 
 const EXAMPLES: &str = "\
 Examples:
   ottla-broker --dev
   ottla-broker server.properties --override broker.id=2
   ottla-broker --check server.properties
+  ottla-broker --check --hand-back 2.8 server.properties
   ottla-broker --describe server.properties
 
 Exits 0 after a clean stop (SIGTERM or Ctrl-C), 1 on a failure or a refusal, and 2 on a wrong call or configuration.";
@@ -32,4 +34,7 @@ pub struct Arguments {
     /// Say whether this Kafka broker can be taken over, change nothing, and exit
     #[arg(long, group = "mode")]
     pub check: bool,
+    /// With --check: say instead whether this release of Kafka, such as 2.8, can take the broker back
+    #[arg(long, value_name = "RELEASE", requires = "check")]
+    pub hand_back: Option<Release>,
 }

@@ -10,7 +10,7 @@ use crate::cluster::znodes;
 use crate::config::Config;
 
 pub async fn describe(config: &Config) -> Result<String> {
-    let zookeeper = crate::server::connect(&config.zookeeper, Chroot::MustExist).await?;
+    let zookeeper = crate::cluster::connect(&config.zookeeper, Chroot::MustExist).await?;
     let rows = rows(&zookeeper.session().await).await;
     zookeeper.close().await;
     let mut table = Table::new();

@@ -36,9 +36,12 @@ async fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut source = arguments.config.as_deref().map(Source::read).transpose()?.unwrap_or_default();
     arguments.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
     if arguments.check {
-        let report = takeover::check(source).await?;
+        let report = match arguments.hand_back {
+            Some(release) => takeover::check_hand_back(&source, release).await?,
+            None => takeover::check(source).await?,
+        };
         print(&report)?;
-        return Ok(if report.allows_start() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        return Ok(if report.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
     let dev = arguments.dev.then(|| DevZookeeper::configure(&mut source)).transpose()?;
     let config = Config::parse(&source)?;

@@ -1,12 +1,11 @@
 //! A broker's life: start, serve, hand over, stop.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::ClusterVersion;
-use ottla_zk_schema::session::{Chroot, Error, Session, Settings, Zookeeper};
+use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::api::services::{
@@ -14,7 +13,7 @@ use crate::api::services::{
 };
 use crate::api::{Api, AutoCreate, Families, Traffic};
 use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds};
-use crate::config::{Config, Identity, ZookeeperSettings};
+use crate::config::{Config, Identity};
 use crate::controller::{Candidate, ControllerHandle};
 use crate::fetch::Fetches;
 use crate::group::{Coordinator, ZnodeOffsets};
@@ -50,28 +49,7 @@ async fn open_storage(config: &Config) -> Result<Arc<Storage>> {
 async fn admit(given: Config) -> Result<(Config, ClusterVersion, Zookeeper)> {
     // Held meanwhile, so that nothing is settled on behalf of a broker that is still running.
     let _locked = open_storage(&given).await?;
-    let mut zookeeper = connect(&given.zookeeper, Chroot::Create).await?;
-    let admitted = takeover::admit(&given, &zookeeper.session().await).await;
-    if !admitted.as_ref().is_ok_and(|(new, _)| {
-        new.zookeeper.ensemble.session_timeout == given.zookeeper.ensemble.session_timeout
-    }) {
-        zookeeper.close().await;
-    }
-    let (config, version) = admitted?;
-    if config.zookeeper.ensemble.session_timeout != given.zookeeper.ensemble.session_timeout {
-        zookeeper = connect(&config.zookeeper, Chroot::Create).await?;
-    }
-    Ok((config, version, zookeeper))
-}
-
-pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zookeeper> {
-    let ensemble = Settings { chroot, ..settings.ensemble.clone() };
-    // The session layer's own limit is the session timeout, and its error says more than ours.
-    let patience = settings.connection_timeout + Duration::from_secs(1);
-    let connected = tokio::time::timeout(patience, Zookeeper::connect(ensemble)).await;
-    Ok(connected.map_err(|_| {
-        anyhow!("cannot reach ZooKeeper at {}; check zookeeper.connect", settings.ensemble.connect)
-    })??)
+    takeover::admit(&given).await
 }
 
 async fn serve(
@@ -116,14 +94,16 @@ async fn start(
     tasks: &mut JoinSet<anyhow::Error>,
 ) -> Result<(metrics::Sources, Leaver)> {
     let session = zookeeper.session().await;
-    session.ensure_all(&ottla_zk_schema::cluster::persistent_paths()).await?;
-    let cluster_id = cluster::cluster_id(&session, version).await?;
+    session.ensure_all(&ottla_zk_schema::cluster::persistent_paths(version.protocol)).await?;
+    let (cluster_id, is_kafkas) = cluster::cluster_id(&session, version).await?;
     let id = broker_id(&config.identity, storage.identity().0, &session).await?;
     tracing::info!("broker {id} of cluster {cluster_id}, at the formats of Kafka {}", version.protocol);
 
-    let (recovering, claimed) = (storage.clone(), cluster_id.clone());
-    spawn_blocking(move || recovering.claim(id, Some(&claimed)).and_then(|()| recovering.load(version)))
-        .await??;
+    let (recovering, claimed) = (storage.clone(), is_kafkas.then(|| cluster_id.clone()));
+    spawn_blocking(move || {
+        recovering.claim(id, claimed.as_deref(), version.protocol).and_then(|()| recovering.load(version))
+    })
+    .await??;
     // Recovery can outlast a session.
     let session = zookeeper.session().await;
     let bound = Bound::bind(&config.listeners.all).await?;
@@ -134,7 +114,7 @@ async fn start(
     let topic_settings = Arc::new(LiveSettings::new(id, config.topic_defaults.clone()));
     topic_settings.load_defaults(&session).await?;
 
-    let (authorizer, users) = start_security(&config, zookeeper, tasks).await?;
+    let (authorizer, users) = start_security(&config, version, zookeeper, tasks).await?;
 
     let membership =
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
@@ -206,6 +186,7 @@ async fn start(
             auto_create,
         },
         control: ControlServices {
+            version,
             replicas,
             metadata: metadata.clone(),
             groups: groups.clone(),
@@ -254,6 +235,7 @@ async fn start(
 /// ACLs and credentials are all read before the first client is served.
 async fn start_security(
     config: &Config,
+    version: ClusterVersion,
     zookeeper: &Zookeeper,
     tasks: &mut JoinSet<anyhow::Error>,
 ) -> Result<(Option<Arc<Authorizer>>, Arc<Users>)> {
@@ -265,7 +247,11 @@ async fn start_security(
         keep_running(tasks, "the watch on users", async move { users.follow(&zookeeper).await });
     }
     let Some(settings) = config.authorizer.clone() else { return Ok((None, users)) };
-    let authorizer = Arc::new(Authorizer::load(settings, &session).await.context("cannot read the ACLs")?);
+    let authorizer = Arc::new(
+        Authorizer::load(settings, version, config.replaced, &session)
+            .await
+            .context("cannot read the ACLs")?,
+    );
     let (following, zookeeper) = (authorizer.clone(), zookeeper.clone());
     keep_running(tasks, "the watch on ACLs", async move { following.follow(&zookeeper).await });
     Ok((Some(authorizer), users))

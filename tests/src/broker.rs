@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
-use crate::{Kafka, Port, Process, Scratch, Tool, Wire, ZooKeeper, broker_command, peers, until};
+use crate::{Finished, Kafka, Port, Process, Scratch, Tool, Wire, ZooKeeper, broker_command, peers, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
@@ -83,7 +83,7 @@ impl Broker {
         fs::write(self.config_file(), lines).expect("server.properties");
     }
 
-    /// Gives Apache Kafka a JAAS file, for the next start.
+    /// Gives the broker a JAAS file, for the next start.
     pub fn set_jaas(&self, contents: &str) {
         peers::set_jaas(&self.scratch, contents);
     }
@@ -104,7 +104,7 @@ impl Broker {
         self.process = None;
         self.log_start = self.log().len();
         let mut command = match self.program {
-            Program::Ottla => broker_command(),
+            Program::Ottla => self.ottla(),
             Program::Kafka(kafka) => {
                 if kafka == Kafka::V4 && !self.data_folder().exists() {
                     let mut format = kafka.command(Tool::Class("kafka.tools.StorageTool"));
@@ -112,12 +112,27 @@ impl Broker {
                     crate::run(format.arg(self.config_file()), "").success();
                 }
                 let mut java = peers::java(&kafka.class_path(), "INFO");
-                java.args(peers::jaas_option(&self.scratch)).arg("kafka.Kafka");
+                if let Some(jaas) = peers::jaas_option(&self.scratch) {
+                    java.args([&jaas, "-Dzookeeper.sasl.client=true"]);
+                }
+                java.arg("kafka.Kafka");
                 java
             }
         };
         command.arg(self.config_file()).current_dir(self.scratch.path());
         self.process = Some(Process::start(&mut command, &self.scratch.log_path()));
+    }
+
+    fn ottla(&self) -> Command {
+        let mut ottla = broker_command();
+        ottla.envs(peers::jaas_option(&self.scratch).map(|option| ("KAFKA_OPTS", option)));
+        ottla
+    }
+
+    /// Runs `ottla-broker` on this broker's files, to its end. `arguments` is split at spaces.
+    #[track_caller]
+    pub fn run_ottla(&self, arguments: &str) -> Finished {
+        crate::run(self.ottla().arg(self.config_file()).args(arguments.split_whitespace()), "")
     }
 
     /// Waits until it answers Metadata with itself in the answer.
@@ -181,6 +196,11 @@ impl Broker {
 
     pub fn address(&self) -> String {
         self.ports[0].address()
+    }
+
+    /// For a second listener.
+    pub fn spare_address(&self) -> String {
+        self.ports[1].address()
     }
 
     pub fn config_file(&self) -> PathBuf {

@@ -25,11 +25,23 @@ impl Cluster {
 
     /// Returns once every broker knows all the others. The offsets topic gets up to three replicas.
     pub fn start(zookeeper: ZooKeeper, program: Program, size: usize, settings: &[(&str, &str)]) -> Self {
+        Self::start_with(zookeeper, program, size, settings, |_| {})
+    }
+
+    /// Like [`Self::start`], with each broker given to `prepare` first.
+    pub fn start_with(
+        zookeeper: ZooKeeper,
+        program: Program,
+        size: usize,
+        settings: &[(&str, &str)],
+        prepare: impl FnMut(&mut Broker),
+    ) -> Self {
         let replicas = size.min(3).to_string();
         let settings = [&[("offsets.topic.replication.factor", replicas.as_str())], settings].concat();
         let brokers =
             (1..).take(size).map(|id| Broker::configure(program, id, &zookeeper, &settings)).collect();
         let mut cluster = Self { brokers, zookeeper };
+        cluster.brokers.iter_mut().for_each(prepare);
         cluster.brokers.iter_mut().for_each(Broker::launch);
         cluster.brokers.iter_mut().for_each(Broker::wait_ready);
         if !matches!(program, Program::Kafka(Kafka::V0_8 | Kafka::V0_9)) {

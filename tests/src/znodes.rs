@@ -3,7 +3,7 @@
 use std::future::Future;
 use std::sync::LazyLock;
 
-use zookeeper_client::{Acls, Client, CreateMode, Error};
+use zookeeper_client::{Acls, Client, CreateMode, Error, SaslOptions};
 
 use crate::eventually;
 
@@ -24,9 +24,17 @@ pub struct Znodes {
 
 impl Znodes {
     pub fn connect(connect_string: &str) -> Self {
+        Self::connect_as(connect_string, None)
+    }
+
+    pub(crate) fn connect_as(connect_string: &str, user: Option<&'static str>) -> Self {
         let connect = || {
             let timeout = std::time::Duration::from_secs(60);
-            let connector = Client::connector().with_server_version(3, 4, 0).with_session_timeout(timeout);
+            let mut connector =
+                Client::connector().with_server_version(3, 4, 0).with_session_timeout(timeout);
+            if let Some(user) = user {
+                connector = connector.with_sasl(SaslOptions::digest_md5(user, crate::SECRET));
+            }
             block_on(async { connector.connect(connect_string).await }).ok()
         };
         Self { client: eventually("a ZooKeeper session", connect) }

@@ -5,7 +5,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use crate::{Kafka, Port, Process, Scratch, Znodes, peers, until};
+use crate::{Kafka, Port, Process, SECRET, Scratch, Znodes, peers, until};
+
+const DIGEST: &str = "org.apache.zookeeper.server.auth.DigestLoginModule required";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ZooKeeperRelease {
@@ -21,6 +23,7 @@ pub struct ZooKeeper {
     release: ZooKeeperRelease,
     servers: Vec<Server>,
     chroot: String,
+    has_login: bool,
 }
 
 #[derive(Debug)]
@@ -43,13 +46,32 @@ impl ZooKeeper {
             ports: std::array::from_fn(|_| Port::reserve()),
             scratch: Scratch::new("zookeeper"),
         };
-        let mut this = Self { release, servers: (0..size).map(server).collect(), chroot: String::new() };
+        let mut this = Self {
+            release,
+            servers: (0..size).map(server).collect(),
+            chroot: String::new(),
+            has_login: false,
+        };
         for index in 0..size {
             this.configure(index, extra);
             this.launch(index);
         }
         (0..size).for_each(|index| this.wait_ready(index));
         this
+    }
+
+    /// One server that knows the user `kafka` by SASL, as whom [`Self::znodes`] logs in.
+    pub fn with_login(release: ZooKeeperRelease) -> Self {
+        let provider = "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider";
+        let mut this = Self { has_login: true, ..Self::ensemble(release, 1, provider) };
+        this.set_jaas(&format!("Server {{ {DIGEST} user_kafka=\"{SECRET}\"; }};"));
+        this.restart(0);
+        this
+    }
+
+    /// The JAAS section that logs a broker in to [`Self::with_login`].
+    pub fn client_login() -> String {
+        format!("Client {{ {DIGEST} username=\"kafka\" password=\"{SECRET}\"; }};")
     }
 
     /// Creates `path`, and puts it in [`Self::connect_string`] from now on.
@@ -71,7 +93,7 @@ impl ZooKeeper {
 
     /// A new session, under the chroot.
     pub fn znodes(&self) -> Znodes {
-        Znodes::connect(&self.connect_string())
+        Znodes::connect_as(&self.connect_string(), self.has_login.then_some("kafka"))
     }
 
     /// Gives every server a JAAS file, for its next start.

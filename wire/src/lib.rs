@@ -9,4 +9,5 @@ pub mod guard;
 pub mod ids;
 pub mod offsets_topic;
 pub mod records;
+pub mod since;
 pub mod version;

@@ -1,5 +1,7 @@
 //! `/kafka-acl` and `/kafka-acl-extended`: who may do what, and notices of changes to that.
 
+use ottla_wire::since;
+use ottla_wire::version::Release;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -58,14 +60,57 @@ pub const CLUSTER: &str = "kafka-cluster";
 /// As a literal name or as a host, it stands for any.
 pub const WILDCARD: &str = "*";
 
+/// The parents that an authorizer of this release makes at start.
+pub fn persistent_paths(release: Release) -> Vec<ZnodePath> {
+    let mut paths = Vec::new();
+    for pattern in Pattern::EACH.iter().filter(|pattern| release >= pattern.since()) {
+        let kinds = Kind::EACH.iter().filter(|kind| release >= kind.since().max(since::ACL_TYPE_ZNODES));
+        paths.extend(kinds.map(|kind| pattern.resources(*kind)).chain([pattern.top(), pattern.changes()]));
+    }
+    paths
+}
+
+impl Kind {
+    pub fn since(self) -> Release {
+        match self {
+            Self::Topic | Self::Group | Self::Cluster => since::ACLS,
+            Self::TransactionalId => since::TRANSACTION_AND_CONFIG_ACLS,
+            Self::DelegationToken => since::DELEGATION_TOKEN_ACLS,
+            Self::User => since::USER_ACLS,
+        }
+    }
+}
+
+impl Operation {
+    pub fn since(self) -> Release {
+        match self {
+            Self::DescribeConfigs | Self::AlterConfigs | Self::IdempotentWrite => {
+                since::TRANSACTION_AND_CONFIG_ACLS
+            }
+            Self::CreateTokens | Self::DescribeTokens => since::USER_ACLS,
+            _ => since::ACLS,
+        }
+    }
+}
+
 impl Pattern {
-    /// Each child holds the entries of the resource of that name.
-    pub fn resources(self, kind: Kind) -> ZnodePath {
-        let top = match self {
+    pub fn since(self) -> Release {
+        match self {
+            Self::Literal => since::ACLS,
+            Self::Prefixed => since::PREFIXED_ACLS,
+        }
+    }
+
+    fn top(self) -> ZnodePath {
+        ZnodePath::fixed(match self {
             Self::Literal => "/kafka-acl",
             Self::Prefixed => "/kafka-acl-extended/prefixed",
-        };
-        ZnodePath::fixed(top).join(format_args!("{kind:?}"))
+        })
+    }
+
+    /// Each child holds the entries of the resource of that name.
+    pub fn resources(self, kind: Kind) -> ZnodePath {
+        self.top().join(format_args!("{kind:?}"))
     }
 
     pub fn changes(self) -> ZnodePath {
@@ -93,16 +138,15 @@ impl Resource {
         self.pattern.resources(self.kind).child(&self.name)
     }
 
-    pub fn encode_change(&self) -> Vec<u8> {
+    /// Each release reads a type of two words only in its own spelling.
+    pub fn encode_change(&self, reader: Release) -> Vec<u8> {
         let (kind, name) = (format!("{:?}", self.kind), &self.name);
-        let constant = kind.replace("Id", "_Id").replace("Token", "_Token").to_uppercase();
+        let upper_case = kind.replace("Id", "_Id").replace("Token", "_Token").to_uppercase();
+        let kind = if reader >= since::UPPER_CASE_ACL_NOTICES { upper_case } else { kind };
         match self.pattern {
-            // Kafka has spelled it `Topic` and `TOPIC`. Every release takes one word in any case, and two words
-            // only in its own way.
-            Pattern::Literal if kind.len() == constant.len() => format!("{kind}:{name}"),
-            Pattern::Literal => format!("{constant}:{name}"),
+            Pattern::Literal => format!("{kind}:{name}"),
             Pattern::Prefixed => {
-                json!({"version": 1, "resourceType": constant, "name": name, "patternType": "PREFIXED"})
+                json!({"version": 1, "resourceType": kind, "name": name, "patternType": "PREFIXED"})
                     .to_string()
             }
         }

@@ -5,7 +5,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use ottla_wire::ids::{BrokerId, Timestamp};
-use ottla_wire::version::{ClusterVersion, Release};
+use ottla_wire::since;
+use ottla_wire::version::ClusterVersion;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -176,7 +177,7 @@ impl Registration {
         let plain = self.endpoints.iter().find(|endpoint| endpoint.protocol == SecurityProtocol::Plaintext);
         let protocols: BTreeMap<_, _> = self.endpoints.iter().map(|e| (&e.listener, e.protocol)).collect();
         let mut known = json!({
-            "version": if cluster.protocol >= Release::old(9, 0) { 2 } else { 1 },
+            "version": if cluster.protocol >= since::ENDPOINTS { 2 } else { 1 },
             "host": plain.map(|endpoint| &endpoint.host),
             "port": plain.map_or(-1, |endpoint| i32::from(endpoint.port)),
             "endpoints": self.endpoints.iter().map(Endpoint::to_string).collect::<Vec<_>>(),

@@ -1,27 +1,35 @@
 //! What belongs to the cluster as a whole: its id, its producer ids and the frame of the tree.
 
 use ottla_wire::ids::{BrokerId, ProducerId};
-use ottla_wire::version::ClusterVersion;
+use ottla_wire::since;
+use ottla_wire::version::{ClusterVersion, Release};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::payload::{Number, from_json, to_json};
-use crate::{PayloadError, Unknown, ZnodePath, admin, brokers, configs, consumers, topics};
+use crate::{PayloadError, Unknown, ZnodePath, admin, brokers, configs, consumers, disk_events, topics};
 
-/// The empty persistent znodes that a broker makes at start, with their parents, as Kafka's tools expect.
-pub fn persistent_paths() -> Vec<ZnodePath> {
-    let mut paths = vec![
-        consumers::all(),
-        brokers::ids(),
-        brokers::sequence(),
-        topics::all(),
-        topics::isr_changes(),
-        admin::delete_topics(),
-        producer_id_block(),
-        crate::disk_events::all(),
+/// The parents that a broker of this release makes at start.
+///
+/// Kafka gives them null for data, which the client library cannot write. So a znode whose data Kafka reads,
+/// such as [`producer_id_block`], is never made before it has a value.
+pub fn persistent_paths(release: Release) -> Vec<ZnodePath> {
+    let paths = [
+        (consumers::all(), Release::OLDEST),
+        (brokers::ids(), Release::OLDEST),
+        (topics::all(), Release::OLDEST),
+        (admin::delete_topics(), Release::OLDEST),
+        (configs::changes(), Release::OLDEST),
+        (configs::topics(), Release::OLDEST),
+        (configs::clients(), since::CLIENT_CONFIGS),
+        (brokers::sequence(), since::BROKER_ID_SEQUENCE),
+        (topics::isr_changes(), since::ISR_CHANGE_NOTIFICATION),
+        (disk_events::all(), since::LOG_DIR_EVENTS),
+        (configs::brokers(), since::DYNAMIC_BROKER_CONFIGS),
+        (configs::users(), since::DYNAMIC_BROKER_CONFIGS),
+        (configs::addresses(), since::IP_CONFIGS),
     ];
-    paths.extend(["changes", "topics", "brokers", "clients", "users", "ips"].map(configs::kind));
-    paths
+    paths.into_iter().filter(|(_, since)| release >= *since).map(|(path, _)| path).collect()
 }
 
 /// Holds a [`ClusterId`]. Releases before 0.10.1 have none.
@@ -68,6 +76,14 @@ pub struct ProducerIdBlock {
 }
 
 impl ProducerIdBlock {
+    const SIZE: i64 = 1000;
+
+    /// The next block, or the first.
+    pub fn after(last: Option<&Self>, broker: BrokerId) -> Self {
+        let first = last.map_or(ProducerId(0), |block| block.last.next());
+        Self { broker, first, last: ProducerId(first.0.saturating_add(Self::SIZE) - 1) }
+    }
+
     /// The znode is empty until the first block is taken.
     pub fn decode(data: &[u8]) -> Result<Option<Self>, PayloadError> {
         #[derive(Deserialize)]

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ottla_wire::ids::{BrokerId, Topic};
+use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Release};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::Deserialize;
@@ -64,6 +65,17 @@ pub fn change_number(name: &str) -> Option<i64> {
     name.strip_prefix(CHANGE_PREFIX)?.parse().ok()
 }
 
+/// The first release that starts with this setting stored. Kafka passes over a key that it does not know, but
+/// not over such a value.
+pub fn value_since(key: &str, value: &str) -> Release {
+    match key.strip_prefix("log.").unwrap_or(key) {
+        "compression.type" if value.trim() == "zstd" => since::ZSTD,
+        "cleanup.policy" if value.contains(',') => since::TWO_CLEANUP_POLICIES,
+        "message.format.version" => value.trim().parse().unwrap_or(Release::OLDEST),
+        _ => Release::OLDEST,
+    }
+}
+
 /// Something that has settings.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Entity {
@@ -83,6 +95,15 @@ impl Entity {
             Self::Broker(broker) => brokers().join(broker),
             Self::AllBrokers => brokers().join(DEFAULT),
             Self::Other(path) => path.clone(),
+        }
+    }
+
+    /// The first release that can read its znode and the notices of its changes.
+    pub fn since(&self) -> Release {
+        match self {
+            Self::Topic(_) => Release::OLDEST,
+            Self::Broker(_) | Self::Other(_) => since::ENTITY_PATHS,
+            Self::AllBrokers => since::DYNAMIC_BROKER_CONFIGS,
         }
     }
 
@@ -113,8 +134,8 @@ impl Entity {
 
     pub fn encode_change(&self, cluster: ClusterVersion) -> Vec<u8> {
         let notice = match self {
-            Self::Topic(topic) if cluster.protocol < Release::old(9, 0) => json!(topic),
-            Self::Topic(topic) if cluster.protocol < Release::old(10, 1) => {
+            Self::Topic(topic) if cluster.protocol < since::ENTITY_TYPES => json!(topic),
+            Self::Topic(topic) if cluster.protocol < since::ENTITY_PATHS => {
                 json!({ "version": 1, "entity_type": "topics", "entity_name": topic })
             }
             _ => json!({ "version": 2, "entity_path": self.path().as_str().strip_prefix("/config/") }),

@@ -11,9 +11,14 @@ pub fn all() -> ZnodePath {
     ZnodePath::fixed("/log_dir_event_notification")
 }
 
-/// For a sequential create.
-pub fn new_event() -> ZnodePath {
-    all().join("log_dir_event_")
+/// Stands in for [`all`] while the cluster's release has none.
+pub fn ours() -> ZnodePath {
+    crate::ottla::root().join(all().name())
+}
+
+/// For a sequential create, under [`all`] or [`ours`].
+pub fn new_event(parent: &ZnodePath) -> ZnodePath {
+    parent.join("log_dir_event_")
 }
 
 pub fn decode(data: &[u8]) -> Result<BrokerId, PayloadError> {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use ottla_wire::ids::{BrokerId, ControllerEpoch, LeaderEpoch, Topic, TopicPartition};
-use ottla_wire::version::{ClusterVersion, Release};
+use ottla_wire::since;
+use ottla_wire::version::ClusterVersion;
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -100,8 +101,8 @@ impl Assignment {
     /// dropping one would harm newer ones. Whether to make an id is the caller's choice.
     pub fn encode(&self, cluster: ClusterVersion) -> Vec<u8> {
         let version = match cluster.protocol {
-            release if release >= Release::new(2, 8) => 3,
-            release if release >= Release::new(2, 4) => 2,
+            release if release >= since::TOPIC_IDS => 3,
+            release if release >= since::REASSIGNMENT_FIELDS => 2,
             _ => 1,
         };
         let mut known = json!({ "version": version, "partitions": self.partitions });

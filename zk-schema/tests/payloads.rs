@@ -86,7 +86,11 @@ fn paths_lead_to_the_recorded_values() {
     let path = Group::new("legacy-zk").unwrap().offset(&weblogs.partition(0));
     assert_eq!(consumers::decode_offset(&recorded("0.8.2.2")[path.as_str()]), Ok(Some(Offset(34))));
     let newest = recorded("3.8.0");
-    assert!(cluster::persistent_paths().iter().all(|path| newest.contains_key(path.as_str())));
+    assert!(
+        cluster::persistent_paths(ClusterVersion::CURRENT.protocol)
+            .iter()
+            .all(|path| newest.contains_key(path.as_str()))
+    );
     let block = ProducerIdBlock::decode(&newest[cluster::producer_id_block().as_str()]).unwrap().unwrap();
     assert_eq!((block.first, block.last), (ProducerId(1000), ProducerId(1999)));
 }

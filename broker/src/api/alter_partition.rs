@@ -40,11 +40,12 @@ pub async fn handle(
             .extend(each.map(|asked| Ok((name.clone()?.partition(asked.partition_index), proposal(asked)))));
     }
     let (leader, epoch) = (BrokerId(request.broker_id.0), BrokerEpoch::from_wire(request.broker_epoch));
-    let mut results = match call.services.controller.alter_isrs(leader, epoch, proposals).await {
-        Ok(results) => results.into_iter(),
-        Err(ResponseError::BrokerIdNotRegistered) => return refusal(ResponseError::StaleBrokerEpoch),
-        Err(error) => return refusal(error),
-    };
+    let mut results =
+        match call.services.controller.alter_isrs(leader, epoch, proposals, call.services.version).await {
+            Ok(results) => results.into_iter(),
+            Err(ResponseError::BrokerIdNotRegistered) => return refusal(ResponseError::StaleBrokerEpoch),
+            Err(error) => return refusal(error),
+        };
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(asked, result)| {
             let answer = PartitionData::default().with_partition_index(asked.partition_index);

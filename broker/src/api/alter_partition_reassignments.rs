@@ -13,7 +13,7 @@ use ottla_wire::ids::Topic;
 
 use super::Call;
 use super::access::Operation;
-use super::call::{code, deadline};
+use super::call::{code, controller_deadline};
 use super::services::ControlServices;
 use crate::cluster::codec::ids_from_wire;
 
@@ -35,7 +35,7 @@ pub async fn handle(
         })
     });
     let started = tokio::time::timeout_at(
-        deadline(request.timeout_ms),
+        controller_deadline(request.timeout_ms),
         call.services.controller.reassign(moves.collect()),
     )
     .await;

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ottla_wire::ids::Topic;
+use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Release};
 use ottla_zk_schema::session::{Error, Zookeeper};
 
@@ -43,7 +44,10 @@ impl AutoCreate {
                 ("compression.type", "producer"),
                 ("segment.bytes", &segment_bytes),
             ];
-            let settings = settings.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+            let has_compression = self.version.protocol >= since::COMPRESSION_TYPE;
+            let settings =
+                settings.into_iter().filter(|(key, _)| has_compression || *key != "compression.type");
+            let settings = settings.map(|(key, value)| (key.into(), value.into())).collect();
             let mut replicas = self.groups.topic_replication_factor;
             // Those releases make do with the brokers that there are, so their files may ask for too many.
             if self.replaced.is_some_and(|release| release < Release::old(11, 0)) {

@@ -76,6 +76,12 @@ impl<S> Call<'_, S> {
 }
 
 /// When a request's own timeout runs out.
+/// Kafka waits for its controller whatever the request allows, and some clients allow nothing.
+pub(super) fn controller_deadline(timeout_ms: i32) -> Instant {
+    const LEAST_MS: i32 = 10_000;
+    deadline(timeout_ms.max(LEAST_MS))
+}
+
 pub(super) fn deadline(timeout_ms: i32) -> Instant {
     Instant::now() + Duration::from_millis(timeout_ms.try_into().unwrap_or(0))
 }

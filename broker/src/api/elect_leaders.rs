@@ -12,7 +12,7 @@ use ottla_wire::ids::{Topic, TopicPartition};
 
 use super::Call;
 use super::access::Operation;
-use super::call::{code, deadline};
+use super::call::{code, controller_deadline};
 use super::services::ControlServices;
 use crate::cluster::View;
 use crate::cluster::codec::by_topic;
@@ -61,7 +61,7 @@ async fn elect(
         0 | 1 => kind == 1,
         _ => return Err(ResponseError::InvalidRequest),
     };
-    let deadline = deadline(timeout_ms);
+    let deadline = controller_deadline(timeout_ms);
     let elected = tokio::time::timeout_at(deadline, call.services.controller.elect(named, forced)).await;
     let mut results = elected.map_err(|_| ResponseError::RequestTimedOut)??;
     let shown = |view: &View, id: &TopicPartition| {

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{ListPartitionReassignmentsRequest, ListPartitionR
 
 use super::Call;
 use super::access::Operation;
-use super::call::deadline;
+use super::call::controller_deadline;
 use super::services::ControlServices;
 use crate::cluster::codec::{by_topic, ids_to_wire};
 
@@ -27,8 +27,11 @@ pub async fn handle(
     if let Err(error) = call.on_cluster(Operation::Describe) {
         return response.with_error_code(error.code());
     }
-    let moving =
-        tokio::time::timeout_at(deadline(request.timeout_ms), call.services.controller.reassignments()).await;
+    let moving = tokio::time::timeout_at(
+        controller_deadline(request.timeout_ms),
+        call.services.controller.reassignments(),
+    )
+    .await;
     let mut moving = match moving.unwrap_or(Err(ResponseError::RequestTimedOut)) {
         Ok(moving) => moving,
         Err(error) => return response.with_error_code(error.code()),

@@ -7,6 +7,7 @@ use std::hash::Hash;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use ottla_wire::ids::InvalidTopic;
+use ottla_wire::version::{ClusterVersion, Release};
 use ottla_zk_schema::InvalidName;
 use ottla_zk_schema::session::{self, Session};
 
@@ -127,4 +128,14 @@ impl<'a> Access<'a> {
             Err(silence)
         })
     }
+}
+
+/// Refuses to store what would keep the cluster's own release of Kafka from taking it back.
+pub(super) fn check_release(version: ClusterVersion, since: Release, what: impl Display) -> Outcome<()> {
+    if version.protocol >= since {
+        return Ok(());
+    }
+    let why =
+        format!("Kafka before {since} could not read {what}; raise inter.broker.protocol.version first");
+    Err(refusal(ResponseError::UnsupportedVersion, why))
 }

@@ -44,6 +44,7 @@ pub struct GroupServices {
 
 /// Requests from the controller, and to it.
 pub struct ControlServices {
+    pub version: ClusterVersion,
     pub replicas: Arc<Replicas>,
     pub metadata: Metadata,
     pub groups: Arc<Coordinator>,

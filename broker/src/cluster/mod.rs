@@ -2,6 +2,7 @@
 
 pub mod codec;
 mod dialer;
+mod ensemble;
 pub mod notices;
 mod orders;
 pub mod placement;
@@ -15,6 +16,7 @@ mod watches;
 pub mod znodes;
 
 pub use dialer::{DialError, Dialer};
+pub use ensemble::{connect, connect_if_exists};
 pub use orders::{BrokerInfo, Order, OrderFence, PartitionInfo, Stamp, Stop};
 pub use producer_ids::ProducerIds;
 pub use registration::{Membership, cluster_id, generate_broker_id, mark_lost_tail};

@@ -1,10 +1,10 @@
-//! The sequential znodes by which Kafka says that settings or ACLs have changed.
+//! The sequential znodes by which Kafka says that something has changed.
 
 use std::time::Duration;
 
-use ottla_wire::ids::Timestamp;
-use ottla_zk_schema::ZnodePath;
-use ottla_zk_schema::session::{Error, Session, Write, Zookeeper};
+use ottla_wire::ids::{BrokerId, Timestamp};
+use ottla_zk_schema::session::{Error, Mode, Session, Write, Zookeeper};
+use ottla_zk_schema::{ZnodePath, disk_events};
 
 use super::Watches;
 use super::znodes::RETRY_PAUSE;
@@ -52,4 +52,16 @@ pub async fn delete_expired(session: &Session, notices: Vec<ZnodePath>) {
         notices.into_iter().zip(stats).filter(|(_, stat)| matches!(stat, Ok(Some(s)) if s.mtime < cutoff));
     let deletes: Vec<_> = expired.map(|(path, _)| Write::Delete { path, version: None }).collect();
     session.write_all(&deletes, None).await;
+}
+
+/// Tells the controller that some of a broker's logs are offline.
+pub async fn report_offline_logs(session: &Session, broker: BrokerId) -> Result<(), Error> {
+    let event = disk_events::encode(broker);
+    match session.create(&disk_events::new_event(&disk_events::all()), &event, Mode::Sequential).await {
+        Err(Error::NoNode(_)) => {
+            let ours = disk_events::new_event(&disk_events::ours());
+            session.create_with_parents(&ours, &event, Mode::Sequential).await.map(drop)
+        }
+        created => created.map(drop),
+    }
 }

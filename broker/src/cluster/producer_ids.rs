@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use ottla_wire::ids::{BrokerId, ProducerId};
+use ottla_wire::since;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::cluster::{self, ProducerIdBlock};
 use ottla_zk_schema::session::{Error, Mode, Zookeeper};
@@ -10,7 +11,8 @@ use tokio::sync::Mutex;
 
 use super::znodes::{self, ZnodeError};
 
-const BLOCK: i64 = 1000;
+/// No block will ever reach these.
+const UNRECORDED_IDS: Range<i64> = 1 << 62..i64::MAX;
 
 pub struct ProducerIds {
     zookeeper: Zookeeper,
@@ -25,6 +27,10 @@ impl ProducerIds {
     }
 
     pub async fn next(&self) -> Result<ProducerId, ZnodeError> {
+        // No log can store the id yet, and the cluster's release has no znode for it.
+        if self.version.protocol < since::PRODUCER_ID_BLOCK {
+            return Ok(ProducerId(fastrand::i64(UNRECORDED_IDS)));
+        }
         let mut unused = self.unused.lock().await;
         loop {
             if let Some(id) = unused.next() {
@@ -38,18 +44,14 @@ impl ProducerIds {
         let (session, path) = (&self.zookeeper.session().await, cluster::producer_id_block());
         loop {
             let stored = znodes::read(session, &path, ProducerIdBlock::decode).await?;
-            let first = stored
-                .as_ref()
-                .and_then(|(block, _)| block.as_ref())
-                .map_or(ProducerId(0), |b| b.last.next());
-            let end = first.0.saturating_add(BLOCK);
-            let data = ProducerIdBlock { broker, first, last: ProducerId(end - 1) }.encode(self.version);
+            let block = ProducerIdBlock::after(stored.as_ref().and_then(|(last, _)| last.as_ref()), broker);
+            let data = block.encode(self.version);
             let written = match stored {
                 Some((_, stat)) => session.set(&path, &data, Some(stat.version)).await.map(drop),
                 None => session.create(&path, &data, Mode::Persistent).await.map(drop),
             };
             match written {
-                Ok(()) => return Ok(first.0..end),
+                Ok(()) => return Ok(block.first.0..block.last.next().0),
                 // A block that may have been taken is left unused.
                 Err(Error::BadVersion(_) | Error::Exists(_) | Error::OutcomeUnknown(_)) => {}
                 Err(error) => return Err(error.into()),

@@ -1,6 +1,7 @@
 //! Joining the cluster, and staying in it from one ZooKeeper session to the next.
 
 use ottla_wire::ids::{BrokerEpoch, BrokerId, Timestamp};
+use ottla_wire::since;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::brokers::{self, Registration};
 use ottla_zk_schema::cluster::{self, ClusterId};
@@ -12,14 +13,22 @@ use tokio::sync::watch;
 use super::BrokerInfo;
 use super::znodes::{self, RETRY_PAUSE, ZnodeError};
 
-/// Reads the cluster's id, and makes one if it has none.
-pub async fn cluster_id(session: &Session, version: ClusterVersion) -> Result<String, ZnodeError> {
+/// The cluster's id, which is made if it has none, and whether it is in Kafka's znode.
+///
+/// If it is not, it must not go on the disk: a Kafka that is upgraded after a hand-back makes another.
+pub async fn cluster_id(session: &Session, version: ClusterVersion) -> Result<(String, bool), ZnodeError> {
     loop {
         if let Some((found, _)) = znodes::read(session, &cluster::id(), ClusterId::decode).await? {
-            return Ok(found.id);
+            return Ok((found.id, true));
         }
-        let data = ClusterId { id: id_to_text(super::topics::new_id()) }.encode(version);
-        match session.create_with_parents(&cluster::id(), &data, Mode::Persistent).await {
+        let own = znodes::read(session, &ours::cluster_id(), ClusterId::decode).await?.map(|(own, _)| own);
+        let path = match &own {
+            _ if version.protocol >= since::CLUSTER_ID => cluster::id(),
+            Some(own) => return Ok((own.id.clone(), false)),
+            None => ours::cluster_id(),
+        };
+        let id = own.unwrap_or_else(|| ClusterId { id: id_to_text(super::topics::new_id()) });
+        match session.create_with_parents(&path, &id.encode(version), Mode::Persistent).await {
             Ok(_) | Err(Error::Exists(_) | Error::OutcomeUnknown(_)) => {}
             Err(error) => return Err(error.into()),
         }
@@ -27,6 +36,7 @@ pub async fn cluster_id(session: &Session, version: ClusterVersion) -> Result<St
 }
 
 pub async fn generate_broker_id(session: &Session, above: i32) -> Result<BrokerId, Error> {
+    session.ensure(&brokers::sequence()).await?;
     let stat = session.set(&brokers::sequence(), &[], None).await?;
     Ok(BrokerId(above.saturating_add(stat.version.0)))
 }

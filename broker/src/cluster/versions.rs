@@ -1,5 +1,6 @@
 //! The request versions that brokers use with each other under a cluster version.
 
+use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Release};
 
 /// Each entry is the first release to take a version; the list starts at the oldest.
@@ -67,10 +68,15 @@ pub fn offset_for_leader_epoch(cluster: ClusterVersion) -> Option<i16> {
 }
 
 pub fn has_topic_ids(cluster: ClusterVersion) -> bool {
-    cluster.protocol >= new(2, 8)
+    cluster.protocol >= since::TOPIC_IDS
 }
 
 /// Before this, Kafka's leaders write ISR changes themselves, and tell the controller late or never.
 pub fn controller_hears_of_isr_changes(cluster: ClusterVersion) -> bool {
     cluster.protocol >= new(2, 7)
+}
+
+/// Before this, a Kafka leader whose ISR change is refused waits for its next epoch, and proposes nothing.
+pub fn leaders_take_back_isr_changes(cluster: ClusterVersion) -> bool {
+    cluster.protocol >= new(3, 1)
 }

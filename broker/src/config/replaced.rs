@@ -22,13 +22,15 @@ const FORMER_DEFAULTS: &[(&str, &str, Release)] = &[
 const QUOTA_KEYS: [&str; 3] =
     ["quota.producer.default", "quota.consumer.default", "client.quota.callback.class"];
 
-/// A feature of Kafka's that Ottla lacks, and that an operator may agree to lose.
+/// What a takeover would lose, and an operator may agree to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lack {
     Transactions,
     Quotas,
     /// Those that Kafka keeps encrypted under `/config/brokers`.
     StoredPasswords,
+    /// Those of replicas that are missing from the log directories.
+    Records,
 }
 
 impl Lack {
@@ -37,12 +39,14 @@ impl Lack {
             Self::Transactions => "transactions",
             Self::Quotas => "quotas",
             Self::StoredPasswords => "stored-passwords",
+            Self::Records => "records",
         }
     }
 }
 
 pub(super) fn does_without(reader: &mut Reader) -> Result<Vec<Lack>, ConfigError> {
-    let choices = [Lack::Transactions, Lack::Quotas, Lack::StoredPasswords].map(|lack| (lack.name(), lack));
+    let choices = [Lack::Transactions, Lack::Quotas, Lack::StoredPasswords, Lack::Records]
+        .map(|lack| (lack.name(), lack));
     let parse = |text: &str| value::list(text).map(|name| value::choice(name, &choices)).collect();
     reader.with_default("ottla.takeover.without", Kind::List, "", parse)
 }

@@ -105,6 +105,10 @@ impl Source {
         Ok(())
     }
 
+    pub fn has_yaml(&self) -> bool {
+        self.entries.values().any(|entry| matches!(entry.origin, Origin::Yaml { .. }))
+    }
+
     /// Takes one `key=value` from the command line.
     pub fn add_override(&mut self, pair: &str) -> Result<(), ConfigError> {
         let (key, value) = pair.split_once('=').ok_or_else(|| ConfigError::Override(pair.into()))?;

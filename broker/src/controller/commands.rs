@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, TopicPartition};
+use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::topics::PartitionState;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::machine::{Controller, Placement, Proposal, Stored};
+use super::machine::{Controller, INELIGIBLE_REPLICA, Placement, Proposal, Stored};
+use crate::cluster::versions;
 
 const MAX_QUEUED: usize = 64;
 
@@ -77,14 +79,27 @@ impl ControllerHandle {
         leader: BrokerId,
         epoch: Option<BrokerEpoch>,
         proposals: Vec<Proposed>,
+        version: ClusterVersion,
     ) -> Result<Vec<Result<Stored<PartitionState>, ResponseError>>, ResponseError> {
+        let takes_back = versions::leaders_take_back_isr_changes(version);
         let before = move |machine: &mut Controller| {
             machine.check_sender(leader, epoch)?;
             let propose = |proposed: Proposed| {
                 let (id, proposal) = proposed?;
-                machine.propose(leader, &id, proposal.clone()).map(|()| (id, proposal))
+                match machine.propose(leader, &id, proposal.clone()) {
+                    Err(INELIGIBLE_REPLICA) if !takes_back => {
+                        machine.fence_proposal(&id);
+                        Err(ResponseError::FencedLeaderEpoch)
+                    }
+                    taken => taken.map(|()| (id, proposal)),
+                }
             };
-            Ok(proposals.into_iter().map(propose).collect())
+            let taken: Vec<Proposed> = proposals.into_iter().map(propose).collect();
+            // Such a leader looks for another controller only if the whole request fails.
+            if !takes_back && taken.iter().any(|it| matches!(it, Err(ResponseError::NotController))) {
+                return Err(ResponseError::NotController);
+            }
+            Ok(taken)
         };
         let after = |machine: &Controller, taken: Result<Vec<Proposed>, ResponseError>| {
             let answer =

@@ -62,9 +62,9 @@ impl Term<'_> {
                     self.read_states(changed.into_iter().collect()).await?;
                     self.delete_all(paths).await?;
                 }
-                Subject::DiskEvents => {
+                Subject::DiskEvents(ref parent) => {
                     let (paths, failed) =
-                        self.read_notices(subject, disk_events::all(), disk_events::decode).await?;
+                        self.read_notices(subject.clone(), parent.clone(), disk_events::decode).await?;
                     failed.into_iter().for_each(|broker| self.machine.observe(Event::DiskEvent(broker)));
                     self.delete_all(paths).await?;
                 }

@@ -7,6 +7,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use ottla_wire::ids::{BrokerId, ControllerEpoch, Topic, TopicPartition};
 use ottla_zk_schema::session::{Fence, Session, Watch};
+use ottla_zk_schema::{ZnodePath, disk_events};
 use tokio::sync::mpsc;
 
 use super::Candidate;
@@ -23,7 +24,8 @@ pub(super) enum Subject {
     Topic(Topic),
     State(TopicPartition),
     IsrChanges,
-    DiskEvents,
+    /// Under this parent.
+    DiskEvents(ZnodePath),
     Deletions,
     Reassignments,
     PreferredElection,
@@ -53,8 +55,10 @@ impl<'a> Term<'a> {
             session,
             fence,
             machine: Controller::new(epoch),
-            stale: [Brokers, TopicNames, IsrChanges, DiskEvents, Deletions, Reassignments, PreferredElection]
-                .into(),
+            stale: [Brokers, TopicNames, IsrChanges, Deletions, Reassignments, PreferredElection]
+                .into_iter()
+                .chain([disk_events::all(), disk_events::ours()].map(DiskEvents))
+                .collect(),
             watched_topics: BTreeSet::new(),
             watched_states: BTreeSet::new(),
             requested_moves: BTreeMap::new(),

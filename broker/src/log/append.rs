@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
 use ottla_wire::records::{BatchHeader, Codec, Prepared, ProduceRules, TimestampType, batches};
-use ottla_wire::version::Release;
+use ottla_wire::since;
 
 use super::{Duplicate, Log, LogError, Offsets};
 use crate::config::Compression;
@@ -29,7 +29,7 @@ impl Log {
             |limit: Option<Duration>| limit.and_then(|d| d.as_millis().try_into().ok()).unwrap_or(i64::MAX);
         ProduceRules {
             format: state.format(),
-            zstd: state.version.protocol >= Release::new(2, 1),
+            zstd: state.version.protocol >= since::ZSTD,
             codec: match settings.compression {
                 Compression::Producer => None,
                 Compression::Uncompressed => Some(Codec::None),

@@ -216,6 +216,7 @@ impl Pass<'_> {
         overdue_before: Timestamp,
     ) -> Result<Offset, LogError> {
         let settings = self.log.settings();
+        let release = self.log.with_state(|state| Ok(state.version.protocol))?;
         let mut source = first;
         let mut kept = Vec::new();
         loop {
@@ -237,7 +238,7 @@ impl Pass<'_> {
                     copy.write([&kept, &[]])?;
                     batches(&kept)
                         .flatten()
-                        .for_each(|batch| copy.track(&batch.header, settings.index_interval_bytes));
+                        .for_each(|batch| copy.track(&batch.header, settings.index_interval_bytes, release));
                     kept.clear();
                 }
             }

@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ottla_wire::ids::{Offset, TopicPartition};
-use ottla_wire::version::ClusterVersion;
+use ottla_wire::since;
+use ottla_wire::version::{ClusterVersion, Release};
 use parking_lot::{Mutex, RwLock};
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
@@ -23,8 +24,10 @@ use super::state::State;
 use super::upkeep::{Agenda, Chore, in_parallel};
 use super::{Log, files};
 
+pub(super) const LOCK_FILE: &str = ".lock";
+/// Takes the place of Kafka's file while the cluster's release has none, and would let it go stale.
+const OWN_LOG_START_FILE: &str = "ottla-log-start-offset-checkpoint";
 const CLEAN_STOP_FILE: &str = ".kafka_cleanshutdown";
-/// Kafka 3.7 and later read a broker epoch from it, and earlier releases only see that it is there.
 const CLEAN_STOP_TEXT: &str = r#"{"version":0,"brokerEpoch":-1}"#;
 pub(super) const TRASH_SUFFIX: &str = "-delete";
 pub(super) const STRAY_SUFFIX: &str = "-stray";
@@ -47,6 +50,8 @@ pub(super) struct Folder {
     lock: Mutex<Option<File>>,
     slots: RwLock<BTreeMap<TopicPartition, Slot>>,
     run: Mutex<Run>,
+    /// The cluster's, from the time of loading.
+    release: OnceLock<Release>,
     /// Which checkpoint files are behind.
     stale: [AtomicBool; 4],
     /// Held while one of the folder's own files is written.
@@ -76,6 +81,7 @@ impl Folder {
             lock: Mutex::default(),
             slots: RwLock::default(),
             run: Mutex::default(),
+            release: OnceLock::new(),
             stale: [true; 4].map(AtomicBool::new),
             checkpointing: Mutex::default(),
             deleted: Mutex::default(),
@@ -86,7 +92,7 @@ impl Folder {
         };
         let locked = folder.guarded(|| {
             fs::create_dir_all(path).doing("create", path)?;
-            let lock_path = path.join(".lock");
+            let lock_path = path.join(LOCK_FILE);
             let file = files::open_or_create(&lock_path)?;
             // Java takes this kind of lock, so it keeps Kafka out too.
             match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
@@ -140,6 +146,8 @@ impl Folder {
         everywhere: &dyn Fn(&TopicPartition) -> bool,
         version: ClusterVersion,
     ) -> Result<(), LogError> {
+        self.release.get_or_init(|| version.protocol);
+        self.settle_log_start_file()?;
         let clean_stop = self.path.join(CLEAN_STOP_FILE);
         let stopped_cleanly = files::read(&clean_stop)?.is_some();
         let mut run = Run::read(&self.path)?;
@@ -197,10 +205,36 @@ impl Folder {
         Ok(())
     }
 
+    fn has(&self, since: Release) -> bool {
+        self.release.get().is_some_and(|release| *release >= since)
+    }
+
+    /// Drops log start offsets that a Kafka without them has outlived: their topics may have been made anew.
+    fn settle_log_start_file(&self) -> Result<(), LogError> {
+        let (kafkas, own) = (self.path.join(Mark::Start.file()), self.path.join(OWN_LOG_START_FILE));
+        let is_known = self.has(since::LOG_START_CHECKPOINT);
+        if meta::kafka_ran_last(&self.path) {
+            files::remove(&own)?;
+            if !is_known && !meta::is_newer_than_run(&self.path, Mark::Start.file()) {
+                files::remove(&kafkas)?;
+            }
+        }
+        if is_known {
+            files::if_present(fs::rename(&own, &kafkas)).doing("rename", &own)?;
+        }
+        Ok(())
+    }
+
+    fn file_of(&self, mark: Mark) -> PathBuf {
+        let kafkas = self.path.join(mark.file());
+        let is_own = mark == Mark::Start && !self.has(since::LOG_START_CHECKPOINT) && !kafkas.exists();
+        if is_own { self.path.join(OWN_LOG_START_FILE) } else { kafkas }
+    }
+
     fn read_marks(&self) -> Result<BTreeMap<TopicPartition, Arc<Marks>>, LogError> {
         let mut all = BTreeMap::<_, Arc<Marks>>::new();
         for mark in Mark::ALL {
-            let offsets = match checkpoint::read_offsets(&self.path.join(mark.file())) {
+            let offsets = match checkpoint::read_offsets(&self.file_of(mark)) {
                 Err(damaged @ LogError::Damaged { .. }) => {
                     error!("{damaged}; each of its offsets is taken to be the start of the log");
                     BTreeMap::new()
@@ -340,7 +374,10 @@ impl Folder {
             offsets.retain(|&(_, offset)| {
                 offset > Offset(0) || matches!(mark, Mark::RecoveryPoint | Mark::HighWatermark)
             });
-            let write = || checkpoint::write_offsets(&self.path.join(mark.file()), &offsets);
+            let path = self.file_of(mark);
+            let write = || {
+                checkpoint::write_offsets(&path, &offsets).and_then(|()| meta::touch_run(&self.path, &path))
+            };
             self.guarded(write).inspect_err(|_| self.touch(mark))?;
         }
         if marks == Mark::ALL {
@@ -412,7 +449,8 @@ impl Folder {
             if !self.offline().is_empty() {
                 return Ok(());
             }
-            files::replace(&self.path.join(CLEAN_STOP_FILE), CLEAN_STOP_TEXT.as_bytes())
+            let text = if self.has(since::CLEAN_SHUTDOWN_EPOCH) { CLEAN_STOP_TEXT } else { "" };
+            files::replace(&self.path.join(CLEAN_STOP_FILE), text.as_bytes())
         });
         self.lock.lock().take();
         closed

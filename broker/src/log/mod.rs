@@ -43,4 +43,4 @@ pub use partition::{Log, Offsets};
 pub use producers::{Duplicate, Original, Producers, SequenceError};
 pub use read::{Oversize, Slice};
 pub use storage::{FolderReport, Storage};
-pub use survey::{Survey, last_run_by_kafka, owner};
+pub use survey::{Survey, check_usable, is_locked};

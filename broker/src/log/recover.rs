@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ottla_wire::ids::Offset;
 use ottla_wire::records::RecordError;
-use ottla_wire::version::{ClusterVersion, Format};
+use ottla_wire::version::{ClusterVersion, Format, Release};
 use tracing::{error, info, warn};
 
 use super::checkpoint::{self, Mark, Marks};
@@ -119,12 +119,12 @@ fn load_segments(state: &mut State, marks: &Marks, last_run: LastRun) -> Result<
     let synced = settled.unwrap_or(recovery_point);
     state.end = synced;
 
-    let format = state.format();
+    let (format, release) = (state.format(), state.version.protocol);
     for index in (0..sound.len()).filter(|&index| !sound[index] || index >= unsynced_from) {
         let is_last = index + 1 == sound.len();
         let next_base = state.end_of_segment(index);
         let segment = &mut state.segments[index];
-        let (end, stop) = reindex(segment, format)?;
+        let (end, stop) = reindex(segment, format, release)?;
         if index < unsynced_from {
             state.unsynced.extend(segment.paths());
         }
@@ -167,7 +167,11 @@ fn load_segments(state: &mut State, marks: &Marks, last_run: LastRun) -> Result<
 
 /// Checks every batch and makes the indexes anew. Returns the offset after the last good batch, and
 /// what stopped the walk, if anything did.
-fn reindex(segment: &mut Segment, format: Format) -> Result<(Offset, Option<(Scan, LogError)>), LogError> {
+fn reindex(
+    segment: &mut Segment,
+    format: Format,
+    release: Release,
+) -> Result<(Offset, Option<(Scan, LogError)>), LogError> {
     let mut scan = segment.scan(0)?;
     if segment.size > 0 {
         info!("checking {}", scan.source.path.display());
@@ -177,7 +181,7 @@ fn reindex(segment: &mut Segment, format: Format) -> Result<(Offset, Option<(Sca
     let stop = loop {
         match scan.next().and_then(|header| header.map(|header| scan.verify().map(|()| header)).transpose()) {
             Ok(Some(header)) => {
-                segment.track(&header, INDEX_INTERVAL_BYTES);
+                segment.track(&header, INDEX_INTERVAL_BYTES, release);
                 end = header.next_offset();
             }
             Ok(None) => break None,

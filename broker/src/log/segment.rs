@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::records::{BatchHeader, Contents};
-use ottla_wire::version::Format;
+use ottla_wire::since;
+use ottla_wire::version::{Format, Release};
 
 use super::aborted::{self, Aborted};
 use super::error::{Doing, LogError};
@@ -206,11 +207,13 @@ impl Segment {
     }
 
     /// Takes in the batch that the file holds at `size`.
-    pub fn track(&mut self, header: &BatchHeader, index_interval: u32) {
+    pub fn track(&mut self, header: &BatchHeader, index_interval: u32, release: Release) {
+        let indexed =
+            if release >= since::INDEX_BY_LAST_OFFSET { header.last_offset } else { header.base_offset };
         self.note_timestamp(header);
         self.contents = self.contents.and(Contents::of(header));
         if self.size - self.last_indexed_position() > index_interval.into()
-            && let (Some(key), Ok(value)) = (self.relative(header.last_offset), self.size.try_into())
+            && let (Some(key), Ok(value)) = (self.relative(indexed), self.size.try_into())
         {
             self.offsets.push(Entry { key: key.into(), value });
             self.index_newest();

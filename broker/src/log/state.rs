@@ -164,7 +164,8 @@ impl State {
         if position == 0 {
             self.first_timestamp = header.max_timestamp;
         }
-        self.active().track(header, interval);
+        let release = self.version.protocol;
+        self.active().track(header, interval, release);
         if self.recent.len() == RECENT_BATCHES
             && let Some((last, _)) = self.recent.pop_front()
         {

@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use ottla_wire::ids::{BrokerId, TopicPartition};
-use ottla_wire::version::ClusterVersion;
+use ottla_wire::version::{ClusterVersion, Release};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::checkpoint::Mark;
 use super::folder::{Folder, Listener, STRAY_SUFFIX, TRASH_SUFFIX};
-use super::meta::{self, BROKER_ID, CLUSTER_ID, PROPERTIES_FILE};
+use super::meta::{self, BROKER_ID, CLUSTER_ID};
 use super::upkeep::{self, Agenda, in_parallel};
 use super::{Log, LogError, OpenError};
 use crate::config::StorageSettings;
@@ -59,9 +59,7 @@ impl Storage {
                 return Err(OpenError::Locked(dir.clone()));
             }
             let folder = Folder::open(dir, listener.clone())?;
-            if folder.properties.lock().get("version").is_some_and(|version| version != "0") {
-                return Err(OpenError::Kraft(dir.clone()));
-            }
+            meta::check_identity(dir, &folder.properties.lock(), &meta::identity(None, None))?;
             folders.push(folder);
         }
         let storage = Self {
@@ -90,28 +88,15 @@ impl Storage {
     }
 
     /// Marks the folders as this broker's, unless any is another's. Clusters before 0.10.1 have no id.
-    pub fn claim(&self, broker: BrokerId, cluster: Option<&str>) -> Result<(), OpenError> {
-        let ours = [
-            ("version", Some("0".into())),
-            (BROKER_ID, Some(broker.to_string())),
-            (CLUSTER_ID, cluster.map(Into::into)),
-        ];
-        let ours = ours.into_iter().filter_map(|(key, value)| Some((key, value?))).collect::<Vec<_>>();
-        for (folder, (key, expected)) in
-            self.folders.iter().flat_map(|f| ours.iter().map(move |pair| (f, pair)))
-        {
-            if let Some(found) =
-                folder.properties.lock().get(*key).filter(|found| *found != expected).cloned()
-            {
-                let file = folder.path.join(PROPERTIES_FILE);
-                return Err(OpenError::Foreign { file, key, found, expected: expected.clone() });
-            }
+    pub fn claim(&self, broker: BrokerId, cluster: Option<&str>, release: Release) -> Result<(), OpenError> {
+        let ours = meta::identity(Some(broker), cluster);
+        for folder in &self.folders {
+            meta::check_identity(&folder.path, &folder.properties.lock(), &ours)?;
         }
         self.in_each_folder(|folder| {
             let mut properties = folder.properties.lock();
-            let known = properties.len();
             properties.extend(ours.iter().map(|(key, value)| ((*key).into(), value.clone())));
-            if properties.len() == known { Ok(()) } else { meta::write_properties(&folder.path, &properties) }
+            meta::write_properties(&folder.path, &properties, release)
         })
     }
 

@@ -111,10 +111,14 @@ impl IsrWriter {
     async fn announce(&mut self, session: &Session) -> Result<(), Error> {
         if !self.unannounced.is_empty() {
             let notice = PartitionList { partitions: self.unannounced.iter().cloned().collect() };
-            session
+            match session
                 .create(&topics::new_isr_change(), &notice.encode(self.context.version), Mode::Sequential)
-                .await?;
-            self.unannounced.clear();
+                .await
+            {
+                // Kafka 0.8 has no such znode.
+                Ok(_) | Err(Error::NoNode(_)) => self.unannounced.clear(),
+                Err(error) => return Err(error),
+            }
         }
         Ok(())
     }

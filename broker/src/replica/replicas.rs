@@ -8,8 +8,7 @@ use futures::StreamExt;
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{LeaderEpoch, Topic, TopicPartition};
 use ottla_wire::version::ClusterVersion;
-use ottla_zk_schema::disk_events;
-use ottla_zk_schema::session::{Mode, Zookeeper};
+use ottla_zk_schema::session::Zookeeper;
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, MutexGuard, mpsc};
 
@@ -19,7 +18,7 @@ use super::machine::{Rules, Transition};
 use super::partition::{IsrChanges, Partition, Refusal, lag_check_interval};
 use crate::cluster::znodes::RETRY_PAUSE;
 use crate::cluster::{
-    Dialer, LiveSettings, Membership, Metadata, OrderFence, PartitionInfo, Stamp, Stop, versions,
+    Dialer, LiveSettings, Membership, Metadata, OrderFence, PartitionInfo, Stamp, Stop, notices, versions,
 };
 use crate::config::ReplicationSettings;
 use crate::log::Storage;
@@ -294,7 +293,6 @@ impl Replicas {
     /// Tells the controller of logs that have failed, so that other replicas take them over.
     /// With no folder left it returns, and the broker stops.
     async fn hand_over(&self, mut failed: mpsc::UnboundedReceiver<Vec<TopicPartition>>) {
-        let event = disk_events::encode(self.rules.me);
         while let Some(partitions) = failed.recv().await {
             let turn = self.fence.lock().await;
             partitions.iter().for_each(|id| self.remove(id));
@@ -302,13 +300,8 @@ impl Replicas {
             if self.context.storage.check().is_err() {
                 return;
             }
-            while let Err(error) = self
-                .context
-                .zookeeper
-                .session()
-                .await
-                .create(&disk_events::new_event(), &event, Mode::Sequential)
-                .await
+            while let Err(error) =
+                notices::report_offline_logs(&self.context.zookeeper.session().await, self.rules.me).await
             {
                 tracing::warn!("cannot yet tell the controller that logs are offline: {error}");
                 tokio::time::sleep(RETRY_PAUSE).await;

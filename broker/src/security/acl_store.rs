@@ -1,8 +1,9 @@
 //! The ACLs in Kafka's znodes, and this broker's copy of them.
 
+use ottla_wire::version::{ClusterVersion, Release};
+use ottla_zk_schema::InvalidName;
 use ottla_zk_schema::acls::{self, Entry, Kind, Pattern, Resource};
 use ottla_zk_schema::session::{Error, Mode, Session, Write, Zookeeper};
-use ottla_zk_schema::{InvalidName, ZnodePath};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::Mutex;
 
@@ -13,6 +14,8 @@ use crate::config::AuthorizerSettings;
 
 pub struct Authorizer {
     pub settings: AuthorizerSettings,
+    /// The release that any Kafka brokers run, which their settings may hold below.
+    notice_reader: Release,
     policy: RwLock<Policy>,
     /// One reading or change at a time, so that an older value never replaces a newer one.
     turn: Mutex<()>,
@@ -20,13 +23,15 @@ pub struct Authorizer {
 
 impl Authorizer {
     /// Reads every ACL, so that no client is ever judged by a part of them.
-    pub async fn load(settings: AuthorizerSettings, session: &Session) -> Result<Self, Error> {
-        let kinds =
-            Pattern::EACH.iter().flat_map(|pattern| Kind::EACH.iter().map(|kind| pattern.resources(*kind)));
-        let paths: Vec<ZnodePath> =
-            kinds.chain(Pattern::EACH.iter().map(|pattern| pattern.changes())).collect();
-        session.ensure_all(&paths).await?;
-        let authorizer = Self { settings, policy: RwLock::default(), turn: Mutex::default() };
+    pub async fn load(
+        settings: AuthorizerSettings,
+        version: ClusterVersion,
+        replaced: Option<Release>,
+        session: &Session,
+    ) -> Result<Self, Error> {
+        session.ensure_all(&acls::persistent_paths(version.protocol)).await?;
+        let notice_reader = replaced.map_or(version.protocol, |replaced| replaced.max(version.protocol));
+        let authorizer = Self { settings, notice_reader, policy: RwLock::default(), turn: Mutex::default() };
         authorizer.reload(session).await?;
         Ok(authorizer)
     }
@@ -44,29 +49,7 @@ impl Authorizer {
 
     pub async fn reload(&self, session: &Session) -> Result<(), Error> {
         let _turn = self.turn.lock().await;
-        session.sync().await?;
-        let (mut resources, mut paths) = (Vec::new(), Vec::new());
-        for &pattern in Pattern::EACH {
-            for &kind in Kind::EACH {
-                for name in session.children(&pattern.resources(kind)).await?.unwrap_or_default() {
-                    let resource = Resource { kind, pattern, name };
-                    let Ok(path) = resource.path() else { continue };
-                    resources.push(resource);
-                    paths.push(path);
-                }
-            }
-        }
-        let mut policy = Policy::default();
-        for (resource, found) in
-            resources.into_iter().zip(znodes::read_all(session, &paths, acls::decode_entries).await?)
-        {
-            let entries = found.map(|found| found.map(|(entries, _)| entries).unwrap_or_default());
-            let entries = entries.unwrap_or_else(|error| {
-                tracing::error!("{error}; only super.users can use that resource until it is mended");
-                Policy::deny_everyone()
-            });
-            policy.set(resource, entries);
-        }
+        let policy = read_policy(session).await?;
         *self.policy.write() = policy;
         Ok(())
     }
@@ -90,7 +73,10 @@ impl Authorizer {
                     (path.clone(), acls::encode_entries(&after), stat.map(|it| it.version));
                 let write = match version {
                     None if after.is_empty() => return Ok(before),
-                    None => Write::create(path, data),
+                    None => {
+                        session.ensure(&resource.pattern.resources(resource.kind)).await?;
+                        Write::create(path, data)
+                    }
                     Some(_) if after.is_empty() => Write::Delete { path, version },
                     Some(_) => Write::Set { path, data, version },
                 };
@@ -99,8 +85,9 @@ impl Authorizer {
                     continue;
                 }
                 // Also after a write whose outcome is unknown, or the other brokers might never hear of it.
+                let notice = resource.encode_change(self.notice_reader);
                 session
-                    .create(&resource.pattern.new_change(), &resource.encode_change(), Mode::Sequential)
+                    .create_with_parents(&resource.pattern.new_change(), &notice, Mode::Sequential)
                     .await?;
                 written?;
                 self.policy.write().set(resource.clone(), after);
@@ -109,4 +96,31 @@ impl Authorizer {
         }
         .await)
     }
+}
+
+pub async fn read_policy(session: &Session) -> Result<Policy, Error> {
+    session.sync().await?;
+    let (mut resources, mut paths) = (Vec::new(), Vec::new());
+    for &pattern in Pattern::EACH {
+        for &kind in Kind::EACH {
+            for name in session.children(&pattern.resources(kind)).await?.unwrap_or_default() {
+                let resource = Resource { kind, pattern, name };
+                let Ok(path) = resource.path() else { continue };
+                resources.push(resource);
+                paths.push(path);
+            }
+        }
+    }
+    let mut policy = Policy::default();
+    for (resource, found) in
+        resources.into_iter().zip(znodes::read_all(session, &paths, acls::decode_entries).await?)
+    {
+        let entries = found.map(|found| found.map(|(entries, _)| entries).unwrap_or_default());
+        let entries = entries.unwrap_or_else(|error| {
+            tracing::error!("{error}; only super.users can use that resource until it is mended");
+            Policy::deny_everyone()
+        });
+        policy.set(resource, entries);
+    }
+    Ok(policy)
 }

@@ -6,7 +6,7 @@ mod principal;
 mod sasl;
 mod users;
 
-pub use acl_store::Authorizer;
+pub use acl_store::{Authorizer, read_policy};
 pub use policy::{Asker, Policy};
 pub use principal::{ANONYMOUS, principal_of_certificate};
 pub use sasl::{Exchange, Step};

@@ -1,44 +1,71 @@
-//! Taking the place of an Apache Kafka broker: what the cluster is, and whether that is safe.
+//! Taking the place of an Apache Kafka broker, and giving it back: what the cluster is, and what is safe.
 //!
-//! `peers`, `traces` and `estate` only look. `settle` and `review` decide, and do no I/O.
+//! `peers`, `traces` and `usage` only look. `settle` and `review` decide, and do no I/O.
 
 mod check;
-mod estate;
+mod findings;
+mod hand_back;
+mod mend;
 mod peers;
+mod rehearsal;
 mod review;
 mod settle;
 mod traces;
+mod usage;
 
-use anyhow::{Result, bail};
-pub use check::{Report, check};
-use estate::Estate;
+use anyhow::Result;
+pub use check::{Report, check, check_hand_back};
+use findings::{Findings, Level};
 use ottla_wire::version::{ClusterVersion, Format};
+use ottla_zk_schema::cluster::{self as cluster_znodes, ClusterId};
 use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
-use ottla_zk_schema::session::{Error, Mode, Session, Stat};
-use review::{Finding, Level};
+use ottla_zk_schema::session::{Chroot, Error, Mode, Session, Stat, Zookeeper};
 use settle::{Evidence, Outcome};
+use tokio::task::spawn_blocking;
+use usage::Usage;
 
-use crate::cluster::znodes;
+use crate::cluster::{connect, connect_if_exists, znodes};
 use crate::config::Config;
-use crate::log::{self, Survey};
+use crate::log::Survey;
 
 struct Assessment {
     /// With the defaults of the release that is replaced.
     config: Config,
+    evidence: Evidence,
     outcome: Outcome,
     stored: Option<(Settled, Stat)>,
-    findings: Vec<Finding>,
+    findings: Findings,
 }
 
 /// Gives the settings and the version that this broker works under, or the reasons why it must not start.
-pub async fn admit(config: &Config, session: &Session) -> Result<(Config, ClusterVersion)> {
-    loop {
-        let Assessment { config, outcome, stored, findings } = assess(config, session, false).await?;
-        let (refusals, others): (Vec<_>, Vec<_>) = findings.iter().partition(|f| f.level == Level::Refused);
-        if !refusals.is_empty() {
-            let reasons: Vec<&str> = refusals.iter().map(|finding| finding.text.as_str()).collect();
-            bail!("this broker cannot be taken over: {}", reasons.join("; also, "));
+/// A start that is refused leaves nothing in ZooKeeper, not even its chroot.
+pub async fn admit(given: &Config) -> Result<(Config, ClusterVersion, Zookeeper)> {
+    let mut zookeeper = match connect_if_exists(&given.zookeeper).await? {
+        Some(zookeeper) => zookeeper,
+        None => {
+            assess(given, None, false).await?.findings.allow_start()?;
+            connect(&given.zookeeper, Chroot::Create).await?
         }
+    };
+    let admitted = join(given, &zookeeper.session().await).await;
+    let same_session = |config: &Config| {
+        config.zookeeper.ensemble.session_timeout == given.zookeeper.ensemble.session_timeout
+    };
+    if !admitted.as_ref().is_ok_and(|(config, _)| same_session(config)) {
+        zookeeper.close().await;
+    }
+    let (config, version) = admitted?;
+    if !same_session(&config) {
+        zookeeper = connect(&config.zookeeper, Chroot::MustExist).await?;
+    }
+    Ok((config, version, zookeeper))
+}
+
+async fn join(given: &Config, session: &Session) -> Result<(Config, ClusterVersion)> {
+    loop {
+        let Assessment { config, evidence, outcome, stored, findings } =
+            assess(given, Some(session), false).await?;
+        findings.allow_start()?;
         let (path, data) = (ours::cluster_version(), outcome.to_store.encode());
         let written = match stored {
             Some((stored, _)) if stored == outcome.to_store => Ok(()),
@@ -49,40 +76,48 @@ pub async fn admit(config: &Config, session: &Session) -> Result<(Config, Cluste
             continue;
         }
         written?;
-        for finding in others {
-            match finding.level {
-                Level::Note => tracing::info!("{}", finding.text),
-                _ => tracing::warn!("{}", finding.text),
-            }
-        }
+        findings.log();
+        mend::leftovers(session, &evidence, outcome.to_store.version).await?;
         return Ok((config, outcome.own));
     }
 }
 
-/// An ordinary restart among Ottla's own brokers is not reviewed, unless `thorough`.
-async fn assess(config: &Config, session: &Session, thorough: bool) -> Result<Assessment> {
-    session.sync().await?;
-    // First, since an Ottla broker stores the version before it leaves anything that could pass for a trace.
-    let traces = traces::read(session).await?;
-    let stored = znodes::read(session, &ours::cluster_version(), Settled::decode).await?;
-    let dirs = &config.storage.dirs;
-    let peers = peers::find(config, config.identity.id.or_else(|| log::owner(dirs)), session).await?;
+/// With no `session` the cluster is new. An ordinary restart among Ottla's own brokers is reviewed only if
+/// `thorough`, and what would refuse a takeover is then a warning.
+async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Result<Assessment> {
+    let dirs = given.storage.dirs.clone();
+    let mut evidence =
+        Evidence { disk: spawn_blocking(move || Survey::of(&dirs)).await?, ..Evidence::default() };
+    evidence.me = given.identity.id.or(evidence.disk.owner()).or(given.identity.node_id);
+    let mut stored = None;
+    if let Some(session) = session {
+        session.sync().await?;
+        // First, since an Ottla broker stores the version before it leaves anything that could pass for a trace.
+        evidence.traces = traces::read(session).await?;
+        stored = znodes::read(session, &ours::cluster_version(), Settled::decode).await?;
+        evidence.stored = stored.map(|(stored, _)| stored);
+        evidence.cluster_id =
+            znodes::read(session, &cluster_znodes::id(), ClusterId::decode).await?.map(|(found, _)| found.id);
+        (evidence.peers, evidence.registered) = peers::find(given, evidence.me, session).await?;
+    }
 
-    let is_takeover = stored.is_none() || !peers.is_empty() || log::last_run_by_kafka(dirs);
-    let may_be_behind = stored.is_some_and(|(stored, _)| stored.version.protocol.format() < Format::V2);
-    let disk = if thorough || is_takeover || may_be_behind {
-        let dirs = dirs.clone();
-        tokio::task::spawn_blocking(move || Survey::of(&dirs)).await?
-    } else {
-        Survey::default()
-    };
-    let evidence = Evidence { stored: stored.map(|(stored, _)| stored), peers, traces, disk };
-    let outcome = evidence.settle(config.protocol_version, config.message_version);
-    let config = config.replacing(outcome.to_store.replaced)?;
-    let findings = if thorough || is_takeover {
-        review::review(&config, &evidence, &outcome, &Estate::read(&config, session).await?)
-    } else {
-        Vec::new()
-    };
-    Ok(Assessment { config, outcome, stored, findings })
+    let is_reviewed = thorough || evidence.is_takeover() || !evidence.disk.blank.is_empty();
+    if is_reviewed || evidence.stored.is_some_and(|stored| stored.version.protocol.format() < Format::V2) {
+        evidence.disk = spawn_blocking(move || evidence.disk.with_formats()).await?;
+    }
+    let outcome = evidence.settle(given.protocol_version, given.message_version);
+    let config = given.replacing(outcome.to_store.replaced)?;
+    let mut findings = Findings::default();
+    if is_reviewed {
+        let usage = match session {
+            Some(session) => Usage::read(&config, evidence.me, session).await?,
+            None => Usage::default(),
+        };
+        if usage.has_transactions {
+            evidence.disk = spawn_blocking(move || evidence.disk.with_open_transactions()).await?;
+        }
+        findings = review::review(&config, &evidence, &outcome, &usage);
+    }
+    review::identity(&mut findings, &config, &evidence, &outcome);
+    Ok(Assessment { config, evidence, outcome, stored, findings })
 }

@@ -1,6 +1,7 @@
 //! The Apache Kafka brokers that are running now, and which release each is.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,8 +17,7 @@ use crate::cluster::znodes::{self, ZnodeError};
 use crate::cluster::{BrokerInfo, DialError, Dialer};
 use crate::config::Config;
 
-/// Kafka 0.9 meets ApiVersions with silence, so this is also what it takes to recognise one.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(10);
 const BROKER_RESOURCE: i8 = 4;
 
 /// Each release, with a request version that it was the first to serve.
@@ -42,7 +42,7 @@ const FINGERPRINTS: &[(Release, ApiKey, i16)] = &[
     (Release::new(3, 3), ApiKey::AlterPartition, 2),
     (Release::new(3, 4), ApiKey::LeaderAndIsr, 7),
     (Release::new(3, 5), ApiKey::Fetch, 15),
-    (Release::new(3, 6), ApiKey::OffsetCommit, 9),
+    (Release::new(3, 6), ApiKey::AddPartitionsToTxn, 4),
     (Release::new(3, 7), ApiKey::Fetch, 16),
     (Release::new(3, 8), ApiKey::Produce, 11),
     (Release::new(3, 9), ApiKey::Fetch, 17),
@@ -51,12 +51,30 @@ const FINGERPRINTS: &[(Release, ApiKey, i16)] = &[
 #[derive(Clone, Debug)]
 pub(super) struct Peer {
     pub id: BrokerId,
-    /// Or why it could not be asked.
-    pub found: Result<Kafka, String>,
+    pub found: Result<Kafka, Unasked>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Unasked {
+    pub why: String,
+    /// It is up, and this broker's listener name, certificates or login do not get it in.
+    pub turned_away: bool,
+}
+
+impl From<DialError> for Unasked {
+    fn from(error: DialError) -> Self {
+        let turned_away = match &error {
+            DialError::NoListener(_) | DialError::Client(ClientError::Sasl(_)) => true,
+            DialError::Client(ClientError::Tls(cause)) => cause.kind() == ErrorKind::InvalidData,
+            DialError::Client(_) => false,
+        };
+        Self { why: error.to_string(), turned_away }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Kafka {
+    /// If it keeps to the protocol of 0.9 or before, it may really be later.
     pub release: Release,
     /// What it writes, which its settings may hold below its release.
     pub version: ClusterVersion,
@@ -70,52 +88,53 @@ impl Kafka {
     }
 }
 
-/// A registration under `me` is that of the broker being replaced, and is passed over.
+/// Also gives the registration under `me`, which is that of the broker being replaced.
 pub(super) async fn find(
     config: &Config,
     me: Option<BrokerId>,
     session: &Session,
-) -> Result<Vec<Peer>, ZnodeError> {
+) -> Result<(Vec<Peer>, Option<Registration>), ZnodeError> {
     let names = session.children(&brokers::ids()).await?.unwrap_or_default();
-    let ids = names.iter().filter_map(|name| BrokerId::from_wire(name.parse().ok()?));
-    let ids: Vec<BrokerId> = ids.filter(|id| Some(*id) != me).collect();
+    let ids: Vec<BrokerId> =
+        names.iter().filter_map(|name| BrokerId::from_wire(name.parse().ok()?)).collect();
     let paths: Vec<_> = ids.iter().copied().map(brokers::registration).collect();
     let registrations = znodes::read_all(session, &paths, Registration::decode).await?;
+    let (own, others): (Vec<_>, Vec<_>) =
+        ids.into_iter().zip(registrations).partition(|(id, _)| Some(*id) == me);
     let dialer = &Dialer::new(&config.listeners);
-    let asked = ids.into_iter().zip(registrations).map(|(id, registration)| async move {
+    let asked = others.into_iter().map(|(id, registration)| async move {
         let found = match registration {
             Ok(registration) => {
                 let (registration, _) = registration.filter(|(registration, _)| !registration.is_ottla())?;
-                identify(dialer, id, registration).await.map_err(|error| error.to_string())
+                identify(dialer, id, registration).await.map_err(Unasked::from)
             }
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(Unasked { why: error.to_string(), turned_away: false }),
         };
         Some(Peer { id, found })
     });
-    Ok(join_all(asked).await.into_iter().flatten().collect())
+    let own = own.into_iter().find_map(|(_, registration)| Some(registration.ok()??.0));
+    Ok((join_all(asked).await.into_iter().flatten().collect(), own))
 }
 
 async fn identify(dialer: &Dialer, id: BrokerId, registration: Registration) -> Result<Kafka, DialError> {
-    const V0_9: Release = Release::old(9, 0);
-    if registration.version < 2 {
-        return Ok(Kafka::at(Release::old(8, 2)));
-    }
-    // Later releases register like 0.9 for as long as they keep to its protocol.
-    let acts_as_0_9 = registration.version == 2;
     let broker = BrokerInfo { id, endpoints: registration.endpoints, rack: None };
     let options = ConnectionOptions { timeout: PATIENCE, ..ConnectionOptions::new("ottla-takeover") };
-    let connection = dialer.dial(&broker, options).await?;
-    let served = match connection.call(&ApiVersionsRequest::default(), 0).await {
-        Err(ClientError::Timeout(_) | ClientError::Closed) if acts_as_0_9 => return Ok(Kafka::at(V0_9)),
-        answer => answer?.api_keys,
+    // Kafka 0.9 is sent no request: one that it cannot parse makes it drop those that it read along with it.
+    let connection = match registration.version {
+        ..=1 => return Ok(Kafka::at(Release::old(8, 2))),
+        2 => return dialer.dial(&broker, options).await.map(|_| Kafka::at(Release::old(9, 0))),
+        _ => dialer.dial(&broker, options).await?,
     };
+    let served = connection.call(&ApiVersionsRequest::default(), 0).await?.api_keys;
     let serves = |(_, key, version): &&(Release, ApiKey, i16)| {
         served.iter().any(|api| api.api_key == *key as i16 && api.max_version >= *version)
     };
     let release = FINGERPRINTS.iter().rfind(serves).map_or(Release::old(10, 0), |(release, ..)| *release);
     let settings = if release >= Release::old(11, 0) { settings(&connection, id).await? } else { [].into() };
     let set = |key: &str| settings.get(key).and_then(|text| text.parse::<Release>().ok());
-    let protocol = set("inter.broker.protocol.version").unwrap_or(if acts_as_0_9 { V0_9 } else { release });
+    let protocol = set("inter.broker.protocol.version").unwrap_or(release);
+    // No Kafka is older than its own protocol, whichever requests it keeps back.
+    let release = release.max(protocol);
     let messages = set("log.message.format.version").unwrap_or(release);
     Ok(Kafka { release, version: ClusterVersion { protocol, messages }, settings })
 }

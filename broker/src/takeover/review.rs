@@ -1,57 +1,56 @@
 //! What an operator should know before this broker starts, and what forbids the start.
 
+use ottla_wire::since;
 use ottla_wire::version::Release;
 
-use super::estate::Estate;
+use super::findings::{Findings, Level, some};
+use super::peers::Unasked;
 use super::settle::{Evidence, Outcome};
+use super::usage::Usage;
 use crate::config::{Config, Lack};
 
-/// A list names this many, and counts the rest.
-const NAMED: usize = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Level {
-    Note,
-    Warning,
-    Refused,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Finding {
-    pub level: Level,
-    pub subject: &'static str,
-    pub text: String,
-}
-
-#[derive(Default)]
-struct Findings(Vec<Finding>);
-
-pub(super) fn review(
-    config: &Config,
-    evidence: &Evidence,
-    outcome: &Outcome,
-    estate: &Estate,
-) -> Vec<Finding> {
+pub(super) fn review(config: &Config, evidence: &Evidence, outcome: &Outcome, usage: &Usage) -> Findings {
     let mut findings = Findings::default();
     findings.versions(evidence, outcome);
-    findings.data(evidence, estate);
+    findings.data(evidence, usage);
     findings.defaults(config);
-    findings.topics(config, estate);
-    findings.features(config, estate);
+    findings.topics(config, usage);
+    findings.features(config, evidence, usage);
     findings.security(config, evidence);
-    findings.0
+    if !evidence.is_takeover() {
+        // What the cluster has come to lack is no reason to keep one of its brokers down.
+        findings.refuse_nothing();
+    }
+    if outcome.to_store.replaced.is_some() {
+        findings.missing_replicas(config, evidence, usage);
+    }
+    findings
+}
+
+/// Whether the log directories are this broker's. It holds for any start.
+pub(super) fn identity(findings: &mut Findings, config: &Config, evidence: &Evidence, outcome: &Outcome) {
+    let new_id = (outcome.own.protocol >= since::CLUSTER_ID).then_some("yet to be made");
+    if let Err(error) = evidence.disk.check(evidence.me, evidence.cluster_id.as_deref().or(new_id)) {
+        findings.add(Level::Refused, "identity", error);
+    }
+    if evidence.me.is_none() && config.identity.generate_above.is_none() {
+        findings.add(
+            Level::Refused,
+            "identity",
+            "broker.id is not set, and broker.id.generation.enable is false",
+        );
+    }
 }
 
 impl Findings {
-    fn add(&mut self, level: Level, subject: &'static str, text: String) {
-        self.0.push(Finding { level, subject, text });
-    }
-
     fn versions(&mut self, evidence: &Evidence, Outcome { own, basis, .. }: &Outcome) {
         let (protocol, format) = (own.protocol, own.format());
         let text =
             format!("writes the protocol of Kafka {protocol} and record format {format}, from {basis}");
         self.add(Level::Note, "version", text);
+        // One peer may be at fault itself. If all turn this broker away, it could never copy from them.
+        let is_shut_out =
+            evidence.peers.iter().all(|peer| peer.found.as_ref().is_err_and(|it| it.turned_away));
         for peer in &evidence.peers {
             let id = peer.id;
             let (level, text) = match &peer.found {
@@ -70,7 +69,10 @@ impl Findings {
                         kafka.release, kafka.version.protocol
                     ),
                 ),
-                Err(why) => {
+                Err(Unasked { why, .. }) if is_shut_out => {
+                    (Level::Refused, format!("this broker cannot connect to broker {id}: {why}"))
+                }
+                Err(Unasked { why, .. }) => {
                     (Level::Warning, format!("broker {id} cannot be asked which Kafka it runs: {why}"))
                 }
             };
@@ -78,23 +80,57 @@ impl Findings {
         }
     }
 
-    fn data(&mut self, evidence: &Evidence, estate: &Estate) {
+    fn data(&mut self, evidence: &Evidence, usage: &Usage) {
         let disk = &evidence.disk;
-        if disk.partitions > 0 {
+        if !disk.partitions.is_empty() {
             let formats: Vec<String> = disk.formats.iter().map(ToString::to_string).collect();
             let formats = if formats.is_empty() { "no records".into() } else { formats.join(" and ") };
-            self.add(Level::Note, "data", format!("{} partition(s) on disk hold {formats}", disk.partitions));
+            self.add(
+                Level::Note,
+                "data",
+                format!("{} partition(s) on disk hold {formats}", disk.partitions.len()),
+            );
         }
-        if disk.partitions > 0 && estate.topics == 0 && evidence.stored.is_none() {
-            let text = "the data folders hold partitions, but ZooKeeper has no topics; check zookeeper.connect \
+        if !disk.partitions.is_empty() && usage.topics == 0 && evidence.stored.is_none() {
+            let text = "the log directories hold partitions, but ZooKeeper has no topics; check zookeeper.connect \
                         and its chroot";
-            self.add(Level::Refused, "data", text.into());
+            self.add(Level::Refused, "data", text);
         }
-        if !disk.moving.is_empty() {
-            let text = format!("moves between folders will not be finished: {}", some(&disk.moving));
+        let moving: Vec<_> = disk.moving().map(|dir| dir.display()).collect();
+        self.add_list(Level::Warning, "data", "moves between log directories will not be finished", &moving);
+        disk.faults.iter().for_each(|fault| self.add(Level::Warning, "data", fault));
+    }
+
+    /// A mistyped `log.dirs` looks like a new disk. It may pass for one only among Ottla's own brokers, and only
+    /// if every record is also elsewhere.
+    fn missing_replicas(&mut self, config: &Config, evidence: &Evidence, usage: &Usage) {
+        let disk = &evidence.disk;
+        let missing =
+            usage.own_replicas.iter().filter(|(partition, _)| !disk.partitions.contains_key(partition));
+        let (missing, is_sole): (Vec<_>, Vec<bool>) = missing.cloned().unzip();
+        if missing.is_empty() || disk.blank.is_empty() {
+            return;
+        }
+        let blank: Vec<_> = disk.blank.iter().map(|dir| dir.display()).collect();
+        let text = format!(
+            "no broker has used {}, and this broker's replicas of {} are not in log.dirs; check that key",
+            some(&blank),
+            some(&missing)
+        );
+        if evidence.is_takeover() || is_sole.contains(&true) {
+            self.lacks(config, Lack::Records, "data", text);
+        } else {
             self.add(Level::Warning, "data", text);
         }
-        disk.faults.iter().for_each(|fault| self.add(Level::Warning, "data", fault.to_string()));
+    }
+
+    fn lacks(&mut self, config: &Config, lack: Lack, subject: &'static str, text: String) {
+        if config.does_without.contains(&lack) {
+            self.add(Level::Warning, subject, text);
+        } else {
+            let waiver = format!("to do without, add {} to ottla.takeover.without", lack.name());
+            self.add(Level::Refused, subject, format!("{text}; {waiver}"));
+        }
     }
 
     fn defaults(&mut self, config: &Config) {
@@ -116,47 +152,43 @@ impl Findings {
         }
     }
 
-    fn topics(&mut self, config: &Config, estate: &Estate) {
-        if !estate.marked_for_deletion.is_empty() {
+    fn topics(&mut self, config: &Config, usage: &Usage) {
+        if !usage.marked_for_deletion.is_empty() {
             let fate = if config.controller.delete_topics {
                 "will be deleted, as delete.topic.enable is true"
             } else {
                 "will be kept and unmarked, as delete.topic.enable is false"
             };
-            let text = format!("topics marked for deletion {fate}: {}", some(&estate.marked_for_deletion));
+            let text = format!("topics marked for deletion {fate}: {}", some(&usage.marked_for_deletion));
             self.add(Level::Warning, "topics", text);
         }
-        if !estate.without_a_spare.is_empty() {
+        if !usage.without_a_spare.is_empty() {
             let text = format!(
                 "min.insync.replicas needs every replica, so while one restarts consumers see no new records \
                  in: {}",
-                some(&estate.without_a_spare)
+                some(&usage.without_a_spare)
             );
             self.add(Level::Warning, "topics", text);
         }
     }
 
-    fn features(&mut self, config: &Config, estate: &Estate) {
-        let mut lacks = |lack: Lack, text: String| {
-            if config.does_without.contains(&lack) {
-                self.add(Level::Warning, "features", text);
-            } else {
-                let waiver = format!("to do without, add {} to ottla.takeover.without", lack.name());
-                self.add(Level::Refused, "features", format!("{text}; {waiver}"));
-            }
-        };
-        if estate.has_transactions {
+    fn features(&mut self, config: &Config, evidence: &Evidence, usage: &Usage) {
+        if usage.has_transactions {
             let text = "the topic __transaction_state shows that transactions are in use, and Ottla has none";
-            lacks(Lack::Transactions, text.into());
+            self.lacks(config, Lack::Transactions, "features", text.into());
         }
-        let quotas = [config.quota_keys(), estate.quotas.clone()].concat();
+        let text = "Ottla cannot end a transaction, so read_committed consumers would wait for ever; stop its \
+                    producer, and let Kafka run until it has ended the one that is open in";
+        self.add_list(Level::Refused, "features", text, &evidence.disk.open_transactions);
+        let quotas = [config.quota_keys(), usage.quotas.clone()].concat();
         if !quotas.is_empty() {
-            lacks(Lack::Quotas, format!("Ottla does not enforce quotas, which are set in {}", some(&quotas)));
+            let text = format!("Ottla does not enforce quotas, which are set in {}", some(&quotas));
+            self.lacks(config, Lack::Quotas, "features", text);
         }
-        if estate.is_moving_to_kraft {
+        if usage.is_moving_to_kraft {
             let text =
                 "the znode /migration shows a move to KRaft, and Ottla cannot follow a KRaft controller";
-            self.add(Level::Refused, "features", text.into());
+            self.add(Level::Refused, "features", text);
         }
     }
 
@@ -171,12 +203,5 @@ impl Findings {
                 self.add(Level::Refused, "security", text);
             }
         }
-    }
-}
-
-fn some(names: &[String]) -> String {
-    match names.split_at_checked(NAMED) {
-        Some((named, rest)) if !rest.is_empty() => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => names.join(", "),
     }
 }

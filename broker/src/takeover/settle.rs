@@ -1,17 +1,22 @@
-//! From what is known of a cluster to the version that this broker works under.
+//! Chooses the cluster version from the settings, the running brokers and the stored data.
 
+use ottla_wire::ids::BrokerId;
+use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Format, Release};
+use ottla_zk_schema::brokers::Registration;
 use ottla_zk_schema::ottla::brokers::Settled;
 
 use super::peers::{Kafka, Peer};
 use super::traces::Span;
 use crate::log::Survey;
 
-/// The first release to write the cluster's id into a data folder.
-const MARKS_FOLDERS: Release = Release::new(2, 4);
-
 #[derive(Debug, Default)]
 pub(super) struct Evidence {
+    /// This broker's id, unless it is yet to be generated.
+    pub me: Option<BrokerId>,
+    /// What is registered under that id now.
+    pub registered: Option<Registration>,
+    pub cluster_id: Option<String>,
     pub stored: Option<Settled>,
     pub peers: Vec<Peer>,
     pub traces: Option<Span>,
@@ -32,12 +37,26 @@ impl Evidence {
         self.peers.iter().filter_map(|peer| Some((peer, peer.found.as_ref().ok()?)))
     }
 
+    /// As against a restart among Ottla's own brokers.
+    pub fn is_takeover(&self) -> bool {
+        self.stored.is_none() || !self.peers.is_empty() || self.follows_kafka()
+    }
+
+    fn follows_kafka(&self) -> bool {
+        !self.disk.last_run_by_kafka.is_empty() || self.registered.as_ref().is_some_and(|it| !it.is_ottla())
+    }
+
     /// `protocol` and `messages` are the operator's keys, which come before everything else.
     pub fn settle(&self, protocol: Option<Release>, messages: Option<Release>) -> Outcome {
-        let stored = self.stored.map(|stored| stored.version);
+        // Once Ottla has run, the traces may be its own, but for those of a Kafka that was upgraded meanwhile.
+        let span = self.span().filter(|span| {
+            self.stored.is_none_or(|stored| {
+                let least = *span.start();
+                self.follows_kafka() && least >= since::FEATURES && least > stored.version.protocol
+            })
+        });
+        let stored = self.stored.filter(|_| span.is_none()).map(|stored| stored.version);
         let live = self.kafkas().map(|(_, kafka)| kafka.version).reduce(|a, b| each(a, b, Ord::min));
-        // Once Ottla has run, the traces are its own.
-        let span = self.span().filter(|_| stored.is_none());
         let (base, basis) = match (live, stored, protocol, &span) {
             (Some(live), None, ..) => (live, "the Kafka brokers that are running"),
             (Some(live), Some(stored), ..) if live == each(live, stored, Ord::max) => {
@@ -55,11 +74,15 @@ impl Evidence {
             protocol: protocol.unwrap_or(base.protocol),
             messages: messages.unwrap_or(base.messages),
         };
+        // A broker that keeps to the protocol of 0.9 is not asked for its release, which the traces may tell.
+        let is_later = span.as_ref().is_some_and(|span| *span.start() >= since::CLUSTER_ID);
         let oldest_live = self.kafkas().map(|(_, kafka)| kafka.release).min();
-        let replaced = oldest_live.or(self.stored.and_then(|s| s.replaced)).or(span.map(|span| *span.end()));
+        let oldest_live = oldest_live.filter(|release| !(is_later && *release == Release::old(9, 0)));
+        let replaced = oldest_live.or(span.map(|span| *span.end())).or(self.stored.and_then(|s| s.replaced));
+        let version = self.stored.map_or(own, |stored| each(stored.version, own, Ord::max));
         Outcome {
             own,
-            to_store: Settled { version: stored.map_or(own, |stored| each(stored, own, Ord::max)), replaced },
+            to_store: Settled { version, replaced },
             basis: if protocol.is_some() { "inter.broker.protocol.version" } else { basis },
         }
     }
@@ -67,8 +90,9 @@ impl Evidence {
     /// The traces in ZooKeeper, narrowed by those on the disk.
     fn span(&self) -> Option<Span> {
         let span = self.traces.clone()?;
-        Some(match (span.contains(&MARKS_FOLDERS) && self.disk.partitions > 0, self.disk.has_cluster_id) {
-            (true, true) => MARKS_FOLDERS..=*span.end(),
+        let tells = span.contains(&since::CLUSTER_ID_ON_DISK) && !self.disk.partitions.is_empty();
+        Some(match (tells, self.disk.has_cluster_id) {
+            (true, true) => since::CLUSTER_ID_ON_DISK..=*span.end(),
             (true, false) => *span.start()..=Release::new(2, 3),
             (false, _) => span,
         })
@@ -90,7 +114,7 @@ fn each(a: ClusterVersion, b: ClusterVersion, pick: fn(Release, Release) -> Rele
 
 #[cfg(test)]
 mod tests {
-    use ottla_wire::ids::BrokerId;
+    use ottla_wire::ids::Topic;
 
     use super::*;
 
@@ -142,10 +166,21 @@ mod tests {
     }
 
     #[test]
+    fn the_traces_of_a_kafka_that_was_upgraded_after_a_hand_back_count_only_if_it_ran_here() {
+        let traces = Some(release("2.8")..=release("3.9"));
+        let mut evidence = Evidence { stored: stored("1.1"), traces, ..Evidence::default() };
+        assert_eq!(settled(&evidence, None), "1.1 1.1 1.1");
+        evidence.disk.last_run_by_kafka.push("data".into());
+        assert_eq!(settled(&evidence, None), "2.8 2.8 3.9");
+        (evidence.stored, evidence.traces) = (stored("0.8.2"), Some(release("1.0")..=release("2.6")));
+        assert_eq!(settled(&evidence, None), "0.8.2 0.8.2 0.8.2");
+    }
+
+    #[test]
     fn with_only_traces_the_formats_are_the_oldest_possible_and_the_defaults_the_newest() {
         let mut evidence = Evidence { traces: Some(release("1.0")..=release("2.6")), ..Evidence::default() };
         assert_eq!(settled(&evidence, None), "1.0 1.0 2.6");
-        evidence.disk.partitions = 1;
+        evidence.disk.partitions.insert(Topic::new("t").unwrap().partition(0), "t-0".into());
         assert_eq!(settled(&evidence, None), "1.0 1.0 2.3");
         evidence.disk.has_cluster_id = true;
         assert_eq!(settled(&evidence, None), "2.4 2.4 2.6");

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use ottla_wire::ids::Topic;
+use ottla_wire::since;
 use ottla_wire::version::Release;
 use ottla_zk_schema::session::Session;
 use ottla_zk_schema::topics::{self, Assignment};
@@ -25,15 +26,15 @@ pub(super) async fn read(session: &Session) -> Result<Option<Span>, ZnodeError> 
             znodes::read(session, &topics::assignment(&topic), Assignment::decode).await
         && found.topic_id.is_some()
     {
-        return Ok(Some(new(2, 8)..=Release::CURRENT));
+        return Ok(Some(since::TOPIC_IDS..=Release::CURRENT));
     }
     let newest_first = [
-        (cluster::features(), new(2, 7)..=Release::CURRENT),
-        (disk_events::all(), new(1, 0)..=new(2, 6)),
-        (cluster::producer_id_block(), old(11, 0)..=old(11, 0)),
-        (cluster::id(), old(10, 1)..=old(10, 2)),
-        (brokers::sequence(), old(9, 0)..=old(10, 0)),
-        (topics::isr_changes(), old(9, 0)..=old(10, 0)),
+        (cluster::features(), since::FEATURES..=Release::CURRENT),
+        (disk_events::all(), since::LOG_DIR_EVENTS..=new(2, 6)),
+        (cluster::producer_id_block(), since::PRODUCER_ID_BLOCK..=old(11, 0)),
+        (cluster::id(), since::CLUSTER_ID..=old(10, 2)),
+        (brokers::sequence(), since::BROKER_ID_SEQUENCE..=old(10, 0)),
+        (topics::isr_changes(), since::ISR_CHANGE_NOTIFICATION..=old(10, 0)),
     ];
     for (path, span) in newest_first {
         if session.stat(&path).await?.is_some() {

@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::fields::{EntryError, Reader, Writer};
 use crate::ids::{LeaderEpoch, Offset, Timestamp};
-use crate::version::{ClusterVersion, Release};
+use crate::since;
+use crate::version::ClusterVersion;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Commit {
@@ -20,7 +21,7 @@ pub struct Commit {
 impl Commit {
     /// Whether brokers of this version take a commit with no expiry for one that has expired.
     pub fn needs_expiry(cluster: ClusterVersion) -> bool {
-        cluster.protocol < Release::new(2, 1)
+        cluster.protocol < since::EXPIRY_BY_GROUP
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
@@ -37,7 +38,7 @@ impl Commit {
 
     pub(super) fn encode(&self, cluster: ClusterVersion) -> Result<Bytes, EntryError> {
         let version = match cluster.protocol {
-            protocol if protocol < Release::old(9, 0) => 0,
+            protocol if protocol < since::GROUP_RECORDS => 0,
             _ if Self::needs_expiry(cluster) || self.expires_at.is_some() => 1,
             _ => 3,
         };

@@ -4,7 +4,8 @@ use bytes::Bytes;
 
 use super::fields::{EntryError, Reader, Writer};
 use crate::ids::Timestamp;
-use crate::version::{ClusterVersion, Release};
+use crate::since;
+use crate::version::ClusterVersion;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupRecord {
@@ -33,7 +34,7 @@ pub struct MemberRecord {
 impl GroupRecord {
     /// Whether records of this version can hold instance ids.
     pub fn keeps_static_members(cluster: ClusterVersion) -> bool {
-        cluster.protocol >= Release::new(2, 3)
+        cluster.protocol >= since::STATIC_MEMBERS
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
@@ -52,8 +53,8 @@ impl GroupRecord {
     pub(super) fn encode(&self, cluster: ClusterVersion) -> Result<Bytes, EntryError> {
         let version = match cluster.protocol {
             _ if Self::keeps_static_members(cluster) => 3,
-            protocol if protocol >= Release::new(2, 1) => 2,
-            protocol => i16::from(protocol >= Release::old(10, 1)),
+            protocol if protocol >= since::EXPIRY_BY_GROUP => 2,
+            protocol => i16::from(protocol >= since::EMPTY_GROUPS),
         };
         let mut value = Writer::new(version);
         value.text(&self.protocol_type)?.i32(self.generation);

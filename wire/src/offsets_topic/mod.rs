@@ -21,7 +21,8 @@ pub use fields::{EntryError, MAX_TEXT_BYTES};
 pub use group::{GroupRecord, MemberRecord};
 
 use crate::ids::{Topic, TopicPartition};
-use crate::version::{ClusterVersion, Release};
+use crate::since;
+use crate::version::ClusterVersion;
 use fields::{Reader, Writer};
 
 const GROUP_KEY: i16 = 2;
@@ -55,7 +56,7 @@ impl Entry {
 
     /// The key and the value, or `None` for a group at 0.8, which would not load a log that held one.
     pub fn encode(&self, cluster: ClusterVersion) -> Result<Option<(Bytes, Option<Bytes>)>, EntryError> {
-        let before_groups = cluster.protocol < Release::old(9, 0);
+        let before_groups = cluster.protocol < since::GROUP_RECORDS;
         let (key, value) = match self {
             Self::Offset { group, partition, commit } => {
                 let mut key = Writer::new(i16::from(!before_groups));
@@ -68,7 +69,7 @@ impl Entry {
                 key.text(group)?;
                 // Before 0.10.1 a group with no members could not be stored.
                 let storable = |record: &&GroupRecord| {
-                    !record.members.is_empty() || cluster.protocol >= Release::old(10, 1)
+                    !record.members.is_empty() || cluster.protocol >= since::EMPTY_GROUPS
                 };
                 (key, record.as_ref().filter(storable).map(|record| record.encode(cluster)))
             }

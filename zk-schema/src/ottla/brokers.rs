@@ -38,6 +38,11 @@ impl Settled {
     }
 }
 
+/// Stands in for `/cluster/id` while the cluster's release has none.
+pub fn cluster_id() -> ZnodePath {
+    super::root().join("cluster_id")
+}
+
 /// Exists from the start of a broker that may have lost records until the controller has acted on it.
 pub fn lost_tail(broker: BrokerId) -> ZnodePath {
     super::root().join("lost_tail").join(broker)

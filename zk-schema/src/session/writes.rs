@@ -164,6 +164,20 @@ impl Session {
         })
     }
 
+    /// Whether the ACL of this znode, or else of the nearest above it, lets this session write. Changes nothing:
+    /// the server checks the ACL before the version, which is made to be wrong.
+    pub async fn may_write(&self, path: &ZnodePath) -> Result<bool, Error> {
+        for path in std::iter::successors(Some(path.clone()), ZnodePath::parent) {
+            match self.set(&path, &[], Some(ZnodeVersion(i32::MAX))).await {
+                Err(Error::NoNode(_)) => {}
+                Err(Error::Denied(_)) => return Ok(false),
+                Ok(_) | Err(Error::BadVersion(_)) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(true)
+    }
+
     pub async fn delete(&self, path: &ZnodePath, version: Option<ZnodeVersion>) -> Result<(), Error> {
         self.write(&Write::Delete { path: path.clone(), version }, None).await.map(drop)
     }

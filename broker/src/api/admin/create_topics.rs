@@ -86,7 +86,7 @@ async fn create(
     for entry in &asked.configs {
         let null = || refusal(ResponseError::InvalidConfig, format_args!("{} has no value", entry.name));
         let value = entry.value.as_ref().ok_or_else(null)?;
-        settings::check_for_topic(&entry.name, value)?;
+        settings::check_for_topic(call.services.version, &entry.name, value)?;
         overrides.insert(entry.name.to_string(), value.to_string());
     }
     let mut created = Created {

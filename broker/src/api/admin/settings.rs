@@ -12,7 +12,7 @@ use ottla_zk_schema::topics;
 
 use crate::api::Call;
 use crate::api::access::Operation;
-use crate::api::outcome::{Outcome, refusal};
+use crate::api::outcome::{Outcome, check_release, refusal};
 use crate::api::services::AdminServices;
 use crate::cluster::znodes;
 use crate::config::{self, Kind, Overrides, TOPIC_KEYS, TopicKey, check_topic_default, check_topic_setting};
@@ -159,14 +159,19 @@ impl<'a> BrokerLayers<'a> {
     }
 }
 
-pub(super) fn check_for_topic(key: &str, value: &str) -> Outcome<()> {
-    check_topic_setting(key, value).map_err(|error| refusal(ResponseError::InvalidConfig, error))
+pub(super) fn check_for_topic(version: ClusterVersion, key: &str, value: &str) -> Outcome<()> {
+    check_topic_setting(key, value).map_err(|error| refusal(ResponseError::InvalidConfig, error))?;
+    check_value_release(version, key, value)
+}
+
+fn check_value_release(version: ClusterVersion, key: &str, value: &str) -> Outcome<()> {
+    check_release(version, configs::value_since(key, value), format_args!("{key}={value}"))
 }
 
 /// A key that would be stored and then have no effect is refused.
-fn check_for_broker(key: &str, value: &str) -> Outcome<()> {
+fn check_for_broker(version: ClusterVersion, key: &str, value: &str) -> Outcome<()> {
     let why = match check_topic_default(key, value) {
-        Some(Ok(())) => return Ok(()),
+        Some(Ok(())) => return check_value_release(version, key, value),
         Some(Err(expected)) => format!("{key} is {value:?}: {expected}"),
         None => format!("{key} cannot be changed while the broker runs; only the defaults for topics can"),
     };
@@ -183,6 +188,7 @@ pub(in crate::api) async fn store(
     edit: impl Fn(&mut Overrides) -> Outcome<()>,
 ) -> Outcome<()> {
     let path = entity.path();
+    check_release(version, entity.since(), format_args!("the znode {path}"))?;
     loop {
         let (mut config, stat) = znodes::read(session, &path, Config::decode).await?.unzip();
         let config = config.get_or_insert_default();
@@ -220,7 +226,7 @@ pub(super) async fn change(
         edit(settings)?;
         // What another tool has stored is not this request's fault, and must not block its own removal.
         let mut changed = settings.iter().filter(|(key, value)| before.get(*key) != Some(value));
-        changed.try_for_each(|(key, value)| check(key, value))
+        changed.try_for_each(|(key, value)| check(call.services.version, key, value))
     };
     store(call.peer.address, call.services.version, session, entity, validate_only, checked).await?;
     // The others follow in a moment. Here the client's next request already sees the change.

@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::{CreateAclsRequest, CreateAclsResponse};
-use ottla_wire::version::Release;
+use ottla_wire::since;
 use ottla_zk_schema::acls::{CLUSTER, Entry, Kind, Operation, Pattern, Permission, Resource, WILDCARD};
 
 use crate::api::Call;
-use crate::api::outcome::{Access, Outcome, code_and_message, refusal};
+use crate::api::outcome::{Access, Outcome, check_release, code_and_message, refusal};
 use crate::api::services::SecurityServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=3;
@@ -32,10 +32,10 @@ async fn create(
 ) -> Outcome<()> {
     let authorizer = super::authorizer(call, Operation::Alter)?;
     let (resource, entry) = &read(asked).map_err(|why| refusal(ResponseError::InvalidRequest, why))?;
-    if resource.pattern == Pattern::Prefixed && call.services.version.protocol < Release::new(2, 0) {
-        let why =
-            "Kafka before 2.0 would not enforce a prefixed ACL; raise inter.broker.protocol.version first";
-        return Err(refusal(ResponseError::UnsupportedVersion, why));
+    let since = resource.pattern.since().max(resource.kind.since()).max(entry.operation.since());
+    // Kafka 0.8 has no authorizer, and never looks at ACLs.
+    if since > since::ACLS {
+        check_release(call.services.version, since, "this ACL")?;
     }
     let add = |entries: &mut Vec<Entry>| entries.extend((!entries.contains(entry)).then(|| entry.clone()));
     access.with(|session| async move { Ok(authorizer.change(&session, resource, add).await??) }).await?;

@@ -21,6 +21,8 @@ pub struct Reasons {
     pub lost_tail: BTreeSet<BrokerId>,
     /// The replicas must hear of a new assignment, and they act only on a new epoch.
     pub reassigned: bool,
+    /// The leader holds on to an ISR change that was refused, until it gets a new epoch.
+    pub refused_proposal: bool,
     pub prefer_first: bool,
     /// The operator accepts a leader from outside the ISR.
     pub forced: bool,
@@ -63,6 +65,7 @@ impl Election<'_> {
         // An epoch also ends the old leader's plans, such as adding a replica on the word of a fetch
         // from before that replica lost its tail.
         let must_fence = self.reasons.reassigned
+            || self.reasons.refused_proposal
             || !self.reasons.lost_tail.is_empty()
             || leader.is_some_and(|leader| self.reasons.bounced.contains(&leader));
         let state = self.state_with(leader, isr);

@@ -68,6 +68,11 @@ impl Controller {
         Ok(())
     }
 
+    /// Gives the partition a new leader epoch, which ends whatever its leader has proposed.
+    pub fn fence_proposal(&mut self, id: &TopicPartition) {
+        self.unsettle(id, |partition| partition.reasons.refused_proposal = true);
+    }
+
     /// After the round: the state that holds the proposal, unless something else got there first.
     pub fn answer_to(
         &self,

@@ -40,11 +40,11 @@ fn folders_of_another_broker_or_cluster_or_with_the_same_partition_are_refused()
     let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let paths = [dirs[0].path(), dirs[1].path()];
     let reopen = || Storage::open(&storage_settings(&paths));
-    reopen().unwrap().claim(BrokerId(1), Some("a")).unwrap();
+    reopen().unwrap().claim(BrokerId(1), Some("a"), Release::CURRENT).unwrap();
     assert_eq!(reopen().unwrap().identity(), (Some(BrokerId(1)), Some("a".into())));
     for (broker, cluster) in [(2, "a"), (1, "b")] {
         assert!(matches!(
-            reopen().unwrap().claim(BrokerId(broker), Some(cluster)),
+            reopen().unwrap().claim(BrokerId(broker), Some(cluster), Release::CURRENT),
             Err(OpenError::Foreign { .. })
         ));
     }
@@ -55,7 +55,10 @@ fn folders_of_another_broker_or_cluster_or_with_the_same_partition_are_refused()
     paths.iter().for_each(|path| fs::create_dir(path.join("t-0")).unwrap());
     assert!(matches!(reopen().unwrap().load(ClusterVersion::CURRENT), Err(OpenError::Twice(..))));
     fs::write(paths[1].join("meta.properties"), "\u{feff}broker.id = 2 \r\nversion=0\r\n").unwrap();
-    assert!(matches!(reopen().unwrap().claim(BrokerId(1), None), Err(OpenError::Foreign { .. })));
+    assert!(matches!(
+        reopen().unwrap().claim(BrokerId(1), None, Release::CURRENT),
+        Err(OpenError::Foreign { .. })
+    ));
     fs::write(paths[1].join("meta.properties"), "version=1\nnode.id=1\n").unwrap();
     assert!(matches!(reopen(), Err(OpenError::Kraft(_))));
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Timestamp, Topic, TopicPartition};
 use ottla_wire::records::{BatchBuilder, Codec, Producer, Record, batches, prepare};
-use ottla_wire::version::{ClusterVersion, Format};
+use ottla_wire::version::{ClusterVersion, Format, Release};
 use tempfile::TempDir;
 
 use super::*;
@@ -43,7 +43,7 @@ fn storage_settings(dirs: &[&Path]) -> StorageSettings {
 
 fn open(dirs: &[&Path]) -> Arc<Storage> {
     let storage = Storage::open(&storage_settings(dirs)).unwrap();
-    storage.claim(BrokerId(1), None).unwrap();
+    storage.claim(BrokerId(1), None, Release::CURRENT).unwrap();
     storage.load(ClusterVersion::CURRENT).unwrap();
     storage
 }
