@@ -35,6 +35,7 @@ lint: peers
 soak: peers
 	OTTLA_SEEDS=0..100000 $(CARGO) test --release --locked --workspace --test simulator every_seed -- --nocapture
 	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
+	OTTLA_RELEASES=all $(CARGO) test --locked --workspace --test scenarios -- --nocapture takeover::rolling takeover::footprint
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
 		migration::releases migration::locks

@@ -8,12 +8,12 @@ mod zookeeper;
 use ottla_tests::Znodes;
 use serde_json::json;
 
-const AUTHORIZER: (&str, &str) = ("authorizer.class.name", "kafka.security.authorizer.AclAuthorizer");
-const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+pub const AUTHORIZER: (&str, &str) = ("authorizer.class.name", "kafka.security.authorizer.AclAuthorizer");
+pub const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
 
 /// As `kafka-acls` writes them, but with no notice. `resource` is such as `Topic/t`.
-fn allow(znodes: &Znodes, resource: &str, principal: &str, operations: &[&str]) {
+pub fn allow(znodes: &Znodes, resource: &str, principal: &str, operations: &[&str]) {
     let entry = |operation| json!({"principal": principal, "permissionType": "Allow", "operation": operation, "host": "*"});
     let acls: Vec<_> = operations.iter().map(entry).collect();
     znodes.set(&format!("/kafka-acl/{resource}"), json!({"version": 1, "acls": acls}).to_string());

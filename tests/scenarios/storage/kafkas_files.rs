@@ -14,7 +14,7 @@ use super::requests::{contents, fetch, fetch_request, fetched, list_offset};
 /// Runs that release's DumpLogSegments on the files of these logs that it knows, and gives its output.
 pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
     let kinds: &[&str] = match kafka {
-        Kafka::V0_8 => &["log", "index"],
+        Kafka::V0_8 | Kafka::V0_9 => &["log", "index"],
         Kafka::V0_10 => &["log", "index", "timeindex"],
         _ => &["log", "index", "timeindex", "snapshot"],
     };

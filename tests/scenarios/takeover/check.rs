@@ -1,20 +1,15 @@
 //! `--check`, and the starts that it foretells.
 
+use std::fs;
+use std::net::TcpListener;
+
 use ottla_tests::{
-    Broker, Client, Cluster, Finished, Kafka, Program, Scratch, Znodes, ZooKeeper, ZooKeeperRelease,
-    broker_command, run, until,
+    Broker, Client, Cluster, Kafka, Program, Scratch, Znodes, ZooKeeper, ZooKeeperRelease, broker_command,
+    run, until,
 };
 
-fn ottla(broker: &Broker, arguments: &str) -> Finished {
-    run(broker_command().arg(broker.config_file()).args(arguments.split_whitespace()), "")
-}
-
-#[track_caller]
-fn assert_says(finished: &Finished, code: i32, phrases: &[&str]) {
-    let said = format!("{}{}", finished.stdout, finished.stderr);
-    assert_eq!(finished.code, Some(code), "{said}");
-    phrases.iter().for_each(|phrase| assert!(said.contains(phrase), "{phrase}: {said}"));
-}
+use super::assert_says;
+use crate::security::{AUTHORIZER, allow};
 
 fn tree(znodes: &Znodes, path: &str) -> Vec<String> {
     let below = znodes.children(if path.is_empty() { "/" } else { path });
@@ -45,17 +40,20 @@ fn a_lone_0_8_broker_is_recognised_by_its_traces_and_keeps_the_topics_marked_for
         "will be kept and unmarked, as delete.topic.enable is false: marked",
         "can be taken over",
     ];
-    assert_says(&ottla(broker, "--check"), 0, &report);
-    assert_says(&ottla(broker, "--check --override delete.topic.enable=true"), 0, &["will be deleted"]);
-    assert_says(&ottla(broker, "--check --override num.partitions=none"), 2, &["num.partitions"]);
-    assert_says(&ottla(broker, ""), 1, &["is locked"]);
+    assert_says(&broker.run_ottla("--check"), 0, &report);
+    assert_says(&broker.run_ottla("--check --override delete.topic.enable=true"), 0, &["will be deleted"]);
+    assert_says(&broker.run_ottla("--check --override num.partitions=none"), 2, &["num.partitions"]);
+    assert_says(&broker.run_ottla(""), 1, &["is locked"]);
     assert_eq!(tree(&znodes, ""), before);
     assert!(!broker.data_folder().join("meta.properties").exists());
 
     broker.stop();
     let elsewhere = format!("--override zookeeper.connect={}/typo", cluster.zookeeper.hosts());
     let broker = cluster.broker(1);
-    assert_says(&ottla(broker, &elsewhere), 1, &["ZooKeeper has no topics"]);
+    for mode in ["--check", ""] {
+        assert_says(&broker.run_ottla(&format!("{mode} {elsewhere}")), 1, &["ZooKeeper has no topics"]);
+        assert_eq!(znodes.get("/typo"), None);
+    }
     broker.set_program(Program::Ottla);
     for _ in 0..2 {
         broker.restart();
@@ -79,15 +77,15 @@ fn a_start_that_would_break_a_feature_or_outrun_a_peer_is_refused() {
     cluster.broker(2).stop();
     let broker = &cluster.brokers[1];
     let peer = "broker 1 runs Kafka 0.10.1";
-    assert_says(&ottla(broker, "--check"), 0, &[peer, "record format v1", "see no new records in: tight"]);
+    assert_says(&broker.run_ottla("--check"), 0, &[peer, "record format v1", "see no new records in: tight"]);
 
     let refused = |arguments: &str, phrases: &[&str]| {
         assert_says(
-            &ottla(broker, &format!("--check {arguments}")),
+            &broker.run_ottla(&format!("--check {arguments}")),
             1,
             &[phrases, &["cannot be taken over"]].concat(),
         );
-        assert_says(&ottla(broker, arguments), 1, phrases);
+        assert_says(&broker.run_ottla(arguments), 1, phrases);
         assert_eq!(znodes.get("/ottla"), None);
     };
     refused("--override inter.broker.protocol.version=2.8", &[peer, "cannot read the formats of 2.8"]);
@@ -97,7 +95,7 @@ fn a_start_that_would_break_a_feature_or_outrun_a_peer_is_refused() {
     refused("", &["/config/clients/greedy", "transactions are in use"]);
     refused("--override ottla.takeover.without=quotas", &["add transactions to ottla.takeover.without"]);
     assert_says(
-        &ottla(broker, "--check --override ottla.takeover.without=quotas,transactions"),
+        &broker.run_ottla("--check --override ottla.takeover.without=quotas,transactions"),
         0,
         &["warning"],
     );
@@ -105,11 +103,11 @@ fn a_start_that_would_break_a_feature_or_outrun_a_peer_is_refused() {
     let unsafe_keys =
         "--override create.topic.policy.class.name=a.B --override remote.log.storage.system.enable=true";
     assert_says(
-        &ottla(broker, &format!("--check {unsafe_keys}")),
+        &broker.run_ottla(&format!("--check {unsafe_keys}")),
         1,
         &["policy forbids", "tiered storage", peer],
     );
-    assert_says(&ottla(broker, unsafe_keys), 2, &["will not ignore it"]);
+    assert_says(&broker.run_ottla(unsafe_keys), 2, &["will not ignore it"]);
 }
 
 #[test]
@@ -120,8 +118,87 @@ fn a_check_creates_neither_the_chroot_nor_the_data_folder() {
             [format!("zookeeper.connect={connect}"), format!("log.dirs={}", scratch.join("data").display())];
         run(broker_command().arg("--check").args(keys.iter().flat_map(|key| ["--override", key])), "")
     };
-    assert_says(&check(&format!("{}/absent", zookeeper.hosts())), 1, &["/absent"]);
+    assert_says(&check(&format!("{}/absent", zookeeper.hosts())), 0, &["/absent does not exist"]);
     assert_says(&check(&zookeeper.hosts()), 0, &["the default for a new cluster"]);
     assert_eq!(zookeeper.znodes().children("/"), ["zookeeper"]);
     assert!(!scratch.join("data").exists());
+}
+
+#[test]
+fn a_mistyped_log_directory_is_refused_unless_the_operator_gives_up_its_records() {
+    let mut cluster = Cluster::single(Program::Kafka(Kafka::V0_9), &[]);
+    cluster.create_topic("orders", 2, 1, &[]);
+    let broker = cluster.broker(1);
+    until("the logs", || broker.data_folder().join("orders-1").exists());
+    let typo = format!("--override log.dirs={}-typo", broker.data_folder().display());
+    let missing = "replicas of orders-0, orders-1 are not in log.dirs";
+    assert_says(&broker.run_ottla(&format!("--check {typo}")), 1, &[missing, "not on these log directories"]);
+
+    broker.stop();
+    // The first refused start leaves an empty directory, which must not satisfy the second.
+    for mode in ["--check", "", ""] {
+        assert_says(&broker.run_ottla(&format!("{mode} {typo}")), 1, &[missing, "data-typo"]);
+    }
+    let waived = format!("--check {typo} --override ottla.takeover.without=records");
+    assert_says(&broker.run_ottla(&waived), 0, &[missing]);
+    assert_eq!(cluster.zookeeper.znodes().get("/ottla"), None);
+}
+
+#[test]
+fn the_check_fails_wherever_the_start_does() {
+    let zookeeper = ZooKeeper::with_login(ZooKeeperRelease::V3_8);
+    let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, &[("zookeeper.set.acl", "true")]);
+    broker.set_jaas(&ZooKeeper::client_login());
+    broker.restart();
+    let (scratch, spare) = (Scratch::new("check"), broker.spare_address());
+    let twin = format!(
+        "--override log.dirs={} --override listeners=PLAINTEXT://{spare} --override zookeeper.session.timeout.ms=2000",
+        scratch.join("twin").display()
+    );
+    assert_says(&broker.run_ottla(&format!("--check {twin}")), 1, &["broker 1 is running at"]);
+    assert_says(&broker.run_ottla(&twin), 1, &["another broker is running with broker.id 1"]);
+    assert_says(&broker.run_ottla("--check"), 0, &["can be taken over"]);
+    let guarded = format!("--check --override authorizer.class.name={}", AUTHORIZER.1);
+    assert_says(&broker.run_ottla(&guarded), 1, &["User:ANONYMOUS; add it to super.users"]);
+    allow(&zookeeper.znodes(), "Cluster/kafka-cluster", "User:ANONYMOUS", &["ClusterAction"]);
+    assert_says(&broker.run_ottla(&guarded), 0, &["can be taken over"]);
+    broker.stop();
+
+    let _taken = TcpListener::bind(&spare).unwrap();
+    fs::write(scratch.join("file"), "").unwrap();
+    let unguarded = "zookeeper.set.acl=false";
+    for (setting, cause) in [
+        ("broker.id=2", "has broker.id=1"),
+        (&format!("zookeeper.connect={}/other", zookeeper.hosts()), "has cluster.id="),
+        (&format!("listeners=PLAINTEXT://{spare}"), "cannot listen on"),
+        (&format!("ottla.metrics.listener={spare}"), &spare),
+        (&format!("log.dirs={}", scratch.join("file/data").display()), "ot a directory"),
+        (unguarded, "does not allow this"),
+    ] {
+        if setting == unguarded {
+            broker.set_jaas("");
+        }
+        for mode in ["--check", ""] {
+            assert_says(&broker.run_ottla(&format!("{mode} --override {setting}")), 1, &[cause]);
+        }
+    }
+    assert_eq!(zookeeper.znodes().get("/other"), None);
+}
+
+#[test]
+fn what_would_refuse_a_takeover_keeps_no_broker_of_ottlas_down() {
+    let mut cluster =
+        Cluster::single(Program::Ottla, &[("replica.high.watermark.checkpoint.interval.ms", "50")]);
+    cluster.create_topic("t", 1, 1, &[]);
+    cluster
+        .zookeeper
+        .znodes()
+        .set("/config/clients/c", r#"{"version":1,"config":{"consumer_byte_rate":"1"}}"#);
+    let broker = cluster.broker(1);
+    let checkpoint = broker.data_folder().join("replication-offset-checkpoint");
+    until("a checkpoint", || fs::read_to_string(&checkpoint).is_ok_and(|text| text.contains("t 0")));
+    until("the check to pass", || broker.run_ottla("--check").code == Some(0));
+    broker.kill();
+    assert_says(&broker.run_ottla("--check"), 0, &["warning  features  Ottla does not enforce quotas"]);
+    broker.restart();
 }

@@ -3,7 +3,9 @@
 use kafka_protocol::messages::InitProducerIdRequest;
 use ottla_tests::{Client, Kafka, Program, Store, eventually, migrator};
 
+use super::secured::{self, Security};
 use super::stage::Stage;
+use super::{assert_says, librdkafka, releases, write_and_read_a_new_topic};
 
 fn take_over(stage: &mut Stage, protocol: &str) {
     stage.carry_on();
@@ -23,7 +25,7 @@ fn hand_back(stage: &mut Stage, kafka: Kafka) {
     // Kafka's own controlled shutdown, and a Kafka leader that takes a Kafka follower back.
     stage.replace(first, Program::Kafka(kafka));
     stage.cluster.create_topic("made-in-a-mixed-cluster", 3, 3, &[]);
-    if kafka == Kafka::V3_9 {
+    if kafka >= Kafka::V1_1 {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
         let ids = stage.cluster.brokers.iter().map(|broker| {
             eventually("a producer id", || {
@@ -37,40 +39,59 @@ fn hand_back(stage: &mut Stage, kafka: Kafka) {
     stage.replace(controller, Program::Kafka(kafka));
 }
 
-fn there_and_back(kafka: Kafka, protocol: &str) {
-    let mut stage = Stage::start(kafka);
+/// Kafka must do more than start on what Ottla has left.
+fn use_kafka(stage: &mut Stage, kafka: Kafka) {
+    let client = librdkafka(&stage.cluster, kafka, stage.security.as_ref());
+    write_and_read_a_new_topic(&stage.cluster, kafka, client);
+    if stage.security.is_some() {
+        assert!(secured::is_forbidden(&stage.cluster, "forbidden-by-ottla"));
+        secured::forbid(&stage.cluster, "forbidden-by-kafka", kafka >= Kafka::V1_1);
+    }
+    stage.replace(stage.controller(), Program::Kafka(kafka));
+}
+
+fn there_and_back(kafka: Kafka, security: Option<Security>) {
+    eprintln!("rolling Kafka {}{}", kafka.version(), if security.is_some() { ", secured" } else { "" });
+    let mut stage = Stage::start(kafka, security);
     let at = stage.cluster.endpoints();
-    stage.consume("old", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&at));
+    if stage.security.is_none() {
+        stage.consume("old", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&at));
+    }
     let in_topic = match kafka {
+        _ if stage.security.is_some() || kafka == Kafka::V0_9 => {
+            librdkafka(&stage.cluster, kafka, stage.security.as_ref())
+        }
         Kafka::V0_8 => {
             Client::Scala(kafka).at(&at).with("offsets.storage", "kafka").with("dual.commit.enabled", false)
         }
-        _ => Client::Java(kafka).at(&at),
+        Kafka::V0_10 => Client::Java(kafka).at(&at),
+        _ => Client::Java(Kafka::V3_9).at(&at),
     };
     stage.consume("new", Store::Topic, in_topic);
-    take_over(&mut stage, protocol);
+    take_over(&mut stage, kafka.version().rsplit_once('.').unwrap().0);
+    if stage.security.is_some() {
+        secured::forbid(&stage.cluster, "forbidden-by-ottla", true);
+    }
     hand_back(&mut stage, kafka);
+    use_kafka(&mut stage, kafka);
     stage.finish();
 }
 
 #[test]
-fn kafka_0_8_is_taken_over_and_handed_back() {
-    there_and_back(Kafka::V0_8, "0.8.2");
+fn a_plain_cluster_is_taken_over_and_handed_back() {
+    releases(&[Kafka::V0_8, Kafka::V3_9]).into_iter().for_each(|kafka| there_and_back(kafka, None));
 }
 
 #[test]
-fn kafka_0_10_is_taken_over_and_handed_back() {
-    there_and_back(Kafka::V0_10, "0.10.1");
-}
-
-#[test]
-fn kafka_3_9_is_taken_over_and_handed_back() {
-    there_and_back(Kafka::V3_9, "3.9");
+fn a_secured_cluster_is_taken_over_and_handed_back() {
+    // Kafka 0.8 has no security.
+    let secured = releases(&[Kafka::V1_1]).into_iter().filter(|kafka| *kafka > Kafka::V0_8);
+    secured.for_each(|kafka| there_and_back(kafka, Some(Security::new(kafka))));
 }
 
 #[test]
 fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
-    let mut stage = Stage::start(Kafka::V0_8);
+    let mut stage = Stage::start(Kafka::V0_8, None);
     let at = stage.cluster.endpoints();
     stage.consume("g", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&at));
     take_over(&mut stage, "0.8.2");
@@ -101,10 +122,16 @@ fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     assert!(first_new.len() < last_old.len(), "the new consumer starts where the old one stopped");
 
     for broker in &mut stage.cluster.brokers {
+        assert_says(
+            &broker.run_ottla("--check --hand-back 3.9"),
+            1,
+            &["ignores port; replace it with listeners"],
+        );
         broker.set("listeners", format!("PLAINTEXT://{}", broker.address()));
     }
     for id in stage.order() {
         stage.replace(id, Program::Kafka(Kafka::V3_9));
     }
+    write_and_read_a_new_topic(&stage.cluster, Kafka::V3_9, Client::Java(Kafka::V3_9).at(&at));
     stage.finish();
 }

@@ -7,16 +7,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
-use kafka_protocol::messages::OffsetCommitRequest;
-use kafka_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use ottla_tests::{
-    Client, Cluster, Consumer, Kafka, Program, Setup, Store, Znodes, ZooKeeper, ZooKeeperRelease, eventually,
-    text, until,
+    Client, Cluster, Consumer, Kafka, Program, Setup, Store, Znodes, ZooKeeper, eventually, until,
 };
 use serde_json::json;
 
+use super::librdkafka;
+use super::requests::commit;
+use super::secured::Security;
 use crate::storage::assert_kafka_accepts;
 
 const PARTITIONS: i32 = 6;
@@ -33,6 +31,8 @@ struct Group {
 pub struct Stage {
     pub cluster: Cluster,
     pub znodes: Znodes,
+    pub kafka: Kafka,
+    pub security: Option<Security>,
     groups: BTreeMap<&'static str, Group>,
     acked: Arc<AtomicU64>,
     done: Arc<AtomicBool>,
@@ -40,20 +40,26 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn start(kafka: Kafka) -> Self {
-        let zookeeper = if kafka == Kafka::V3_9 { ZooKeeperRelease::V3_8 } else { ZooKeeperRelease::V3_4 };
+    pub fn start(kafka: Kafka, security: Option<Security>) -> Self {
         let settings = [
             ("min.insync.replicas", "2"),
+            ("default.replication.factor", "3"),
             ("log.index.interval.bytes", "200"),
             ("controlled.shutdown.retry.backoff.ms", "500"),
             ("zookeeper.session.timeout.ms", "20000"),
         ];
-        let cluster = Cluster::start(ZooKeeper::start(zookeeper), Program::Kafka(kafka), 3, &settings);
+        let cluster = match &security {
+            Some(security) => security.start_cluster(&settings),
+            None => Cluster::start(ZooKeeper::start(kafka.zookeeper()), Program::Kafka(kafka), 3, &settings),
+        };
         cluster.create_topic("live", PARTITIONS as usize, 3, &[("segment.bytes", "5000")]);
         let at = cluster.endpoints();
         let producer = match kafka {
+            _ if security.is_some() || kafka == Kafka::V0_9 => librdkafka(&cluster, kafka, security.as_ref())
+                .with("enable.idempotence", kafka >= Kafka::V1_1),
             Kafka::V0_8 => Client::Scala(kafka).at(&at).with("message.send.max.retries", 100),
-            _ => Client::Java(kafka).at(&at).with("retries", 1000),
+            Kafka::V0_10 => Client::Java(kafka).at(&at).with("retries", 1000),
+            _ => Client::Java(Kafka::V3_9).at(&at),
         };
         let mut producer = producer.producer("live");
         let (acked, done) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
@@ -68,20 +74,8 @@ impl Stage {
             producer.acked().iter().map(|acked| acked.record.number()).collect()
         });
         let znodes = cluster.zookeeper.znodes();
-        let stage = Self { cluster, znodes, groups: BTreeMap::new(), acked, done, sender: Some(sender) };
-        stage.park();
-        stage
-    }
-
-    fn park(&self) {
-        let partition =
-            OffsetCommitRequestPartition::default().with_committed_offset(7).with_commit_timestamp(-1);
-        let topic =
-            OffsetCommitRequestTopic::default().with_name(text("live")).with_partitions(vec![partition]);
-        let request = OffsetCommitRequest::default().with_group_id(text(PARKED)).with_topics(vec![topic]);
-        until("a commit", || {
-            self.cluster.coordinator(PARKED).1.call(&request, 1).topics[0].partitions[0].error_code == 0
-        });
+        commit(&cluster, PARKED, "live", 7, 1);
+        Self { cluster, znodes, kafka, security, groups: BTreeMap::new(), acked, done, sender: Some(sender) }
     }
 
     /// Starts a group, or hands one that was stopped to another consumer.
@@ -110,6 +104,13 @@ impl Stage {
     /// One step of the runbook. The broker then leads again, so that each kind follows the other.
     pub fn replace(&mut self, id: i32, program: Program) {
         let broker = self.cluster.broker(id);
+        match (broker.program(), program) {
+            (Program::Kafka(_), Program::Ottla) => drop(broker.run_ottla("--check").success()),
+            (Program::Ottla, Program::Kafka(kafka)) => {
+                broker.run_ottla(&format!("--check --hand-back {}", kafka.version())).success();
+            }
+            _ => {}
+        }
         let stopped = broker.stop();
         if broker.program() == Program::Ottla {
             assert!(stopped.success());
@@ -172,7 +173,11 @@ impl Stage {
     pub fn finish(mut self) {
         self.done.store(true, Ordering::Relaxed);
         let acked = self.sender.take().unwrap().join().unwrap();
-        self.consume("newcomer", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&self.cluster.endpoints()));
+        let newcomer = match &self.security {
+            Some(security) => librdkafka(&self.cluster, self.kafka, Some(security)),
+            None => Client::Scala(Kafka::V0_8).at(&self.cluster.endpoints()),
+        };
+        self.consume("newcomer", Store::ZooKeeper, newcomer);
         for (name, group) in &mut self.groups {
             let mut read = Vec::new();
             until(&format!("group {name} to have read every acknowledged record"), || {

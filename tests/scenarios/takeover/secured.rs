@@ -1,0 +1,102 @@
+//! A cluster with all the security that its release has: TLS, SASL from 0.10, ACLs and guarded znodes.
+//!
+//! Brokers and clients use the secured listener. The test looks on through a plain one, under ACLs too.
+
+use ottla_tests::{Broker, Client, Cluster, Kafka, KeyStores, Program, SECRET, Setup, ZooKeeper, until};
+use ottla_zk_schema::acls::{Kind, Operation};
+use serde_json::json;
+
+use super::requests::{ask_for, deny};
+use crate::security::{PLAIN, allow};
+
+const ANONYMOUS: &str = "User:ANONYMOUS";
+
+pub fn authorizer(kafka: Kafka) -> (&'static str, &'static str) {
+    let old = ("authorizer.class.name", "kafka.security.auth.SimpleAclAuthorizer");
+    if kafka < Kafka::V2_4 { old } else { crate::security::AUTHORIZER }
+}
+
+pub struct Security {
+    kafka: Kafka,
+    keys: KeyStores,
+}
+
+impl Security {
+    pub fn new(kafka: Kafka) -> Self {
+        Self { kafka, keys: KeyStores::make() }
+    }
+
+    /// The only SASL of 0.9 is Kerberos.
+    fn protocol(&self) -> &'static str {
+        if self.kafka < Kafka::V0_10 { "SSL" } else { "SASL_SSL" }
+    }
+
+    pub fn start_cluster(&self, settings: &[(&str, &str)]) -> Cluster {
+        let zookeeper = ZooKeeper::with_login(self.kafka.zookeeper());
+        for resource in ["Topic/*", "Group/*", "Cluster/kafka-cluster"] {
+            allow(&zookeeper.znodes(), resource, "User:*", &["All"]);
+        }
+        Cluster::start_with(zookeeper, Program::Kafka(self.kafka), 3, settings, |broker| self.secure(broker))
+    }
+
+    fn secure(&self, broker: &mut Broker) {
+        let (protocol, store) = (self.protocol(), self.keys.join("own.jks").display().to_string());
+        for (key, value) in [
+            (
+                "listeners",
+                &*format!("PLAINTEXT://{},{protocol}://{}", broker.address(), broker.spare_address()),
+            ),
+            ("security.inter.broker.protocol", protocol),
+            ("ssl.keystore.location", &store),
+            ("ssl.keystore.password", SECRET),
+            ("ssl.key.password", &format!("key-{SECRET}")),
+            ("ssl.truststore.location", &store),
+            ("ssl.truststore.password", SECRET),
+            ("super.users", "User:broker;User:CN=test"),
+            ("zookeeper.set.acl", "true"),
+            authorizer(self.kafka),
+        ] {
+            broker.set(key, value);
+        }
+        let mut jaas = ZooKeeper::client_login();
+        if protocol == "SSL" {
+            broker.set("ssl.client.auth", "requested");
+        } else {
+            broker.set("sasl.enabled.mechanisms", "PLAIN");
+            broker.set("sasl.mechanism.inter.broker.protocol", "PLAIN");
+            jaas += &format!(
+                "\nKafkaServer {{ {PLAIN} username=\"broker\" password=\"{SECRET}\" \
+                 user_broker=\"{SECRET}\" user_ann=\"{SECRET}\"; }};"
+            );
+        }
+        broker.set_jaas(&jaas);
+    }
+
+    pub fn client(&self, cluster: &Cluster) -> Setup {
+        let mut at = cluster.endpoints();
+        at.bootstrap = cluster.brokers.iter().map(Broker::spare_address).collect::<Vec<_>>().join(",");
+        let client = Client::Librdkafka.at(&at).with("security.protocol", self.protocol());
+        let client = client.with("ssl.ca.location", self.keys.join("own.pem").display());
+        client.with("sasl.mechanism", "PLAIN").with("sasl.username", "ann").with("sasl.password", SECRET)
+    }
+}
+
+/// Makes a topic, and an ACL that every broker then enforces: by a request, or as `kafka-acls` once did.
+pub fn forbid(cluster: &Cluster, topic: &str, by_request: bool) {
+    cluster.create_topic(topic, 1, 3, &[]);
+    assert!(!is_forbidden(cluster, topic));
+    if by_request {
+        assert_eq!(deny(&cluster.brokers[0], ANONYMOUS, Operation::All, Kind::Topic, topic), 0);
+    } else {
+        let acl = json!({"principal": ANONYMOUS, "permissionType": "Deny", "operation": "All", "host": "*"});
+        let znodes = cluster.zookeeper.znodes();
+        znodes.set(&format!("/kafka-acl/Topic/{topic}"), json!({"version": 1, "acls": [acl]}).to_string());
+        znodes.set("/kafka-acl-changes/acl_changes_0000001000", format!("Topic:{topic}"));
+    }
+    until("every broker to enforce the ACL", || is_forbidden(cluster, topic));
+}
+
+pub fn is_forbidden(cluster: &Cluster, topic: &str) -> bool {
+    // Kafka 0.10.1 says that there is no such topic.
+    cluster.brokers.iter().all(|broker| matches!(ask_for(broker, topic), 3 | 29))
+}
