@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use kafka_protocol::messages::metadata_response::MetadataResponseBroker;
 use kafka_protocol::messages::{
     ApiKey, ApiVersionsRequest, FetchRequest, FetchResponse, MetadataRequest, MetadataResponse,
 };
@@ -95,10 +96,16 @@ fn decoded<T>(answer: Result<T, ClientError>) -> Result<Option<T>, ClientError> 
     }
 }
 
-/// Version 0 can happen to decode as version 1. Its first topic is then read as a count of topics, or the first letters
-/// of its second host as a length.
+/// Version 0 can happen to decode as version 1. Its first topic is then read as a count of topics, or its second
+/// broker's id as the length of a rack, and what follows that as a broker.
 fn is_version_1(answer: &MetadataResponse) -> bool {
-    answer.topics.is_empty() && answer.brokers.iter().all(|broker| broker.host.len() <= MAX_HOST_BYTES)
+    let is_sound = |broker: &MetadataResponseBroker| {
+        let is_text = |text: &str| !text.contains(char::is_control);
+        (1..=MAX_HOST_BYTES).contains(&broker.host.len())
+            && is_text(&broker.host)
+            && broker.rack.as_deref().is_none_or(is_text)
+    };
+    answer.topics.is_empty() && answer.brokers.iter().all(is_sound)
 }
 
 /// What the migrator uses of 0.8.2, or of 0.9, which added groups.
@@ -119,9 +126,7 @@ fn before_api_versions(has_groups: bool) -> Versions {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::metadata_response::{
-        MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
-    };
+    use kafka_protocol::messages::metadata_response::{MetadataResponsePartition, MetadataResponseTopic};
     use kafka_protocol::protocol::Encodable;
     use proptest::prelude::*;
 
