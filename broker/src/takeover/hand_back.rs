@@ -11,7 +11,7 @@ use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
 use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::{ZnodePath, cluster};
 
-use super::{Findings, Level};
+use super::{Findings, Level, peers};
 use crate::cluster::znodes;
 use crate::config::Config;
 use crate::log::Survey;
@@ -70,12 +70,13 @@ pub(super) async fn review(config: &Config, release: Release, session: &Session)
     let text = format!("Kafka {release} cannot read these settings; remove them");
     findings.add_list(Level::Refused, "settings", text, &newer_settings(session, release).await?);
 
-    // Null, which is sound, looks the same from here. But each start of this Ottla has filled the znode in.
     let block = session.get(&cluster::producer_id_block()).await?;
     if stored.is_some() && release >= since::PRODUCER_ID_BLOCK && block.is_some_and(|it| it.data.is_empty()) {
         let text =
             format!("{} is empty; restart one Ottla broker, which mends it", cluster::producer_id_block());
-        findings.add(Level::Refused, "zookeeper", text);
+        // Null, which is sound, looks the same from here, and a Kafka that is already back may have left it.
+        let (kafkas, _) = peers::find(config, None, session).await?;
+        findings.add(if kafkas.is_empty() { Level::Refused } else { Level::Warning }, "zookeeper", text);
     }
     Ok(findings)
 }

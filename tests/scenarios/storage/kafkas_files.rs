@@ -36,7 +36,9 @@ pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
         "Exception",
         "corrupt",
     ] {
-        assert!(!said.contains(complaint), "{complaint}: {said}");
+        // Kafka 1.1 says so of the time index entries that it writes itself, and Ottla keeps those.
+        let is_its_own = kafka == Kafka::V1_1 && complaint == "are not found";
+        assert!(is_its_own || !said.contains(complaint), "{complaint}: {said}");
     }
     said
 }

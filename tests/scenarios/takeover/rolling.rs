@@ -96,13 +96,6 @@ fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     stage.consume("g", Store::ZooKeeper, Client::Scala(Kafka::V0_8).at(&at));
     take_over(&mut stage, "0.8.2");
 
-    // The protocol goes up on every broker before the record format does on any.
-    for (key, value) in [("inter.broker.protocol.version", "2.8"), ("inter.broker.protocol.version", "3.9")] {
-        for id in stage.order() {
-            stage.cluster.broker(id).set(key, value);
-            stage.replace(id, Program::Ottla);
-        }
-    }
     stage.consumer("g").stop();
     let last_old = stage.consumer("g").numbers();
     migrator(&[
@@ -120,6 +113,14 @@ fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     stage.carry_on();
     let first_new = stage.consumer("g").numbers();
     assert!(first_new.len() < last_old.len(), "the new consumer starts where the old one stopped");
+
+    // The protocol goes up on every broker before the record format does on any.
+    for (key, value) in [("inter.broker.protocol.version", "2.8"), ("inter.broker.protocol.version", "3.9")] {
+        for id in stage.order() {
+            stage.cluster.broker(id).set(key, value);
+            stage.replace(id, Program::Ottla);
+        }
+    }
 
     for broker in &mut stage.cluster.brokers {
         assert_says(
