@@ -12,7 +12,9 @@ use crate::api::services::{
     AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices, Znodes,
 };
 use crate::api::{Api, AutoCreate, Families, Traffic};
-use crate::cluster::{self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, ProducerIds};
+use crate::cluster::{
+    self, BrokerInfo, Dialer, LiveSettings, Membership, Metadata, MissedDeletions, ProducerIds,
+};
 use crate::config::{Config, Identity};
 use crate::controller::{Candidate, ControllerHandle};
 use crate::fetch::Fetches;
@@ -162,6 +164,7 @@ async fn start(
         traffic: traffic.clone(),
     };
     let producer_ids = Arc::new(ProducerIds::new(zookeeper.clone(), id, version));
+    let missed_deletions = Arc::new(MissedDeletions::new(membership.clone(), metadata.clone()));
     let auto_create = Arc::new(AutoCreate::new(&config, version, metadata.clone(), zookeeper.clone()));
     let znodes = Znodes { zookeeper: zookeeper.clone(), patience: config.zookeeper.ensemble.session_timeout };
     let (listeners, network) = (config.listeners.clone(), config.network.clone());
@@ -188,6 +191,7 @@ async fn start(
         control: ControlServices {
             version,
             replicas,
+            missed_deletions: missed_deletions.clone(),
             metadata: metadata.clone(),
             groups: groups.clone(),
             controller: controller.clone(),
@@ -218,6 +222,8 @@ async fn start(
     keep_running(tasks, "the group coordinator", groups.run(leadership));
     keep_running(tasks, "the writer of old-style offsets", commits);
     keep_running(tasks, "the controller", async move { candidate.run().await });
+    let checking = zookeeper.clone();
+    keep_running(tasks, "the check for deleted topics", async move { missed_deletions.run(&checking).await });
     let following = zookeeper.clone();
     keep_running(tasks, "the watch on settings", async move { topic_settings.follow(&following).await });
     let zookeeper = zookeeper.clone();

@@ -46,6 +46,8 @@ pub enum Violation {
 pub struct History {
     /// Every record that has been below some replica's high watermark.
     pub committed: [Vec<Record>; PARTITIONS],
+    /// How often LeaderAndIsr has had to wait for a truncation.
+    pub deferrals: u64,
     next_sequence: i32,
     leaders: BTreeMap<(usize, LeaderEpoch), BrokerId>,
     /// The coordinator's epoch and the number of acknowledged commits when they were last looked up.

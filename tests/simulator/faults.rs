@@ -23,6 +23,8 @@ pub enum Fault {
     Unreliable(u32),
     ExpireSession(BrokerId),
     DeleteControllerZnode,
+    /// For this long, leaders cannot make sense of the state znodes.
+    UnreadableStates(u64),
     Sync(BrokerId),
     Retention(BrokerId),
     ControlledShutdown(BrokerId),
@@ -57,7 +59,7 @@ impl World {
         if let Some(down) = down.filter(|_| random.bool()) {
             return Fault::Start(*down);
         }
-        match random.u8(..24) {
+        match random.u8(..25) {
             0 | 1 => Fault::Kill(one),
             2..=4 => random.choice(fragile).map_or(Fault::Kill(one), |id| Fault::PowerCut(*id)),
             5 | 6 => Fault::Pause(one, random.u64(..1500)),
@@ -74,6 +76,7 @@ impl World {
             20 => Fault::ControlledShutdown(one),
             21 => Fault::PreferredElection(p),
             22 => Fault::Reassign(p, Some(brokers[..self.setup.replicas as usize].to_vec())),
+            23 => Fault::UnreadableStates(random.u64(..1500)),
             _ => Fault::Reassign(p, None),
         }
     }
@@ -83,8 +86,8 @@ impl World {
         self.faults += 1;
         let index = |id: BrokerId| id.0 as usize;
         match fault {
-            Fault::Kill(id) => self.nodes[index(id)].crash(None),
-            Fault::PowerCut(id) => self.nodes[index(id)].crash(Some(&mut self.net.random)),
+            Fault::Kill(id) => self.nodes[index(id)].crash(None, &self.setup),
+            Fault::PowerCut(id) => self.nodes[index(id)].crash(Some(&mut self.net.random), &self.setup),
             Fault::Start(id) => self.nodes[index(id)].is_up = true,
             Fault::Pause(id, millis) => self.nodes[index(id)].paused_until = self.net.now + millis,
             Fault::Cut(from, to) => self.net.cuts.extend([(from, to)]),
@@ -99,6 +102,7 @@ impl World {
             Fault::Unreliable(percent) => self.net.unreliability = percent,
             Fault::ExpireSession(id) => self.zookeeper.expire(id),
             Fault::DeleteControllerZnode => self.zookeeper.controller = None,
+            Fault::UnreadableStates(millis) => self.zookeeper.unreadable_until = Some(self.net.now + millis),
             Fault::Sync(id) => {
                 self.nodes[index(id)].partitions.iter_mut().for_each(|replica| replica.log.sync())
             }
@@ -110,7 +114,7 @@ impl World {
                 self.controller().map(|controller| controller.shut_down(id, None));
                 let patience = self.net.random.u64(..300);
                 self.run_for(patience)?;
-                self.nodes[index(id)].crash(None);
+                self.nodes[index(id)].crash(None, &self.setup);
                 self.zookeeper.expire(id);
             }
             // An operator's request may well be refused.

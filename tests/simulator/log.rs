@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use ottla_broker::controller::machine::LogEnd;
-use ottla_broker::log::{Duplicate, EpochHistory, Producers};
-use ottla_broker::replica::follower::{Cut, LogShape};
+use ottla_broker::log::{Duplicate, EpochHistory, Offsets, Producers};
+use ottla_broker::replica::follower::{LogShape, Truncation};
 use ottla_wire::ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::records::{self, BatchHeader, Codec, Producer};
@@ -55,6 +55,10 @@ fn header(sequence: i32, at: usize) -> BatchHeader {
 }
 
 impl Log {
+    fn end(&self) -> Offset {
+        offset(self.records.len())
+    }
+
     pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
         self.epochs.assign(epoch, self.end());
     }
@@ -82,17 +86,17 @@ impl Log {
     }
 
     /// `committed` stands in for the records that a restart skips.
-    pub fn cut(&mut self, cut: Cut, committed: &[Record]) {
-        let kept = match cut {
-            Cut::At(end) => self.records[..end.0 as usize].to_vec(),
-            Cut::Restart(start) => committed[..start.0 as usize].to_vec(),
+    pub fn truncate(&mut self, truncation: Truncation, committed: &[Record]) {
+        let kept = match truncation {
+            Truncation::To(end) => self.records[..end.0 as usize].to_vec(),
+            Truncation::Restart(start) => committed[..start.0 as usize].to_vec(),
         };
         let old = std::mem::take(self);
         kept.into_iter().for_each(|record| self.push(record));
         let end = self.records.len();
         (self.synced, self.high_watermark) = (old.synced.min(end), old.high_watermark.min(end));
         self.checkpointed_watermark = old.checkpointed_watermark.min(end);
-        if let Cut::Restart(_) = cut {
+        if let Truncation::Restart(_) = truncation {
             (self.epochs, self.start, self.synced, self.high_watermark) =
                 (EpochHistory::default(), end, end, end);
         } else {
@@ -114,7 +118,7 @@ impl Log {
     /// What is left after the process dies, or with `loss`, the machine.
     pub fn crash(&mut self, loss: Option<&mut fastrand::Rng>) {
         let kept = loss.map_or(self.records.len(), |random| random.usize(self.synced..=self.records.len()));
-        self.cut(Cut::At(offset(kept)), &[]);
+        self.truncate(Truncation::To(offset(kept)), &[]);
         self.high_watermark = self.checkpointed_watermark.max(self.start);
     }
 
@@ -127,16 +131,9 @@ impl Log {
 }
 
 impl LogShape for Log {
-    fn start(&self) -> Offset {
-        offset(self.start)
-    }
-
-    fn end(&self) -> Offset {
-        offset(self.records.len())
-    }
-
-    fn high_watermark(&self) -> Offset {
-        offset(self.high_watermark)
+    fn offsets(&self) -> Offsets {
+        let high_watermark = offset(self.high_watermark);
+        Offsets { start: offset(self.start), last_stable: high_watermark, high_watermark, end: self.end() }
     }
 
     fn latest_epoch(&self) -> Option<LeaderEpoch> {

@@ -43,13 +43,14 @@ fn seeds() -> Range<u64> {
 #[test]
 fn every_seed_keeps_the_promises() {
     let seeds = seeds();
-    let (mut faults, mut records, mut commits) = (0, 0, 0);
+    let (mut faults, mut records, mut commits, mut deferrals) = (0, 0, 0, 0);
     for seed in seeds.clone() {
         let replay =
             format!("replay: OTTLA_SEEDS={seed} cargo test --test simulator every_seed -- --nocapture");
         let outcome = std::panic::catch_unwind(|| run(seed, None, seeds.end - seeds.start == 1));
         let world = outcome.expect(&replay).unwrap_or_else(|violation| panic!("{violation:?}\n{replay}"));
         faults += world.faults;
+        deferrals += world.history.deferrals;
         records += world.clients.acknowledged;
         commits += world.clients.commits.len();
     }
@@ -57,6 +58,7 @@ fn every_seed_keeps_the_promises() {
         "seeds {seeds:?}: {faults} faults, {records} acknowledged records, {commits} acknowledged commits"
     );
     assert!(faults > 0 && records > 0 && commits > 0);
+    assert!(deferrals > 0 || seeds != QUICK_SEEDS, "no LeaderAndIsr met a slow truncation");
 }
 
 #[test]
@@ -91,7 +93,17 @@ fn a_seed_gives_the_same_run_every_time() {
 /// No check looks for a bug itself: each is caught by the harm that it does.
 #[test]
 fn each_planted_bug_is_caught() {
-    for bug in [Bug::TruncateToWatermark, Bug::UnfencedController, Bug::EagerShrink] {
+    use Bug::*;
+    for bug in [
+        TruncateToWatermark,
+        UnfencedController,
+        AcknowledgeOneEarly,
+        StaleAnswer,
+        SkippedTruncation,
+        EagerShrink,
+        BlindIsrWrite,
+        DroppedProposal,
+    ] {
         let caught = TRIAL_SEEDS.clone().find_map(|seed| Some((seed, run(seed, Some(bug), false).err()?)));
         let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
         println!("seed {seed} catches {bug:?}: {violation:?}");

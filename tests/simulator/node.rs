@@ -14,7 +14,7 @@ use crate::coordinator::Coordinator;
 use crate::log::{Log, Payload};
 use crate::network::{Host, Message, Pending, Token};
 use crate::replica::Partition;
-use crate::world::{DATA, OFFSETS, PARTITIONS, Surroundings};
+use crate::world::{DATA, OFFSETS, PARTITIONS, Setup, Surroundings};
 use crate::zookeeper::{Operation, Reply, Request, Session};
 
 pub struct Node {
@@ -36,13 +36,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(id: BrokerId, mut logs: [Log; PARTITIONS], may_have_lost_tail: bool) -> Self {
+    pub fn new(id: BrokerId, mut logs: [Log; PARTITIONS], may_have_lost_tail: bool, setup: &Setup) -> Self {
         Self {
             id,
             is_up: true,
             paused_until: 0,
             partitions: std::array::from_fn(|number| {
-                Partition::new(id, number, std::mem::take(&mut logs[number]))
+                Partition::new(id, number, std::mem::take(&mut logs[number]), setup)
             }),
             term: None,
             coordinator: None,
@@ -57,11 +57,11 @@ impl Node {
     }
 
     /// Forgets all but the disk. With `loss`, the unsynced part of that may go too.
-    pub fn crash(&mut self, mut loss: Option<&mut fastrand::Rng>) {
+    pub fn crash(&mut self, mut loss: Option<&mut fastrand::Rng>, setup: &Setup) {
         let may_have_lost_tail = self.may_have_lost_tail || loss.is_some();
         let mut logs = self.partitions.each_mut().map(|partition| std::mem::take(&mut partition.log));
         logs.iter_mut().for_each(|log| log.crash(loss.as_deref_mut()));
-        *self = Self { is_up: false, ..Self::new(self.id, logs, may_have_lost_tail) };
+        *self = Self { is_up: false, ..Self::new(self.id, logs, may_have_lost_tail, setup) };
     }
 
     pub fn receive(&mut self, from: Host, message: Message, around: &mut Surroundings) {
@@ -133,7 +133,10 @@ impl Node {
 
     fn stored(&mut self, token: Token, reply: Reply, around: &mut Surroundings) {
         match reply {
-            Reply::Isr(number, state) => self.partitions[number].isr_stored(token, &state, around),
+            Reply::StateRead(number, found) => {
+                self.partitions[number].state_read(token, found, self.session, around)
+            }
+            Reply::StateWritten(number) => self.partitions[number].state_written(token, around),
             Reply::Claimed(epoch, snapshot) => {
                 if let Some(session) = self.session.filter(|_| self.claiming.is_answered_by(token)) {
                     self.term = Some(Term::begin(self.id, session, epoch, snapshot, around));
@@ -168,13 +171,14 @@ impl Node {
                 for stop in stops {
                     let number = stop.id.partition as usize;
                     if self.partitions[number].stop(&stop, around).is_ok() && stop.delete {
-                        self.partitions[number] = Partition::new(self.id, number, Log::default());
+                        self.partitions[number] =
+                            Partition::new(self.id, number, Log::default(), around.setup);
                         events.push(Event::ReplicaDeleted(self.id, stop.id));
                     }
                 }
             }
             machine::Message::AskLogEnds(asked) => {
-                let end = |number: i32| self.partitions[number as usize].log.log_end();
+                let mut end = |number: i32| self.partitions[number as usize].log_end(around);
                 events.extend(
                     asked
                         .into_iter()

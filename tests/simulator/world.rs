@@ -29,12 +29,20 @@ pub fn partition(number: usize) -> TopicPartition {
     topic().partition(number as i32)
 }
 
-/// A mistake planted in the shells, to show that the checks have teeth.
+/// A mistake planted at the edge of a machine, to show that the checks have teeth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
     TruncateToWatermark,
     UnfencedController,
+    /// In `Partition`: a write counts as committed with the one before it.
+    AcknowledgeOneEarly,
+    /// In the fetcher: an answer from an earlier epoch is taken for one from this.
+    StaleAnswer,
+    SkippedTruncation,
+    /// In the ISR writer: a smaller ISR counts before ZooKeeper has it.
     EagerShrink,
+    BlindIsrWrite,
+    DroppedProposal,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +90,7 @@ impl World {
         let assignment =
             Assignment { partitions: (0..PARTITIONS as i32).map(placed).collect(), ..Assignment::default() };
         let nodes: Vec<Node> =
-            (0..setup.brokers).map(|id| Node::new(BrokerId(id), Default::default(), true)).collect();
+            (0..setup.brokers).map(|id| Node::new(BrokerId(id), Default::default(), true, &setup)).collect();
         let mut net = Network::new(setup.seed);
         for host in nodes.iter().map(|node| Host::Broker(node.id)).chain([Host::Zookeeper, Host::Client]) {
             net.schedule(0, host, host, Message::Tick);

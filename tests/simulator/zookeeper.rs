@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use ottla_broker::cluster::BrokerInfo;
 use ottla_broker::controller::machine::{Event, Registered, Stored, Write};
-use ottla_broker::replica::leader::IsrChange;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch, ZnodeVersion};
 use ottla_zk_schema::topics::{Assignment, PartitionState};
 
@@ -32,7 +31,9 @@ pub enum Operation {
     /// The fence is `None` only for a planted bug.
     Write(Write, Option<ControllerEpoch>),
     ReadBack(Write),
-    ChangeIsr(usize, IsrChange),
+    ReadState(usize),
+    /// By a leader. The version is `None` only for a planted bug.
+    WriteState(usize, PartitionState, Option<ZnodeVersion>),
 }
 
 #[derive(Clone, Debug)]
@@ -41,8 +42,8 @@ pub enum Reply {
     Polled(Snapshot),
     Outcome(Option<Event>),
     Refused,
-    /// What the partition's state znode holds now.
-    Isr(usize, Stored<PartitionState>),
+    StateRead(usize, Option<Stored<PartitionState>>),
+    StateWritten(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +63,7 @@ pub struct Zookeeper {
     pub marks: BTreeMap<BrokerId, ZnodeVersion>,
     /// Rises whenever one of the controller's watches would fire.
     pub changes: u64,
+    pub unreadable_until: Option<u64>,
     notices: Vec<usize>,
 }
 
@@ -75,6 +77,7 @@ impl Zookeeper {
             states: Default::default(),
             marks: BTreeMap::new(),
             changes: 0,
+            unreadable_until: None,
             notices: Vec::new(),
         }
     }
@@ -111,6 +114,7 @@ impl Zookeeper {
     }
 
     pub fn tick(&mut self, now: u64) {
+        self.unreadable_until.take_if(|until| *until <= now);
         let silent = self.sessions.iter().filter(|(_, (_, heard))| now > heard + SESSION_TIMEOUT_MS);
         silent
             .map(|(broker, _)| *broker)
@@ -142,17 +146,17 @@ impl Zookeeper {
             Operation::ReadBack(Write::Assignment(..)) => Reply::Outcome(Some(self.topic())),
             // As in the broker, any other lost reply ends the term.
             Operation::ReadBack(_) => Reply::Refused,
-            Operation::ChangeIsr(p, change) => {
-                let state = self.states[p].as_mut()?;
-                if state.version == change.version {
-                    *state = Stored {
-                        value: state.value.clone().with_isr(change.isr, change.quorum),
-                        version: state.version.next(),
-                    };
-                    self.notices.push(p);
-                    self.changes += 1;
-                }
-                Reply::Isr(p, state.clone())
+            Operation::ReadState(p) => {
+                Reply::StateRead(p, self.states[p].clone().filter(|_| self.unreadable_until.is_none()))
+            }
+            Operation::WriteState(p, value, version) => {
+                // A write that fails is followed by a read, like one whose reply is lost.
+                let state =
+                    self.states[p].as_mut().filter(|state| version.is_none_or(|it| it == state.version))?;
+                *state = Stored { value, version: state.version.next() };
+                self.notices.push(p);
+                self.changes += 1;
+                Reply::StateWritten(p)
             }
         })
     }

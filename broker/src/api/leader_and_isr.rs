@@ -20,14 +20,14 @@ pub async fn handle(call: &Call<'_, ControlServices>, request: LeaderAndIsrReque
     if let Err(error) = call.as_broker() {
         return refusal(error);
     }
-    let Ok((stamp, orders)) = codec::read_leader_and_isr(&request) else {
+    let Ok((stamp, infos)) = codec::read_leader_and_isr(&request) else {
         return refusal(ResponseError::InvalidTopicException);
     };
-    let results = match call.services.replicas.assign(&stamp, orders.clone()).await {
+    let results = match call.services.replicas.assign(&stamp, infos.clone()).await {
         Ok(results) => results,
         Err(error) => return refusal(error),
     };
-    let mut entries = orders.iter().zip(results).map(|(info, result)| {
+    let mut entries = infos.iter().zip(results).map(|(info, result)| {
         let name = if call.version < 5 { info.id.topic.to_wire() } else { Default::default() };
         let entry = LeaderAndIsrPartitionError::default().with_topic_name(name);
         entry.with_partition_index(info.id.partition).with_error_code(code(&result))

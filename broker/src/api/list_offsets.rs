@@ -58,6 +58,11 @@ pub async fn handle(call: &Call<'_, RecordServices>, request: ListOffsetsRequest
         let mut answers = Vec::new();
         let allowed = call.may_ask_offsets(&topic.name);
         for asked in &topic.partitions {
+            if asker.any_replica && allowed.is_ok() {
+                // The controller asks right after LeaderAndIsr, and takes an error for a failed disk.
+                let applied = call.services.replicas.applied(&topic.name, asked.partition_index);
+                call.peer.hung_up.run_until_cancelled(applied).await;
+            }
             let answer = match allowed
                 .and_then(|()| call.services.replicas.get(&topic.name, asked.partition_index))
             {
@@ -80,7 +85,9 @@ pub async fn handle(call: &Call<'_, RecordServices>, request: ListOffsetsRequest
 
 async fn answer(partition: Arc<Partition>, asked: &ListOffsetsPartition, asker: Asker) -> Answer {
     let (limit, caught_up) = if asker.any_replica {
-        (partition.log.offsets().end, true)
+        // The log may be in the middle of a truncation.
+        let log = partition.log.clone();
+        (aside(move || Ok(log.offsets().end)).await?, true)
     } else {
         let bounds = partition.bounds(LeaderEpoch::from_wire(asked.current_leader_epoch))?;
         (bounds.limit(asker.reader), bounds.caught_up || asker.reader == Reader::Replica)

@@ -108,7 +108,7 @@ async fn append_one(
     if partition.id.topic.is_internal() {
         return Err(ResponseError::InvalidTopicException.into());
     }
-    let (rules, version) = (partition.log.produce_rules(), call.version);
+    let (rules, version) = (partition.produce_rules()?, call.version);
     if BatchHeader::parse(&records).is_ok_and(|first| first.is_some_and(|first| first.format != rules.format))
     {
         call.traffic.converted_writes.fetch_add(records.len() as u64, Ordering::Relaxed);

@@ -8,7 +8,7 @@ use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::Zookeeper;
 
 use super::auto_create::AutoCreate;
-use crate::cluster::{LiveSettings, Metadata, ProducerIds};
+use crate::cluster::{LiveSettings, Metadata, MissedDeletions, ProducerIds};
 use crate::config::{Config, GroupSettings};
 use crate::controller::ControllerHandle;
 use crate::fetch::Fetches;
@@ -47,6 +47,7 @@ pub struct ControlServices {
     pub version: ClusterVersion,
     pub replicas: Arc<Replicas>,
     pub metadata: Metadata,
+    pub missed_deletions: Arc<MissedDeletions>,
     pub groups: Arc<Coordinator>,
     pub controller: ControllerHandle,
     pub producer_ids: Arc<ProducerIds>,

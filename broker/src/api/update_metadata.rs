@@ -31,6 +31,7 @@ async fn apply(
     let update = codec::read_update_metadata(request, call.version)
         .map_err(|_| ResponseError::InvalidTopicException)?;
     let _turn = call.services.replicas.admit(&update.stamp).await?;
+    call.services.missed_deletions.note(update.stamp.controller_epoch, &update.partitions);
     call.services.metadata.update(
         update.stamp.controller,
         update.brokers,

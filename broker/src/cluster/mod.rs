@@ -3,6 +3,7 @@
 pub mod codec;
 mod dialer;
 mod ensemble;
+mod missed_deletions;
 pub mod notices;
 mod orders;
 pub mod placement;
@@ -17,6 +18,7 @@ pub mod znodes;
 
 pub use dialer::{DialError, Dialer};
 pub use ensemble::{connect, connect_if_exists};
+pub use missed_deletions::MissedDeletions;
 pub use orders::{BrokerInfo, Order, OrderFence, PartitionInfo, Stamp, Stop};
 pub use producer_ids::ProducerIds;
 pub use registration::{Membership, cluster_id, generate_broker_id, mark_lost_tail};

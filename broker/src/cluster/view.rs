@@ -53,6 +53,10 @@ impl Metadata {
         tokio::time::timeout(timeout, async { changes.wait_for(condition).await.is_ok() }).await == Ok(true)
     }
 
+    pub fn forget(&self, deleted: &[TopicPartition]) {
+        self.0.send_modify(|view| deleted.iter().for_each(|id| view.remove(id)));
+    }
+
     pub fn update(
         &self,
         controller: BrokerId,
@@ -65,6 +69,12 @@ impl Metadata {
             view.brokers = brokers.into_iter().map(|broker| (broker.id, broker)).collect();
             deleted.iter().for_each(|id| view.remove(id));
             for info in partitions {
+                // The name may have been an earlier topic's, whose deletion was missed.
+                let before =
+                    view.partition(info.id.topic.as_str(), info.id.partition).and_then(|it| it.topic_id);
+                if let Some(id) = before.filter(|_| info.topic_id.is_some()) {
+                    view.names.remove(&id);
+                }
                 view.names.extend(info.topic_id.map(|id| (id, info.id.topic.clone())));
                 view.topics.entry(info.id.topic.clone()).or_default().insert(info.id.partition, info);
             }

@@ -9,6 +9,7 @@ use ottla_wire::records::Contents;
 use super::convert::{Cache, Conversions};
 use super::messages::{Answer, Asked, Records};
 use crate::log::{LogError, Oversize};
+use crate::replica::machine::FollowerFetch;
 use crate::replica::{Alarm, Audience, Partition, Reader, Reading};
 
 /// Converted records in one response, unless a single partition's limit is higher.
@@ -40,7 +41,8 @@ impl Wanted {
                 diverging = partition.divergence(epoch, last, offset, follower.is_none())?;
             }
             if let Some((id, may_join)) = follower.filter(|_| diverging.is_none()) {
-                may_rest = partition.follower_fetched(id, asked.log_start, offset, epoch, may_join)?;
+                let fetch = FollowerFetch { follower: id, epoch, start: asked.log_start, offset, may_join };
+                may_rest = partition.follower_fetched(fetch)?;
             }
             Ok(partition)
         });

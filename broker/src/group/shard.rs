@@ -242,7 +242,10 @@ impl Shard {
         entries: &[Entry],
         now: Timestamp,
     ) -> Result<Result<Offset, ResponseError>, Halt> {
-        let rules = self.partition.log.produce_rules();
+        let rules = match self.partition.produce_rules() {
+            Ok(rules) => rules,
+            Err(error) => return Ok(Err(error)),
+        };
         let prepared = records::encode(entries, self.version, rules.format, now).and_then(|batches| {
             batches
                 .into_iter()

@@ -78,6 +78,12 @@ impl Log {
         })
     }
 
+    /// Whether [`Self::append_replicated`] may have to restart the log, and so wait for the disk.
+    pub fn may_restart_on_append(&self) -> bool {
+        let state = self.state.lock();
+        state.start == state.end && state.end > Offset(0)
+    }
+
     /// Appends a leader's batches as they are, but for one that is cut short at the end. Returns the log's end.
     pub fn append_replicated(&self, bytes: &[u8]) -> Result<Offset, LogError> {
         let mut checked = Vec::new();

@@ -61,6 +61,11 @@ impl LogError {
         }
     }
 
+    /// Whether the process was only short of something, so that the same call may succeed later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Io { .. }) && self.reach() == Reach::Call
+    }
+
     pub(super) fn reach(&self) -> Reach {
         match self {
             Self::Io { cause, .. } => match Errno::from_io_error(cause) {

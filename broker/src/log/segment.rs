@@ -244,7 +244,9 @@ impl Segment {
     pub fn forget_aborted_from(&mut self, offset: Offset) -> Result<(), LogError> {
         self.aborted.retain(|entry| entry.last < offset);
         if self.aborted_written > self.aborted.len() {
-            files::replace(&self.path(TXN_INDEX), &aborted::encode(&self.aborted))?;
+            // No sync, as the log's lock is held: these entries are past the recovery point by now.
+            let (path, size) = (self.path(TXN_INDEX), self.aborted.len() * aborted::ENTRY_BYTES);
+            files::open_or_create(&path)?.set_len(size as u64).doing("truncate", &path)?;
             self.aborted_written = self.aborted.len();
         }
         Ok(())

@@ -37,6 +37,8 @@ fn ready(sources: &Sources) -> Result<(), String> {
         Err("the broker is not registered in ZooKeeper".into())
     } else if !sources.metadata.view().brokers.contains_key(&sources.membership.me.id) {
         Err("no controller has told this broker of the cluster".into())
+    } else if let count @ 1.. = sources.replicas.unopened() {
+        Err(format!("{count} of this broker's replicas cannot be opened yet; its log says why"))
     } else {
         Ok(())
     }

@@ -1,16 +1,24 @@
-//! A follower's decisions: where its log parts from the leader's, and what to ask next. No I/O.
+//! A follower's decisions: where its log diverges from the leader's, and what to do next. No I/O.
 
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
 
+use crate::log::Offsets;
+
 /// What the machines need to know of their own log.
 pub trait LogShape {
-    fn start(&self) -> Offset;
-    fn end(&self) -> Offset;
-    fn high_watermark(&self) -> Offset;
+    fn offsets(&self) -> Offsets;
     /// `None` if the log is empty or in a format without epochs.
     fn latest_epoch(&self) -> Option<LeaderEpoch>;
     /// The largest epoch here that is not above `epoch`, and the offset at which it ends.
     fn epoch_end(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Ask(Question),
+    Truncate(Truncation),
+    /// A truncation is under way.
+    Wait,
 }
 
 /// What to ask the leader.
@@ -23,11 +31,23 @@ pub enum Question {
     Range,
 }
 
-/// What to do to the log before the next question.
+/// What the leader says, when it is not records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cut {
+pub enum Answer {
+    /// Its largest epoch that is not above the one asked for, and that epoch's end.
+    EpochEnd(Option<(LeaderEpoch, Offset)>),
+    Range {
+        start: Offset,
+        end: Offset,
+    },
+    /// It has no such offset as the one fetched.
+    OutOfRange,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Truncation {
     /// Drop this offset and all after it.
-    At(Offset),
+    To(Offset),
     /// Drop everything, and go on from here.
     Restart(Offset),
 }
@@ -43,51 +63,69 @@ enum Stage {
 pub struct Follower {
     pub leader: BrokerId,
     stage: Stage,
+    /// Nothing is asked until this has been done.
+    due: Option<Truncation>,
 }
 
 impl Follower {
     /// `leader_knows_epochs` is false in a cluster from before Kafka 0.11.
-    pub fn new(leader: BrokerId, log: &impl LogShape, leader_knows_epochs: bool) -> (Self, Option<Cut>) {
+    pub fn new(leader: BrokerId, log: &impl LogShape, leader_knows_epochs: bool) -> Self {
         match log.latest_epoch().filter(|_| leader_knows_epochs) {
-            Some(epoch) => (Self { leader, stage: Stage::Reconciling(epoch) }, None),
-            None => (Self { leader, stage: Stage::Fetching }, cut_at(log.high_watermark(), log)),
+            Some(epoch) => Self { leader, stage: Stage::Reconciling(epoch), due: None },
+            None => {
+                Self { leader, stage: Stage::Fetching, due: truncation(log.offsets().high_watermark, log) }
+            }
         }
     }
 
-    pub fn question(&self, log: &impl LogShape) -> Question {
-        match self.stage {
-            Stage::Reconciling(epoch) => Question::EpochEnd(epoch),
-            Stage::Fetching => Question::Records(log.end()),
-            Stage::Ranging => Question::Range,
+    pub fn step(&self, log: &impl LogShape) -> Step {
+        match (self.due, self.stage) {
+            (Some(truncation), _) => Step::Truncate(truncation),
+            (_, Stage::Reconciling(epoch)) => Step::Ask(Question::EpochEnd(epoch)),
+            (_, Stage::Fetching) => Step::Ask(Question::Records(log.offsets().end)),
+            (_, Stage::Ranging) => Step::Ask(Question::Range),
         }
     }
 
-    /// `answer` is the leader's largest epoch that is not above the one asked for, and its end.
-    pub fn epoch_ended(&mut self, answer: Option<(LeaderEpoch, Offset)>, log: &impl LogShape) -> Option<Cut> {
+    pub fn truncated(&mut self) {
+        self.due = None;
+    }
+
+    pub fn answered(&mut self, answer: Answer, log: &impl LogShape) {
+        match answer {
+            Answer::EpochEnd(found) => self.due = self.epoch_ended(found, log),
+            Answer::OutOfRange => self.stage = Stage::Ranging,
+            Answer::Range { start, end } => {
+                let ours = log.offsets();
+                let all_expired = ours.start < start && ours.end <= start;
+                self.due = if all_expired { Some(Truncation::Restart(start)) } else { truncation(end, log) };
+                self.stage = Stage::Fetching;
+            }
+        }
+    }
+
+    fn epoch_ended(
+        &mut self,
+        found: Option<(LeaderEpoch, Offset)>,
+        log: &impl LogShape,
+    ) -> Option<Truncation> {
         // A leader forgets epochs with their records, so the answer holds only above its log's start.
         let asked = std::mem::replace(&mut self.stage, Stage::Ranging);
         // A leader whose log is in an old format has no epochs to compare.
-        let Some((their_epoch, their_end)) = answer else { return cut_at(log.high_watermark(), log) };
-        let Some((our_epoch, our_end)) = log.epoch_end(their_epoch) else { return cut_at(their_end, log) };
+        let Some((their_epoch, their_end)) = found else {
+            return truncation(log.offsets().high_watermark, log);
+        };
+        let Some((our_epoch, our_end)) = log.epoch_end(their_epoch) else {
+            return truncation(their_end, log);
+        };
         if our_epoch < their_epoch && asked != Stage::Reconciling(our_epoch) {
-            // We never had that epoch, so the logs may part earlier still.
+            // We never had that epoch, so the logs may diverge earlier still.
             self.stage = Stage::Reconciling(our_epoch);
         }
-        cut_at(our_end.min(their_end), log)
-    }
-
-    /// The leader has no such offset as the one fetched.
-    pub fn out_of_range(&mut self) {
-        self.stage = Stage::Ranging;
-    }
-
-    pub fn ranged(&mut self, their_start: Offset, their_end: Offset, log: &impl LogShape) -> Option<Cut> {
-        self.stage = Stage::Fetching;
-        let all_expired = log.start() < their_start && log.end() <= their_start;
-        if all_expired { Some(Cut::Restart(their_start)) } else { cut_at(their_end, log) }
+        truncation(our_end.min(their_end), log)
     }
 }
 
-fn cut_at(offset: Offset, log: &impl LogShape) -> Option<Cut> {
-    (offset < log.end()).then_some(Cut::At(offset))
+fn truncation(to: Offset, log: &impl LogShape) -> Option<Truncation> {
+    (to < log.offsets().end).then_some(Truncation::To(to))
 }

@@ -69,7 +69,7 @@ impl Leader {
         leader
     }
 
-    /// Takes in an order for the epoch that is already being led.
+    /// Takes in a LeaderAndIsr for the epoch that is already being led.
     pub fn restate(&mut self, info: &PartitionInfo, now: Uptime) {
         self.stored(info.leader_epoch, info.version, &info.isr);
         self.followers.retain(|id, _| info.replicas.contains(id));
@@ -88,11 +88,15 @@ impl Leader {
     }
 
     /// Takes in what the state znode was found to hold. If the controller has moved to a later epoch,
-    /// the proposal stays open, and so counts, until its order comes.
+    /// the proposal stays open, and so counts, until its LeaderAndIsr comes.
     pub fn stored(&mut self, epoch: LeaderEpoch, version: ZnodeVersion, isr: &[BrokerId]) {
         if epoch == self.epoch && version > self.version {
             (self.version, self.isr, self.proposed) = (version, isr.to_vec(), None);
         }
+    }
+
+    pub fn is_proposing(&self, change: &IsrChange) -> bool {
+        (change.leader_epoch, change.version) == (self.epoch, self.version) && self.proposed.is_some()
     }
 
     pub fn isr(&self) -> &[BrokerId] {

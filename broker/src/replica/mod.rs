@@ -1,7 +1,9 @@
 //! This broker's replicas: leading, following, the high watermark and the ISR.
 //!
-//! `machine`, `leader` and `follower` decide and do no I/O. `partition` ties them to a log.
+//! `machine`, `leader` and `follower` decide and do no I/O. `partition` ties them to a log, the
+//! `fetcher` to other brokers, and the `isr_writer` to ZooKeeper.
 
+mod context;
 mod delayed;
 mod fetcher;
 pub mod follower;
@@ -9,16 +11,14 @@ mod isr_writer;
 pub mod leader;
 pub mod machine;
 mod partition;
+mod reads;
 mod replicas;
 #[cfg(test)]
 mod tests;
 
+pub use context::ReplicaContext;
 pub use delayed::Alarm;
-pub use partition::{Acks, Audience, Bounds, Commit, Partition, Reader, Reading, Refusal};
-pub use replicas::{Leadership, ReplicaContext, Replicas};
-
-/// In ListOffsets, the timestamps that ask for the end of a log and for its start.
-pub const LATEST: i64 = -1;
-pub const EARLIEST: i64 = -2;
-/// The replica id with which a request may ask a follower too.
-pub const ANY_REPLICA: i32 = -2;
+pub use machine::Acks;
+pub use partition::{Commit, Partition, Refusal};
+pub use reads::{ANY_REPLICA, Audience, Bounds, EARLIEST, LATEST, Reader, Reading};
+pub use replicas::{Leadership, Replicas};

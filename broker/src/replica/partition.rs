@@ -1,37 +1,30 @@
-//! One replica: its machine and its log under one lock, and whoever waits on them.
+//! One replica's shell: its machine under a lock, its log, and whoever waits on them.
+//!
+//! The lock is never held across a sync or a truncation, so a slow disk cannot stop the runtime's threads.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, TopicPartition, ZnodeVersion};
-use ottla_wire::records::Prepared;
+use ottla_wire::records::{Prepared, ProduceRules};
 use ottla_wire::version::ClusterVersion;
+use ottla_zk_schema::topics::PartitionState;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::delayed::{Alarm, DelayedFetches};
-use super::follower::{Cut, Follower, LogShape, Question};
+use super::follower::{Answer, LogShape, Step, Truncation};
 use super::leader::{IsrChange, Uptime};
-use super::machine::{Replica, Role, Rules, Transition};
+use super::machine::{Acks, FollowerFetch, IsrStep, Replica, Rules, Shell, Transition, Verdict};
+use super::reads::{Audience, Bounds, Reading};
 use crate::cluster::{PartitionInfo, Stop};
 use crate::config::TopicSettings;
-use crate::log::{Appended, Log, LogError};
+use crate::log::{Appended, Log, LogError, Offsets};
 
 /// How much of a log is checked when a follower cannot get past a point in it.
 const VERIFIED_BYTES: usize = 16 << 20;
-
-fn now() -> Uptime {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed()
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Acks {
-    Leader,
-    All,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -50,60 +43,6 @@ impl Refusal {
     }
 }
 
-/// Whose read it is, which decides how far it may see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reader {
-    /// Up to the log's end.
-    Replica,
-    /// Up to the high watermark.
-    Consumer,
-    /// Up to the first open transaction.
-    ReadCommitted,
-}
-
-/// Who a fetch is for, which decides the replicas that may serve it.
-#[derive(Clone, Debug)]
-pub enum Audience {
-    Follower(BrokerId),
-    /// A consumer from before KIP-392.
-    OfLeader,
-    /// A consumer, with the brokers that it would rather read from.
-    OfAnyReplica(Vec<BrokerId>),
-}
-
-/// What a fetch finds at a replica.
-#[derive(Clone, Copy, Debug)]
-pub struct Reading {
-    pub bounds: Bounds,
-    pub preferred_replica: Option<BrokerId>,
-    /// A follower is to be answered now, as its own consumers wait for this high watermark.
-    pub has_news: bool,
-}
-
-/// A replica's offsets at one moment.
-#[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    pub epoch: LeaderEpoch,
-    pub start: Offset,
-    pub last_stable: Offset,
-    pub high_watermark: Offset,
-    pub end: Offset,
-    /// False while an earlier leader may have shown a higher watermark.
-    pub caught_up: bool,
-}
-
-impl Bounds {
-    pub fn limit(&self, reader: Reader) -> Offset {
-        match reader {
-            Reader::Replica => self.end,
-            Reader::Consumer => self.high_watermark,
-            Reader::ReadCommitted => self.last_stable,
-        }
-    }
-}
-
-type Verdict = Result<(), ResponseError>;
-
 /// The outcome of an append, which may have to wait for the followers.
 pub struct Commit {
     /// A log whose `flush.messages` asks for a sync first.
@@ -114,7 +53,8 @@ pub struct Commit {
 impl Commit {
     pub async fn wait(self, deadline: tokio::time::Instant) -> Verdict {
         if let Some(log) = self.unsynced {
-            flush(log).await?;
+            let flushed = tokio::task::spawn_blocking(move || log.flush()).await;
+            flushed.map_err(|_| ResponseError::UnknownServerError)?.map_err(|error| error.code())?;
         }
         let Some(verdict) = self.verdict else { return Ok(()) };
         let verdict =
@@ -123,15 +63,18 @@ impl Commit {
     }
 }
 
-pub(super) async fn flush(log: Arc<Log>) -> Verdict {
-    let flushed = tokio::task::spawn_blocking(move || log.flush()).await;
-    flushed.map_err(|_| ResponseError::UnknownServerError)?.map_err(|error| error.code())
+/// What became of a leader's records.
+pub(super) enum Replicated {
+    Done,
+    /// They are for [`Partition::restart_with`], which must now be called.
+    NeedsRestart,
 }
 
+type Waiter = oneshot::Sender<Verdict>;
+
 struct State {
-    replica: Replica,
+    replica: Replica<Waiter>,
     settings: Arc<TopicSettings>,
-    uncommitted: Vec<(Offset, oneshot::Sender<Verdict>)>,
     followers: DelayedFetches,
     consumers: DelayedFetches,
 }
@@ -143,59 +86,106 @@ pub struct Partition {
     pub log: Arc<Log>,
     pub produced_bytes: AtomicU64,
     pub fetched_bytes: AtomicU64,
+    this: Weak<Self>,
     state: Mutex<State>,
     /// Holds at most one change for each partition and epoch.
     isr_changes: IsrChanges,
-    followers_serve_reads: bool,
 }
 
-impl LogShape for Log {
-    fn start(&self) -> Offset {
-        self.offsets().start
-    }
+/// The machine's [`Shell`], for as long as the lock is held.
+struct Locked<'a> {
+    partition: &'a Partition,
+    followers: &'a mut DelayedFetches,
+    consumers: &'a mut DelayedFetches,
+}
 
-    fn end(&self) -> Offset {
-        self.offsets().end
-    }
-
-    fn high_watermark(&self) -> Offset {
-        self.offsets().high_watermark
+impl LogShape for Locked<'_> {
+    fn offsets(&self) -> Offsets {
+        self.partition.log.offsets()
     }
 
     fn latest_epoch(&self) -> Option<LeaderEpoch> {
-        Log::latest_epoch(self)
+        self.partition.log.latest_epoch()
     }
 
     fn epoch_end(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        self.end_of_epoch(epoch)
+        self.partition.log.end_of_epoch(epoch)
+    }
+}
+
+impl Shell for Locked<'_> {
+    type Waiter = Waiter;
+
+    fn now(&self) -> Uptime {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed()
+    }
+
+    fn begin_epoch(&mut self, epoch: LeaderEpoch) {
+        self.partition.log.begin_epoch(epoch);
+    }
+
+    fn set_high_watermark(&mut self, offset: Offset) {
+        self.partition.log.set_high_watermark(offset);
+    }
+
+    fn has_given_up(waiter: &Waiter) -> bool {
+        waiter.is_closed()
+    }
+
+    fn acknowledge(&mut self, waiter: Waiter, verdict: Verdict) {
+        // A producer that gave up no longer listens.
+        let _ = waiter.send(verdict);
+    }
+
+    fn propose(&mut self, change: IsrChange) {
+        // The writer is gone only while the broker stops.
+        let _ = self.partition.this.upgrade().map(|this| self.partition.isr_changes.send((this, change)));
+    }
+
+    fn wake_followers(&mut self) {
+        self.followers.wake();
+    }
+
+    fn wake_consumers(&mut self) {
+        self.consumers.wake();
     }
 }
 
 impl Partition {
     pub(super) fn new(
-        id: TopicPartition,
         log: Arc<Log>,
+        rules: Rules,
         settings: Arc<TopicSettings>,
         isr_changes: IsrChanges,
-        followers_serve_reads: bool,
-    ) -> Self {
-        let (followers, consumers) = Default::default();
-        let state =
-            State { replica: Replica::default(), settings, uncommitted: Vec::new(), followers, consumers };
-        let (produced_bytes, fetched_bytes) = Default::default();
-        Self {
+    ) -> Arc<Self> {
+        let (followers, consumers, produced_bytes, fetched_bytes) = Default::default();
+        let replica = Replica::new(rules, settings.min_insync_replicas);
+        let (id, state) =
+            (log.partition().clone(), Mutex::new(State { replica, settings, followers, consumers }));
+        Arc::new_cyclic(|this| Self {
             id,
             log,
             produced_bytes,
             fetched_bytes,
-            state: Mutex::new(state),
+            this: this.clone(),
+            state,
             isr_changes,
-            followers_serve_reads,
-        }
+        })
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Replica<Waiter>, &mut Locked<'_>) -> T) -> T {
+        let State { replica, followers, consumers, .. } = &mut *self.state.lock();
+        act(replica, &mut Locked { partition: self, followers, consumers })
     }
 
     pub fn settings(&self) -> Arc<TopicSettings> {
         self.state.lock().settings.clone()
+    }
+
+    /// What a leader's records are prepared by. No other replica's log is asked, as it may be busy.
+    pub fn produce_rules(&self) -> Result<ProduceRules, ResponseError> {
+        self.with(|replica, _| replica.admit_write(None, Acks::Leader).map(|_| self.log.produce_rules()))
     }
 
     /// Appends as the leader, and if `epoch` is given, only as the leader of that epoch.
@@ -205,49 +195,28 @@ impl Partition {
         epoch: Option<LeaderEpoch>,
         acks: Acks,
     ) -> Result<(Appended, Commit), Refusal> {
-        let mut state = self.state.lock();
-        let min_insync = state.settings.min_insync_replicas;
-        if !state.replica.leader(epoch)?.has_quorum(min_insync) && acks == Acks::All {
-            return Err(ResponseError::NotEnoughReplicas.into());
-        }
-        let size = records.size() as u64;
-        let appended = self.log.append(records, state.replica.epoch().unwrap_or_default())?;
-        self.produced_bytes.fetch_add(size, Ordering::Relaxed);
-        state.followers.wake();
-        let high_watermark = self.advance(&mut state);
-        // A duplicate waits too, for its original.
-        let waiting = (acks == Acks::All && appended.next > high_watermark).then(|| {
-            let (verdict, waiting) = oneshot::channel();
-            state.uncommitted.push((appended.next, verdict));
-            waiting
-        });
-        Ok((
-            appended,
-            Commit { unsynced: self.log.flush_is_due().then(|| self.log.clone()), verdict: waiting },
-        ))
+        self.with(|replica, shell| {
+            let (epoch, size) = (replica.admit_write(epoch, acks)?, records.size() as u64);
+            let appended = self.log.append(records, epoch)?;
+            self.produced_bytes.fetch_add(size, Ordering::Relaxed);
+            let mut verdict = None;
+            let waiter = || {
+                let (waiter, waiting) = oneshot::channel();
+                verdict = Some(waiting);
+                waiter
+            };
+            replica.appended(appended.next, acks, waiter, shell);
+            Ok((appended, Commit { unsynced: self.log.flush_is_due().then(|| self.log.clone()), verdict }))
+        })
     }
 
-    /// The leader's offsets, for a request that believes in `epoch`.
+    /// See [`Replica::bounds`].
     pub fn bounds(&self, epoch: Option<LeaderEpoch>) -> Result<Bounds, ResponseError> {
-        let mut state = self.state.lock();
-        let epoch_start = state.replica.leader(epoch)?.epoch_start();
-        Ok(self.bounds_in(&state, epoch_start))
+        self.with(|replica, shell| replica.bounds(epoch, shell))
     }
 
-    fn bounds_in(&self, state: &State, epoch_start: Offset) -> Bounds {
-        let offsets = self.log.offsets();
-        Bounds {
-            epoch: state.replica.epoch().unwrap_or_default(),
-            start: offsets.start,
-            last_stable: offsets.last_stable,
-            high_watermark: offsets.high_watermark,
-            end: offsets.end,
-            caught_up: offsets.high_watermark >= epoch_start,
-        }
-    }
-
-    /// For a fetch of `offset` that believes in `epoch`. The alarm rings for `slot` when that reader may
-    /// have more to see, or the role changes.
+    /// See [`Replica::reading`]. The alarm rings for `slot` when that reader may have more to see, or
+    /// the role changes.
     pub fn reading(
         &self,
         audience: &Audience,
@@ -256,28 +225,17 @@ impl Partition {
         alarm: &Arc<Alarm>,
         slot: usize,
     ) -> Result<Reading, ResponseError> {
-        let mut state = self.state.lock();
-        let (epoch_start, preferred_replica) = match (state.replica.serving(epoch)?, audience) {
-            (Some(leader), Audience::OfAnyReplica(near)) => {
-                (leader.epoch_start(), leader.preferred_replica(near, offset))
+        self.with(|replica, shell| {
+            let reading = replica.reading(audience, epoch, offset, shell)?;
+            match audience {
+                Audience::Follower(_) => shell.followers.add(alarm, slot),
+                Audience::OfLeader | Audience::OfAnyReplica(_) => shell.consumers.add(alarm, slot),
             }
-            (Some(leader), _) => (leader.epoch_start(), None),
-            (None, Audience::OfAnyReplica(_)) => (Offset(0), None),
-            (None, _) => return Err(ResponseError::NotLeaderOrFollower),
-        };
-        let (bounds, mut has_news) = (self.bounds_in(&state, epoch_start), false);
-        if let Audience::Follower(follower) = audience {
-            state.followers.add(alarm, slot);
-            has_news = self.followers_serve_reads
-                && state.replica.leader(None)?.tell(*follower, bounds.high_watermark);
-        } else {
-            state.consumers.add(alarm, slot);
-        }
-        Ok(Reading { bounds, preferred_replica, has_news })
+            Ok(reading)
+        })
     }
 
-    /// For a reader whose log ends at `offset`, in the epoch `last`: the last epoch that it shares with
-    /// this log and that epoch's end, if it has gone past that.
+    /// See [`Replica::divergence`].
     pub fn divergence(
         &self,
         epoch: Option<LeaderEpoch>,
@@ -285,174 +243,80 @@ impl Partition {
         offset: Offset,
         on_any_replica: bool,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
-        let mut state = self.state.lock();
-        if state.replica.serving(epoch)?.is_none() && !on_any_replica {
-            return Err(ResponseError::NotLeaderOrFollower);
-        }
-        let found = self.log.end_of_epoch(last).filter(|_| offset >= self.log.offsets().start);
-        let (ours, end) = found.ok_or(ResponseError::OffsetOutOfRange)?;
-        Ok((ours < last || end < offset).then_some((ours, end)))
+        self.with(|replica, shell| replica.divergence(epoch, last, offset, on_any_replica, shell))
     }
 
-    /// Notes a follower's fetch, and says whether it is in the ISR. Only one that `may_join` is taken in.
-    pub fn follower_fetched(
-        self: &Arc<Self>,
-        follower: BrokerId,
-        start: Option<Offset>,
-        offset: Offset,
-        epoch: Option<LeaderEpoch>,
-        may_join: bool,
-    ) -> Result<bool, ResponseError> {
-        let mut state = self.state.lock();
-        let min_insync = state.settings.min_insync_replicas;
-        let leader = state.replica.leader(epoch)?;
-        let offsets = self.log.offsets();
-        if !leader.has_follower(follower) {
-            return Err(ResponseError::NotLeaderOrFollower);
-        } else if !(offsets.start..=offsets.end).contains(&offset) {
-            return Err(ResponseError::OffsetOutOfRange);
-        }
-        leader.fetched(follower, offset, offsets.end, now());
-        leader.follower_starts_at(follower, start);
-        if leader.is_stuck(follower) {
+    /// Notes a follower's fetch, and says whether it is in the ISR.
+    pub fn follower_fetched(&self, fetch: FollowerFetch) -> Result<bool, ResponseError> {
+        let standing = self.with(|replica, shell| replica.follower_fetched(fetch, shell))?;
+        if standing.is_stuck {
             // Damage takes the log offline, and that is reported where it happens.
             let log = self.log.clone();
-            tokio::task::spawn_blocking(move || log.verify(offset, VERIFIED_BYTES));
+            tokio::task::spawn_blocking(move || log.verify(fetch.offset, VERIFIED_BYTES));
         }
-        if may_join {
-            self.propose(leader.expand(follower, offsets.high_watermark, min_insync));
-        }
-        let is_in_sync = leader.isr().contains(&follower);
-        self.advance(&mut state);
-        Ok(is_in_sync)
+        Ok(standing.is_in_sync)
     }
 
-    /// Has every waiting fetch look again, as when the log's start has moved.
+    /// Has every delayed fetch look again, as when the log's start has moved.
     pub fn wake_readers(&self) {
-        let mut state = self.state.lock();
-        state.followers.wake();
-        state.consumers.wake();
+        self.with(|_, shell| {
+            shell.wake_followers();
+            shell.wake_consumers();
+        });
     }
 
     /// The first offset that the leader, or a follower among the `running` brokers, still has.
     pub fn lowest_start(&self, running: &[BrokerId]) -> Result<Offset, ResponseError> {
-        let followers = self.state.lock().replica.leader(None)?.lowest_follower_start(running);
-        let own = self.log.offsets().start;
-        Ok(followers.map_or(own, |start| start.min(own)))
+        self.with(|replica, shell| {
+            let leader = replica.as_leader().ok_or(ResponseError::NotLeaderOrFollower)?;
+            let own = shell.offsets().start;
+            Ok(leader.lowest_follower_start(running).map_or(own, |start| start.min(own)))
+        })
     }
 
     /// Whether this replica leads with followers missing from its ISR.
     pub fn is_under_replicated(&self) -> bool {
-        self.state.lock().replica.leader(None).is_ok_and(|leader| leader.is_under_replicated())
+        self.with(|replica, _| replica.as_leader().is_some_and(|leader| leader.is_under_replicated()))
     }
 
-    /// Moves the high watermark as far as it may go, and answers those who waited for that.
-    fn advance(&self, state: &mut State) -> Offset {
-        let min_insync = state.settings.min_insync_replicas;
-        let offsets = self.log.offsets();
-        let committed = state
-            .replica
-            .leader(None)
-            .ok()
-            .and_then(|leader| leader.committed(offsets.end, min_insync, now()));
-        let high_watermark = committed.unwrap_or_default().max(offsets.high_watermark);
-        if high_watermark > offsets.high_watermark {
-            self.log.set_high_watermark(high_watermark);
-            state.consumers.wake();
-            if self.followers_serve_reads {
-                state.followers.wake();
-            }
-        }
-        let verdict = |end: Offset| state.replica.verdict(end, high_watermark, min_insync);
-        for (end, waiter) in
-            state.uncommitted.extract_if(.., |(end, waiter)| waiter.is_closed() || verdict(*end).is_some())
-        {
-            // A producer that gave up no longer listens.
-            let _ = verdict(end).map(|verdict| waiter.send(verdict));
-        }
-        high_watermark
-    }
-
-    fn propose(self: &Arc<Self>, change: Option<IsrChange>) {
-        // The writer is gone only while the broker stops.
-        let _ = change.map(|change| self.isr_changes.send((self.clone(), change)));
-    }
-
-    fn role_changed(&self, state: &mut State) {
-        self.advance(state);
-        state.followers.wake();
-        state.consumers.wake();
-    }
-
+    /// May wait for a truncation.
     pub(super) fn configure(&self, settings: Arc<TopicSettings>, version: ClusterVersion) {
-        let mut state = self.state.lock();
         self.log.configure(settings.clone(), version);
-        state.settings = settings;
-        self.advance(&mut state);
+        self.with(|replica, shell| replica.set_min_insync(settings.min_insync_replicas, shell));
+        self.state.lock().settings = settings;
     }
 
-    /// May block on the disk.
-    pub(super) fn assign(&self, info: &PartitionInfo, rules: &Rules) -> Result<Transition, Refusal> {
-        let mut state = self.state.lock();
-        let transition = state.replica.assign(info, &*self.log, rules, now())?;
-        let prepared = match transition {
-            Transition::Lead(epoch) => {
-                self.log.begin_epoch(epoch);
-                Ok(())
-            }
-            Transition::Follow(_, Some(cut)) => self.cut(cut),
-            _ => Ok(()),
-        };
-        if prepared.is_err() {
-            state.replica.role = Role::Idle;
-        }
-        self.role_changed(&mut state);
-        Ok(prepared.map(|()| transition)?)
+    pub(super) fn assign(&self, info: &PartitionInfo) -> Result<Transition, ResponseError> {
+        self.with(|replica, shell| replica.assign(info, shell))
     }
 
     pub(super) fn stop(&self, stop: &Stop) -> Result<(), ResponseError> {
-        let mut state = self.state.lock();
-        state.replica.stop(stop)?;
-        self.role_changed(&mut state);
-        Ok(())
+        self.with(|replica, shell| replica.stop(stop, shell))
     }
 
-    pub(super) fn drop_laggards(self: &Arc<Self>) {
-        let mut state = self.state.lock();
-        let min_insync = state.settings.min_insync_replicas;
-        if let Ok(leader) = state.replica.leader(None) {
-            self.propose(leader.shrink(self.log.end(), min_insync, now()));
-            self.advance(&mut state);
-        }
+    pub(super) fn drop_laggards(&self) {
+        self.with(|replica, shell| replica.drop_laggards(shell));
     }
 
-    pub(super) fn isr_stored(&self, epoch: LeaderEpoch, version: ZnodeVersion, isr: &[BrokerId]) {
-        let mut state = self.state.lock();
-        if let Ok(leader) = state.replica.leader(None) {
-            leader.stored(epoch, version, isr);
-            self.advance(&mut state);
-        }
-    }
-
-    /// What to ask `leader` next, and in which epoch. `None` unless this replica follows it.
-    pub(super) fn question(&self, leader: BrokerId) -> Option<(LeaderEpoch, Question)> {
-        let mut state = self.state.lock();
-        let epoch = state.replica.epoch()?;
-        let follower = state.replica.follower(epoch).filter(|follower| follower.leader == leader)?;
-        Some((epoch, follower.question(&*self.log)))
-    }
-
-    /// Hands the follower an answer, unless its epoch is over. May block on the disk.
-    pub(super) fn answer(
+    pub(super) fn isr_read(
         &self,
-        epoch: LeaderEpoch,
-        take: impl FnOnce(&mut Follower, &Log) -> Option<Cut>,
-    ) -> Result<(), LogError> {
-        let mut state = self.state.lock();
-        let cut = state.replica.follower(epoch).and_then(|follower| take(follower, &self.log));
-        let Some(cut) = cut else { return Ok(()) };
-        state.consumers.wake();
-        self.cut(cut).inspect_err(|_| state.replica.role = Role::Idle)
+        change: &IsrChange,
+        found: Option<(PartitionState, ZnodeVersion)>,
+    ) -> IsrStep {
+        self.with(|replica, shell| replica.isr_read(change, found, shell))
+    }
+
+    pub(super) fn isr_written(&self, change: &IsrChange) {
+        self.with(|replica, shell| replica.isr_written(change, shell));
+    }
+
+    /// After [`Step::Truncate`], [`Self::truncate`] must be called.
+    pub(super) fn next_step(&self, leader: BrokerId) -> Option<(LeaderEpoch, Step)> {
+        self.with(|replica, shell| replica.next_step(leader, shell))
+    }
+
+    pub(super) fn answered(&self, epoch: LeaderEpoch, answer: Answer) {
+        self.with(|replica, shell| replica.answered(epoch, answer, shell));
     }
 
     /// Appends the leader's records, unless their epoch is over.
@@ -462,53 +326,52 @@ impl Partition {
         records: &[u8],
         high_watermark: Offset,
         leader_start: Option<Offset>,
-    ) -> Result<(), LogError> {
-        let mut state = self.state.lock();
-        if state.replica.follower(epoch).is_none() {
-            return Ok(());
-        }
-        if !records.is_empty() {
-            self.log.append_replicated(records)?;
-        }
-        let offsets = self.log.offsets();
-        let high_watermark = high_watermark.min(offsets.end).max(offsets.high_watermark);
-        self.log.set_high_watermark(high_watermark);
-        let start =
-            leader_start.map(|start| start.min(high_watermark)).filter(|start| *start > offsets.start);
-        if high_watermark > offsets.high_watermark || start.is_some() {
-            state.consumers.wake();
-        }
-        start.map_or(Ok(()), |start| self.log.advance_start(start).map(drop))
+    ) -> Result<Replicated, LogError> {
+        self.with(|replica, shell| {
+            if !replica.admit_records(epoch) {
+                return Ok(Replicated::Done);
+            }
+            if !records.is_empty() {
+                if self.log.may_restart_on_append() {
+                    replica.begin_restart();
+                    return Ok(Replicated::NeedsRestart);
+                }
+                self.log.append_replicated(records)?;
+            }
+            let start = replica.replicated(high_watermark, leader_start, shell);
+            start.map(|start| self.log.advance_start(start)).transpose().map(|_| Replicated::Done)
+        })
     }
 
-    fn cut(&self, cut: Cut) -> Result<(), LogError> {
-        let offsets = self.log.offsets();
-        match cut {
-            Cut::At(offset) if offset < offsets.high_watermark => {
-                tracing::warn!(
-                    "partition {}: cutting committed records {offset} to {}, which the leader does not have",
-                    self.id,
-                    offsets.high_watermark
-                );
-            }
-            Cut::At(offset) => {
-                tracing::info!("partition {}: cutting the log from {} to {offset}", self.id, offsets.end)
-            }
-            Cut::Restart(offset) => {
-                tracing::info!(
-                    "partition {}: behind the leader's retention; starting again at {offset}",
-                    self.id
-                );
-            }
-        }
-        match cut {
-            Cut::At(offset) => self.log.truncate_to(offset).map(drop),
-            Cut::Restart(offset) => self.log.restart_at(offset),
-        }
+    /// Waits for the disk.
+    pub(super) fn restart_with(&self, records: &[u8]) -> Result<(), LogError> {
+        self.truncated(self.log.append_replicated(records).map(drop))?;
+        if self.log.flush_is_due() { self.log.flush() } else { Ok(()) }
     }
-}
 
-/// Kafka checks for laggards twice in each period.
-pub(super) fn lag_check_interval(max_lag: Duration) -> Duration {
-    (max_lag / 2).max(Duration::from_millis(1))
+    /// Waits for the disk.
+    pub(super) fn truncate(&self, truncation: Truncation) -> Result<(), LogError> {
+        let (id, Offsets { high_watermark, end, .. }) = (&self.id, self.log.offsets());
+        self.truncated(match truncation {
+            Truncation::To(offset) => {
+                if offset < high_watermark {
+                    tracing::warn!(
+                        "partition {id}: truncating committed records {offset} to {high_watermark}, which the leader does not have"
+                    );
+                } else {
+                    tracing::info!("partition {id}: truncating the log from {end} to {offset}");
+                }
+                self.log.truncate_to(offset).map(drop)
+            }
+            Truncation::Restart(offset) => {
+                tracing::info!("partition {id}: behind the leader's retention; starting again at {offset}");
+                self.log.restart_at(offset)
+            }
+        })
+    }
+
+    fn truncated(&self, outcome: Result<(), LogError>) -> Result<(), LogError> {
+        self.with(|replica, shell| replica.truncated(outcome.is_ok(), shell));
+        outcome
+    }
 }

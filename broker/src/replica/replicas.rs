@@ -1,39 +1,28 @@
-//! All of this broker's replicas, and the controller's orders to them.
+//! All of this broker's replicas, and the controller's requests to them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures::StreamExt;
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{LeaderEpoch, Topic, TopicPartition};
-use ottla_wire::version::ClusterVersion;
-use ottla_zk_schema::session::Zookeeper;
 use parking_lot::RwLock;
-use tokio::sync::{Mutex, MutexGuard, mpsc};
+use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
 
+use super::context::ReplicaContext;
 use super::fetcher::Fetchers;
 use super::isr_writer::{IsrCounts, IsrWriter};
 use super::machine::{Rules, Transition};
-use super::partition::{IsrChanges, Partition, Refusal, lag_check_interval};
+use super::partition::{IsrChanges, Partition, Refusal};
 use crate::cluster::znodes::RETRY_PAUSE;
-use crate::cluster::{
-    Dialer, LiveSettings, Membership, Metadata, OrderFence, PartitionInfo, Stamp, Stop, notices, versions,
-};
-use crate::config::ReplicationSettings;
-use crate::log::Storage;
+use crate::cluster::{OrderFence, PartitionInfo, Stamp, Stop, notices, versions};
 
-/// What replicas need from the rest of the broker.
-pub struct ReplicaContext {
-    pub membership: Membership,
-    pub version: ClusterVersion,
-    pub settings: ReplicationSettings,
-    pub dialer: Dialer,
-    pub metadata: Metadata,
-    pub topic_settings: Arc<LiveSettings>,
-    pub zookeeper: Zookeeper,
-    pub storage: Arc<Storage>,
-}
+/// How long LeaderAndIsr waits for ZooKeeper, before its new replicas are left for later.
+const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
+/// Between tries at what was left for later.
+const DEFERRAL_PAUSE: Duration = Duration::from_millis(100);
 
 /// A change in this broker's role for a partition of `__consumer_offsets`.
 pub struct Leadership {
@@ -48,17 +37,21 @@ pub struct Replicas {
     rules: Rules,
     partitions: RwLock<HashMap<Topic, HashMap<i32, Arc<Partition>>>>,
     count: AtomicUsize,
-    /// Held while an order is carried out, so that orders never overlap.
+    /// Held while a controller's request is carried out, so that no two overlap.
     fence: Mutex<OrderFence>,
+    /// The newest LeaderAndIsr of each replica that could not take it yet: it lacks its settings or a
+    /// descriptor, or is being truncated. It changes only under `fence`.
+    deferred: watch::Sender<BTreeMap<TopicPartition, PartitionInfo>>,
     fetchers: Fetchers,
     isr_changes: IsrChanges,
     leadership: mpsc::UnboundedSender<Leadership>,
+    /// For logs that the controller must be told are offline.
+    failures: mpsc::UnboundedSender<Vec<TopicPartition>>,
 }
 
 impl Replicas {
     /// The future is the replicas' background work, which ends only if every data folder fails.
-    /// The receiver gets every change
-    /// of role in `__consumer_offsets`, in order.
+    /// The receiver gets every change of role in `__consumer_offsets`, in order.
     pub fn start(
         context: ReplicaContext,
     ) -> (Arc<Self>, impl Future<Output = ()>, mpsc::UnboundedReceiver<Leadership>) {
@@ -66,27 +59,31 @@ impl Replicas {
         let (isr_changes, proposed) = mpsc::unbounded_channel();
         let (leadership, roles) = mpsc::unbounded_channel();
         let (failures, failed) = mpsc::unbounded_channel();
-        context.storage.on_failure(move |partitions| drop(failures.send(partitions)));
+        let from_storage = failures.clone();
+        context.storage.on_failure(move |partitions| drop(from_storage.send(partitions)));
         let replicas = Arc::new(Self {
             isr_counts: Arc::default(),
             rules: Rules {
                 me: context.membership.me.id,
                 max_lag: context.settings.max_lag,
                 peers_know_epochs: versions::offset_for_leader_epoch(context.version).is_some(),
+                followers_serve_reads: context.settings.rack_aware_reads,
             },
             partitions: RwLock::default(),
             count: AtomicUsize::new(0),
             fence: Mutex::default(),
+            deferred: watch::Sender::default(),
             fetchers: Fetchers::new(context.clone()),
             isr_changes,
             leadership,
+            failures,
             context: context.clone(),
         });
         let this = replicas.clone();
         let work = async move {
             let writer = IsrWriter::new(context, this.isr_counts.clone()).run(proposed);
             tokio::select! {
-                _ = async { tokio::join!(writer, this.watch_lag(), this.follow_settings()) } => {}
+                _ = async { tokio::join!(writer, this.watch_lag(), this.follow_settings(), this.retry_deferred()) } => {}
                 () = this.hand_over(failed) => {}
             }
         };
@@ -114,7 +111,24 @@ impl Replicas {
         self.partitions.read().values().flat_map(HashMap::values).cloned().collect()
     }
 
-    /// Checks an order's stamp. Carry the order out before dropping the guard.
+    /// How many replicas the controller has assigned that are not open yet.
+    pub fn unopened(&self) -> usize {
+        self.deferred.borrow().keys().filter(|id| !self.is_open(id)).count()
+    }
+
+    fn is_open(&self, id: &TopicPartition) -> bool {
+        self.partitions.read().get(&id.topic).is_some_and(|partitions| partitions.contains_key(&id.partition))
+    }
+
+    /// Waits until a replica has taken the last LeaderAndIsr that it was sent.
+    pub async fn applied(&self, topic: &str, partition: i32) {
+        if let Ok(id) = Topic::new(topic).map(|topic| topic.partition(partition)) {
+            // The sender is this very struct's.
+            let _ = self.deferred.subscribe().wait_for(|deferred| !deferred.contains_key(&id)).await;
+        }
+    }
+
+    /// Checks the epochs of a controller's request. Carry it out before dropping the guard.
     pub async fn admit(&self, stamp: &Stamp) -> Result<MutexGuard<'_, OrderFence>, ResponseError> {
         let own_epoch = match self.context.membership.epoch() {
             Some(epoch) => epoch,
@@ -130,48 +144,115 @@ impl Replicas {
     pub async fn assign(
         self: &Arc<Self>,
         stamp: &Stamp,
-        orders: Vec<PartitionInfo>,
+        infos: Vec<PartitionInfo>,
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        let loaded = self.load_settings(&infos).await;
         let _turn = self.admit(stamp).await?;
-        // Read afresh, because a topic of this name may have been deleted and made again.
-        let new = orders.iter().filter(|info| self.get(info.id.topic.as_str(), info.id.partition).is_err());
-        let topics: BTreeSet<Topic> = new.map(|info| info.id.topic.clone()).collect();
-        while !topics.is_empty()
-            && let Err(error) = self
-                .context
-                .topic_settings
-                .load(&self.context.zookeeper.session().await, topics.clone())
-                .await
-        {
-            tracing::warn!("new replicas wait for their topics' settings: {error}");
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
         self.blocking(move |this| {
-            let results =
-                orders.iter().map(|info| this.assign_one(info).map_err(|refusal| refusal.code())).collect();
+            let results = infos.into_iter().map(|info| this.assign_one(info, &loaded)).collect();
             this.fetchers.wake();
             results
         })
         .await
     }
 
-    fn assign_one(&self, info: &PartitionInfo) -> Result<(), Refusal> {
-        if info.id.partition < 0 || !info.replicas.contains(&self.rules.me) {
-            return Err(ResponseError::UnknownTopicOrPartition.into());
+    /// Reads the settings of new replicas afresh, because a topic of that name may have been deleted and
+    /// made again. Gives the topics that it has read.
+    async fn load_settings(&self, infos: &[PartitionInfo]) -> BTreeSet<Topic> {
+        let new = infos.iter().filter(|info| !self.is_open(&info.id));
+        let topics: BTreeSet<Topic> = new.map(|info| info.id.topic.clone()).collect();
+        if topics.is_empty() {
+            return topics;
         }
-        let partition = self
-            .open(info)
-            .inspect_err(|error| tracing::error!("partition {} is offline: {error}", info.id))?;
-        match partition.assign(info, &self.rules)? {
+        let ReplicaContext { topic_settings, zookeeper, .. } = &*self.context;
+        let load = async { topic_settings.load(&zookeeper.session().await, topics.clone()).await };
+        // The more topics, the longer a sound ZooKeeper takes.
+        let patience = SETTINGS_PATIENCE + Duration::from_millis(topics.len() as u64);
+        match tokio::time::timeout(patience, load).await {
+            Ok(Ok(())) => return topics,
+            Ok(Err(error)) => tracing::warn!("new replicas wait for their topics' settings: {error}"),
+            Err(_) => {
+                tracing::warn!("new replicas wait for their topics' settings: ZooKeeper does not answer")
+            }
+        }
+        BTreeSet::new()
+    }
+
+    /// What cannot be done yet is deferred, and counts as a success: any error would be final.
+    fn assign_one(&self, mut info: PartitionInfo, loaded: &BTreeSet<Topic>) -> Result<(), ResponseError> {
+        if info.id.partition < 0 || !info.replicas.contains(&self.rules.me) {
+            return Err(ResponseError::UnknownTopicOrPartition);
+        }
+        let before = self.deferred.borrow().get(&info.id).map(|before| (before.leader_epoch, before.is_new));
+        if let Some((epoch, is_new)) = before {
+            if epoch > info.leader_epoch {
+                return Err(ResponseError::StaleControllerEpoch);
+            }
+            info.is_new |= is_new;
+        }
+        let has_settings = self.is_open(&info.id) || loaded.contains(&info.id.topic);
+        let transition = match has_settings.then(|| self.open(&info)) {
+            Some(Ok(partition)) => partition.assign(&info).inspect(|it| self.carry_out(*it, partition)),
+            Some(Err(Refusal::Log(error))) if error.is_passing() => {
+                if before.is_none() {
+                    tracing::warn!(
+                        "partition {} cannot be opened yet, and will be tried again: {error}",
+                        info.id
+                    );
+                }
+                Ok(Transition::Deferred)
+            }
+            Some(Err(refusal)) => {
+                tracing::error!("partition {} is offline: {refusal}", info.id);
+                Err(refusal.code())
+            }
+            None => Ok(Transition::Deferred),
+        };
+        if transition == Ok(Transition::Deferred) {
+            self.deferred.send_modify(|deferred| _ = deferred.insert(info.id.clone(), info));
+        } else {
+            self.take_deferred(&info.id);
+        }
+        transition.map(drop)
+    }
+
+    fn carry_out(&self, transition: Transition, partition: Arc<Partition>) {
+        match transition {
             Transition::None => {}
             Transition::Lead(epoch) => self.announce(&partition, Some(epoch)),
-            Transition::Idle => self.announce(&partition, None),
-            Transition::Follow(leader, _) => {
+            Transition::Idle | Transition::Deferred => self.announce(&partition, None),
+            Transition::Follow(leader) => {
                 self.announce(&partition, None);
                 self.fetchers.follow(leader, partition);
             }
         }
-        Ok(())
+    }
+
+    fn take_deferred(&self, id: &TopicPartition) {
+        self.deferred.send_if_modified(|deferred| deferred.remove(id).is_some());
+    }
+
+    async fn retry_deferred(self: &Arc<Self>) {
+        let all = |this: &Self| Vec::from_iter(this.deferred.borrow().values().cloned());
+        let mut changes = self.deferred.subscribe();
+        while changes.wait_for(|deferred| !deferred.is_empty()).await.is_ok() {
+            tokio::time::sleep(DEFERRAL_PAUSE).await;
+            let loaded = self.load_settings(&all(self)).await;
+            let _turn = self.fence.lock().await;
+            let retry = move |this: &Self| {
+                let retry_one =
+                    |info: PartitionInfo| Some(info.id.clone()).zip(this.assign_one(info, &loaded).err());
+                let failures = all(this).into_iter().filter_map(retry_one);
+                let failed = failures.filter(|(_, error)| *error == ResponseError::KafkaStorageError);
+                let failed: Vec<_> = failed.map(|(id, _)| id).collect();
+                this.fetchers.wake();
+                failed
+            };
+            // The controller was told that all is well.
+            if let Some(failed) = self.blocking(retry).await.ok().filter(|failed| !failed.is_empty()) {
+                let _ = self.failures.send(failed);
+            }
+        }
     }
 
     fn open(&self, info: &PartitionInfo) -> Result<Arc<Partition>, Refusal> {
@@ -194,13 +275,7 @@ impl Replicas {
         }
         let settings =
             || self.context.topic_settings.of(&id.topic).ok_or(ResponseError::UnknownTopicOrPartition);
-        let partition = Arc::new(Partition::new(
-            id.clone(),
-            log,
-            settings()?,
-            self.isr_changes.clone(),
-            self.context.settings.rack_aware_reads,
-        ));
+        let partition = Partition::new(log, self.rules, settings()?, self.isr_changes.clone());
         self.partitions.write().entry(id.topic.clone()).or_default().insert(id.partition, partition.clone());
         self.count.fetch_add(1, Ordering::Relaxed);
         // Once it is listed, so that no change of settings can slip by.
@@ -223,6 +298,12 @@ impl Replicas {
             partition.stop(stop)?;
             self.announce(&partition, None);
         }
+        let is_stopped =
+            |info: &PartitionInfo| stop.leader_epoch.is_none_or(|epoch| epoch >= info.leader_epoch);
+        if !self.deferred.borrow().get(&stop.id).is_none_or(is_stopped) {
+            return Err(ResponseError::FencedLeaderEpoch);
+        }
+        self.take_deferred(&stop.id);
         if stop.delete {
             self.remove(&stop.id);
             self.context.storage.delete(&stop.id).map_err(|error| {
@@ -251,6 +332,7 @@ impl Replicas {
     /// Ends every role, so that nothing more is written.
     pub async fn stop_all(&self) {
         let _turn = self.fence.lock().await;
+        self.deferred.send_replace(BTreeMap::new());
         self.all().iter().for_each(|partition| self.remove(&partition.id));
     }
 
@@ -269,25 +351,27 @@ impl Replicas {
         tokio::task::spawn_blocking(move || work(&this)).await.map_err(|_| ResponseError::UnknownServerError)
     }
 
+    /// Twice in each period, as in Kafka.
     async fn watch_lag(&self) {
         loop {
-            tokio::time::sleep(lag_check_interval(self.rules.max_lag)).await;
-            self.all().iter().for_each(Partition::drop_laggards);
+            tokio::time::sleep((self.rules.max_lag / 2).max(Duration::from_millis(1))).await;
+            self.all().iter().for_each(|partition| partition.drop_laggards());
         }
     }
 
-    async fn follow_settings(&self) {
+    async fn follow_settings(self: &Arc<Self>) {
         let mut changes = self.context.topic_settings.changes();
-        while changes.next().await.is_some() {
-            for partition in self.all() {
-                let settings = self.context.topic_settings.of(&partition.id.topic);
+        let configure = |this: &Self| {
+            for partition in this.all() {
+                let settings = this.context.topic_settings.of(&partition.id.topic);
                 if let Some(settings) =
                     settings.filter(|settings| !Arc::ptr_eq(settings, &partition.settings()))
                 {
-                    partition.configure(settings, self.context.version);
+                    partition.configure(settings, this.context.version);
                 }
             }
-        }
+        };
+        while changes.next().await.is_some() && self.blocking(configure).await.is_ok() {}
     }
 
     /// Tells the controller of logs that have failed, so that other replicas take them over.

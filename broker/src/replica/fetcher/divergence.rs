@@ -13,9 +13,8 @@ use ottla_wire::ids::{LeaderEpoch, Offset};
 
 use super::{Asked, Fetcher, nest};
 use crate::cluster::versions;
-use crate::log::Log;
-use crate::replica::follower::{Cut, Follower};
-use crate::replica::{EARLIEST, LATEST};
+use crate::replica::follower::Answer;
+use crate::replica::reads::{EARLIEST, LATEST};
 
 impl Fetcher {
     pub(super) async fn reconcile(
@@ -51,10 +50,10 @@ impl Fetcher {
             let read = |(epoch, end)| {
                 Some((LeaderEpoch::from_wire(epoch).unwrap_or(asked.about), Offset::from_wire(end)?))
             };
-            let answer = answer.map(read);
+            let answer = answer.map(read).map(Answer::EpochEnd);
             (asked, answer)
         });
-        self.apply(answered.collect(), |follower, log, answer| follower.epoch_ended(answer, log)).await;
+        self.apply(answered);
         Ok(())
     }
 
@@ -92,32 +91,17 @@ impl Fetcher {
         });
         let (asked, starts): (Vec<_>, Vec<_>) = pair(asked, starts).unzip();
         let answered = pair(asked, ends).zip(starts).map(|((asked, end), start)| {
-            (asked, start.and_then(|start| start.zip(end?).ok_or(ResponseError::OffsetNotAvailable)))
+            let range = start.and_then(|start| start.zip(end?).ok_or(ResponseError::OffsetNotAvailable));
+            (asked, range.map(|(start, end)| Answer::Range { start, end }))
         });
-        self.apply(answered.collect(), |follower, log, (start, end)| follower.ranged(start, end, log)).await;
+        self.apply(answered);
         Ok(())
     }
 
-    /// Hands over answers that may cut logs, off the runtime's threads.
-    async fn apply<T: Send + 'static, A: Send + 'static>(
-        &mut self,
-        answered: Vec<(Asked<T>, Result<A, ResponseError>)>,
-        take: fn(&mut Follower, &Log, A) -> Option<Cut>,
-    ) {
-        let outcomes = tokio::task::spawn_blocking(move || {
-            let apply_one = |(asked, answer): (Asked<T>, Result<A, ResponseError>)| {
-                let outcome = answer.map_err(|code| code.to_string()).and_then(|answer| {
-                    asked
-                        .partition
-                        .answer(asked.epoch, |follower, log| take(follower, log, answer))
-                        .map_err(|e| e.to_string())
-                });
-                (asked.partition.id.clone(), outcome)
-            };
-            answered.into_iter().map(apply_one).collect::<Vec<_>>()
-        });
-        for (id, outcome) in outcomes.await.unwrap_or_default() {
-            self.note(&id, outcome);
+    fn apply<T>(&mut self, answered: impl Iterator<Item = (Asked<T>, Result<Answer, ResponseError>)>) {
+        for (Asked { partition, epoch, .. }, answer) in answered {
+            let outcome = answer.map(|answer| partition.answered(epoch, answer));
+            self.note(&partition.id, outcome.map_err(|code| code.to_string()));
         }
     }
 }

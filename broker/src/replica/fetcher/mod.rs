@@ -8,22 +8,43 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use kafka_protocol::ResponseError;
 use ottla_client::{ClientError, Connection, ConnectionOptions};
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Topic, TopicPartition};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::session::Session;
-use super::follower::Question;
-use super::{Partition, ReplicaContext};
+use super::context::ReplicaContext;
+use super::follower::{Question, Step};
+use super::partition::Partition;
 use crate::cluster::DialError;
 use crate::cluster::codec::by_topic;
+use crate::log::LogError;
 
-/// Most refusals mean only that the leader has yet to get its own order, so the pause starts short.
+/// Most refusals mean only that the leader has yet to get its own LeaderAndIsr, so the pause starts short.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
+
+/// Between looks at a partition that waits for its disk.
+const DISK_PAUSE: Duration = Duration::from_millis(20);
+/// Truncations and syncs at once, over all fetchers, so that a slow disk cannot take every blocking thread.
+const DISK_WORK_AT_ONCE: usize = 64;
+
+type DiskWork = JoinHandle<Result<(), String>>;
+
+/// Runs to its end even if the handle is dropped.
+fn disk_work(work: impl FnOnce() -> Result<(), LogError> + Send + 'static) -> DiskWork {
+    static TURNS: Semaphore = Semaphore::const_new(DISK_WORK_AT_ONCE);
+    tokio::spawn(async move {
+        let _turn = TURNS.acquire().await;
+        let outcome = tokio::task::spawn_blocking(work).await.map_err(|error| error.to_string())?;
+        outcome.map_err(|error| error.to_string())
+    })
+}
 
 #[derive(Default)]
 struct Inbox {
@@ -77,6 +98,8 @@ struct Followed {
     pause: Option<(Instant, Duration)>,
     /// The epoch in which its records are being asked for.
     fetching: Option<LeaderEpoch>,
+    /// It is left out of fetches until this is done, and the other partitions go on.
+    disk_work: Option<DiskWork>,
 }
 
 /// A question about one partition.
@@ -119,8 +142,11 @@ impl Fetcher {
         loop {
             for partition in std::mem::take(&mut *inbox.added.lock()) {
                 self.touched.insert(partition.id.clone());
-                self.followed
-                    .insert(partition.id.clone(), Followed { partition, pause: None, fetching: None });
+                let disk_work = self.followed.remove(&partition.id).and_then(|before| before.disk_work);
+                self.followed.insert(
+                    partition.id.clone(),
+                    Followed { partition, pause: None, fetching: None, disk_work },
+                );
             }
             if connection.is_none() {
                 self.session = Session::default();
@@ -161,26 +187,38 @@ impl Fetcher {
             due = self.followed.keys().cloned().collect();
         }
         for id in due {
+            let work =
+                self.followed.get_mut(&id).and_then(|it| it.disk_work.take_if(|work| work.is_finished()));
+            if let Some(Ok(outcome)) = work.and_then(|work| tokio::task::unconstrained(work).now_or_never()) {
+                self.note(&id, outcome);
+            }
             let Some(followed) = self.followed.get_mut(&id) else { continue };
-            let Some((epoch, question)) = followed.partition.question(self.leader) else {
-                self.followed.remove(&id);
-                self.session.forget(id);
-                continue;
-            };
-            let partition = followed.partition.clone();
-            match (followed.pause, question) {
-                (Some((until, _)), _) if until > now => {
-                    next_ready = Some(next_ready.map_or(until, |next| next.min(until)))
-                }
-                (_, Question::EpochEnd(about)) => epochs.push(Asked { partition, epoch, about }),
-                (_, Question::Range) => ranges.push(Asked { partition, epoch, about: () }),
-                (_, Question::Records(about)) => {
-                    followed.fetching = Some(epoch);
-                    self.session.keep(&id);
-                    fetches.push(Asked { partition, epoch, about });
+            let paused_until = followed.pause.map(|(until, _)| until).filter(|until| *until > now);
+            let mut ready = followed.disk_work.as_ref().map(|_| now + DISK_PAUSE).or(paused_until);
+            if ready.is_none() {
+                let Some((epoch, step)) = followed.partition.next_step(self.leader) else {
+                    self.followed.remove(&id);
+                    self.session.forget(id);
                     continue;
+                };
+                let partition = followed.partition.clone();
+                match step {
+                    Step::Ask(Question::EpochEnd(about)) => epochs.push(Asked { partition, epoch, about }),
+                    Step::Ask(Question::Range) => ranges.push(Asked { partition, epoch, about: () }),
+                    Step::Ask(Question::Records(about)) => {
+                        followed.fetching = Some(epoch);
+                        self.session.keep(&id);
+                        fetches.push(Asked { partition, epoch, about });
+                        continue;
+                    }
+                    Step::Truncate(truncation) => {
+                        followed.disk_work = Some(disk_work(move || partition.truncate(truncation)));
+                        ready = Some(now + DISK_PAUSE);
+                    }
+                    Step::Wait => ready = Some(now + DISK_PAUSE),
                 }
             }
+            next_ready = next_ready.into_iter().chain(ready).min();
             followed.fetching = None;
             self.session.forget(id.clone());
             self.touched.insert(id);

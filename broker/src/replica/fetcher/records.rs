@@ -8,12 +8,15 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use ottla_client::Connection;
 use ottla_wire::ids::{Offset, Topic};
 use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
-use super::{Asked, Fetcher, Followed, Unreachable, nest};
+use super::{Asked, Fetcher, Followed, Unreachable, disk_work, nest};
 use crate::cluster::versions;
-use crate::log::Log;
-use crate::replica::follower::Follower;
-use crate::replica::partition::flush;
+use crate::replica::follower::Answer;
+use crate::replica::partition::Replicated;
+
+/// A fetch waits this long for the syncs of the one before it. Slower partitions sit it out.
+const SYNC_PATIENCE: Duration = Duration::from_millis(100);
 
 impl Fetcher {
     pub(super) async fn fetch(
@@ -59,39 +62,50 @@ impl Fetcher {
                 .iter()
                 .filter_map(move |data| Some((name.as_ref()?.partition(data.partition_index), data)))
         });
-        let mut unsynced = Vec::new();
+        let mut busy = Vec::new();
         for (index, (id, data)) in answers.enumerate() {
             let Some(Followed { partition, fetching: Some(epoch), .. }) = self.followed.get(&id) else {
                 continue;
             };
             let (partition, epoch) = (partition.clone(), *epoch);
-            let answer = ResponseError::try_from_code(data.error_code).map_or(Ok(data), Err);
-            let outcome = match answer {
-                Ok(data) => {
-                    let records = data.records.as_deref().unwrap_or_default();
+            let outcome = match ResponseError::try_from_code(data.error_code) {
+                None => {
+                    let records = data.records.clone().unwrap_or_default();
                     if !records.is_empty() {
                         self.turn = first + index + 1;
                     }
                     let start = Offset::from_wire(data.log_start_offset);
-                    partition
-                        .replicate(epoch, records, Offset(data.high_watermark), start)
-                        .map_err(|e| e.to_string())
+                    let replicated = partition.replicate(epoch, &records, Offset(data.high_watermark), start);
+                    match replicated {
+                        Ok(Replicated::NeedsRestart) => {
+                            busy.push((id.clone(), disk_work(move || partition.restart_with(&records))));
+                            self.touched.insert(id);
+                            continue;
+                        }
+                        // The next fetch acknowledges these records. A sync that fails takes its log offline.
+                        Ok(Replicated::Done) if partition.log.flush_is_due() => {
+                            busy.push((id.clone(), disk_work(move || partition.log.flush())));
+                        }
+                        _ => {}
+                    }
+                    replicated.map(drop).map_err(|error| error.to_string())
                 }
-                Err(ResponseError::OffsetOutOfRange) => {
-                    let note = |follower: &mut Follower, _: &Log| {
-                        follower.out_of_range();
-                        None
-                    };
-                    partition.answer(epoch, note).map_err(|error| error.to_string())
+                Some(ResponseError::OffsetOutOfRange) => {
+                    partition.answered(epoch, Answer::OutOfRange);
+                    Ok(())
                 }
-                Err(code) => Err(code.to_string()),
+                Some(code) => Err(code.to_string()),
             };
             self.note(&id, outcome);
             self.touched.insert(id);
-            unsynced.extend(partition.log.flush_is_due().then(|| flush(partition.log.clone())));
         }
-        // The next fetch acknowledges these records. A sync that fails takes its log offline.
-        futures::future::join_all(unsynced).await;
+        let deadline = Instant::now() + SYNC_PATIENCE;
+        for (id, mut work) in busy {
+            match timeout_at(deadline, &mut work).await {
+                Ok(outcome) => self.note(&id, outcome.unwrap_or_else(|error| Err(error.to_string()))),
+                Err(_) => _ = self.followed.entry(id).and_modify(|followed| followed.disk_work = Some(work)),
+            }
+        }
         Ok(())
     }
 }

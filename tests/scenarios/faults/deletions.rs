@@ -1,0 +1,28 @@
+//! A deleted topic leaves nothing behind.
+
+use ottla_tests::{Broker, Cluster, Program, until};
+
+fn topics(broker: &Broker) -> Option<Vec<(String, usize)>> {
+    let all = broker.metadata()?.topics.into_iter();
+    all.map(|topic| Some((topic.name?.to_string(), topic.partitions.len()))).collect()
+}
+
+#[test]
+fn a_broker_that_slept_through_a_deletion_forgets_the_topic() {
+    let cluster = Cluster::single(Program::Ottla, &[]);
+    ["again", "gone", "kept"].iter().for_each(|name| cluster.create_topic(name, 2, 1, &[]));
+    let mut sleeper =
+        Broker::start(Program::Ottla, 2, &cluster.zookeeper, &[("zookeeper.session.timeout.ms", "2000")]);
+    until("it to know the topics", || topics(&sleeper).is_some_and(|all| all.len() == 3));
+
+    let znodes = cluster.zookeeper.znodes();
+    sleeper.process().pause();
+    until("the controller to miss it", || {
+        cluster.brokers[0].metadata().is_some_and(|it| it.brokers.len() == 1)
+    });
+    ["again", "gone"].iter().for_each(|name| znodes.set(&format!("/admin/delete_topics/{name}"), ""));
+    until("the deletions", || znodes.children("/admin/delete_topics").is_empty());
+    cluster.create_topic("again", 1, 1, &[]);
+    sleeper.process().resume();
+    until("it to catch up", || topics(&sleeper) == Some(vec![("again".into(), 1), ("kept".into(), 2)]));
+}
