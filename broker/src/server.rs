@@ -38,7 +38,7 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
     // First, so that the other brokers need not wait for the disk before they take over.
     zookeeper.close().await;
     let closed =
-        spawn_blocking(move || storage.close()).await?.context("the data folders were not closed cleanly");
+        spawn_blocking(move || storage.close()).await?.context("the log directories were not closed cleanly");
     served.and(closed).inspect(|()| tracing::info!("stopped cleanly"))
 }
 
@@ -215,7 +215,7 @@ async fn start(
     tasks.spawn(async move {
         replication.await;
         folders.check().map_or_else(
-            |error| anyhow!(error).context("every data folder is offline"),
+            |error| anyhow!(error).context("every log directory is offline"),
             |()| anyhow!("replication stopped unexpectedly"),
         )
     });

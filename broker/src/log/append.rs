@@ -73,7 +73,7 @@ impl Log {
             }
             state.active().write(stamped.pieces())?;
             stamped.headers().for_each(|header| state.track(&header, None, now));
-            self.plan_upkeep(state);
+            self.schedule_flush(state);
             Ok(Appended { first: Some(first), next: state.end, append_time, duplicate: false })
         })
     }
@@ -127,7 +127,7 @@ impl Log {
                 rest[..count].iter().for_each(|(header, marker)| state.track(header, *marker, now));
                 (bytes, rest) = (&bytes[size..], &rest[count..]);
             }
-            self.plan_upkeep(state);
+            self.schedule_flush(state);
             Ok(state.end)
         })
     }

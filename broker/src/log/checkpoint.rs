@@ -14,7 +14,7 @@ use super::{EpochHistory, LogError, files};
 pub(super) const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 pub(super) const TOPIC_ID_FILE: &str = "partition.metadata";
 
-/// An offset that a data folder keeps for each of its logs, in one file for all.
+/// An offset that a log directory keeps for each of its logs, in one file for all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mark {
     /// All below it is synced.

@@ -7,12 +7,12 @@ use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::records::batches;
 
 use super::checkpoint::Mark;
+use super::cleaner::Cleaner;
 use super::error::{Doing, LogError};
 use super::files::{self, CLEANED, SWAP};
 use super::retention::before;
 use super::scan::Scan;
 use super::segment::Segment;
-use super::sieve::Sieve;
 use super::state::State;
 use super::{Aborted, Log};
 
@@ -135,12 +135,13 @@ impl Pass<'_> {
             now.0.saturating_add(settings.delete_retention.as_millis().try_into().unwrap_or(i64::MAX)),
         );
         let aborted = log.aborted_between(Offset(0), new.end);
-        let mut sieve = Sieve::new(new.start, map_bytes, aborted, &log.state.lock().producers, now, horizon);
-        self.learn(&mut sieve, new.end)?;
+        let mut cleaner =
+            Cleaner::new(new.start, map_bytes, aborted, &log.state.lock().producers, now, horizon);
+        self.learn(&mut cleaner, new.end)?;
 
         let mut next = Offset(0);
-        while next < sieve.learnt_to
-            && let Some(first) = self.source(next, sieve.learnt_to)?
+        while next < cleaner.learnt_to
+            && let Some(first) = self.source(next, cleaner.learnt_to)?
         {
             let (dir, format) = log.with_state(|state| Ok((state.dir.clone(), state.format())))?;
             let mut copy = Segment::blank(&dir, first.base, CLEANED);
@@ -149,7 +150,7 @@ impl Pass<'_> {
                 let end = self.fill(
                     &mut copy,
                     first,
-                    &mut sieve,
+                    &mut cleaner,
                     new.start,
                     before(now, settings.delete_retention),
                 )?;
@@ -161,10 +162,10 @@ impl Pass<'_> {
 
         let _files = log.files.lock();
         self.check()?;
-        log.set_mark(Mark::Cleaned, log.marks.get(Mark::Cleaned).max(sieve.learnt_to));
+        log.set_mark(Mark::Cleaned, log.marks.get(Mark::Cleaned).max(cleaner.learnt_to));
         *log.compaction.lock() =
-            Progress { next_horizon: sieve.next_horizon.filter(|&at| at > now), failure: None };
-        let (partition, to) = (log.partition(), sieve.learnt_to);
+            Progress { next_horizon: cleaner.next_horizon.filter(|&at| at > now), failure: None };
+        let (partition, to) = (log.partition(), cleaner.learnt_to);
         tracing::info!(
             "{partition}: compacted up to offset {to}, from {size_before} bytes to {}",
             log.size()
@@ -191,27 +192,27 @@ impl Pass<'_> {
         })
     }
 
-    fn learn(&self, sieve: &mut Sieve, to: Offset) -> Result<(), LogError> {
-        while sieve.learnt_to < to
-            && let Some(Source { mut scan, end, .. }) = self.source(sieve.learnt_to, to)?
+    fn learn(&self, cleaner: &mut Cleaner, to: Offset) -> Result<(), LogError> {
+        while cleaner.learnt_to < to
+            && let Some(Source { mut scan, end, .. }) = self.source(cleaner.learnt_to, to)?
         {
             while let Some(header) = scan.next()? {
                 self.check()?;
-                if header.last_offset >= sieve.learnt_to && !scan.open(|batch| sieve.learn(&batch))? {
+                if header.last_offset >= cleaner.learnt_to && !scan.open(|batch| cleaner.learn(&batch))? {
                     return Ok(());
                 }
             }
-            sieve.learnt_to = end;
+            cleaner.learnt_to = end;
         }
         Ok(())
     }
 
-    /// Sifts `first` into `copy`, and as many segments after it as fit. Returns the end of the last.
+    /// Filters `first` into `copy`, and as many segments after it as fit. Returns the end of the last.
     fn fill(
         &self,
         copy: &mut Segment,
         first: Source,
-        sieve: &mut Sieve,
+        cleaner: &mut Cleaner,
         compacted_to: Offset,
         overdue_before: Timestamp,
     ) -> Result<Offset, LogError> {
@@ -228,7 +229,7 @@ impl Pass<'_> {
                 more = header.is_some();
                 if let Some(header) = header {
                     let before = kept.len();
-                    source.scan.open(|batch| sieve.sift(&batch, overdue, &mut kept))?;
+                    source.scan.open(|batch| cleaner.filter(&batch, overdue, &mut kept))?;
                     let has_marker =
                         header.control && batches(&kept[before..]).flatten().any(|b| !b.header.is_emptied());
                     let entry = source.aborted.binary_search_by_key(&header.last_offset, |entry| entry.last);
@@ -248,7 +249,7 @@ impl Pass<'_> {
                     || (!settings.delete && copy.size + next.size <= settings.segment_bytes.into());
                 next.base == source.end && room && copy.relative(next.end).is_some()
             };
-            match self.source(source.end, sieve.learnt_to)?.filter(fits) {
+            match self.source(source.end, cleaner.learnt_to)?.filter(fits) {
                 Some(next) => source = next,
                 None => break,
             }

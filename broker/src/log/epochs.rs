@@ -76,9 +76,9 @@ mod tests {
 
     #[test]
     fn the_history_follows_both_ends_of_the_log() {
-        let mut cut = history(&[(0, 0), (1, 10), (2, 20), (3, 30)]);
-        cut.truncate_to(Offset(30));
-        cut.advance_start(Offset(15));
-        assert_eq!(cut, history(&[(1, 15), (2, 20)]));
+        let mut epochs = history(&[(0, 0), (1, 10), (2, 20), (3, 30)]);
+        epochs.truncate_to(Offset(30));
+        epochs.advance_start(Offset(15));
+        assert_eq!(epochs, history(&[(1, 15), (2, 20)]));
     }
 }

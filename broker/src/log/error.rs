@@ -106,7 +106,7 @@ pub enum OpenError {
     Kraft(PathBuf),
     #[error("{} and {} hold the same partition; move the stale one out of log.dirs", .0.display(), .1.display())]
     Twice(PathBuf, PathBuf),
-    #[error("no data folder is usable: {0}")]
+    #[error("no log directory is usable: {0}")]
     NoFolder(LogError),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),

@@ -19,9 +19,9 @@ use super::checkpoint::{self, Mark, Marks};
 use super::error::{Doing, LogError, OpenError, Reach};
 use super::meta::{self, Properties, RUN_FILE, Run};
 use super::recover::{self, LastRun};
+use super::scheduler::{Agenda, Chore, in_parallel};
 use super::segment::Segment;
 use super::state::State;
-use super::upkeep::{Agenda, Chore, in_parallel};
 use super::{Log, files};
 
 pub(super) const LOCK_FILE: &str = ".lock";
@@ -289,7 +289,7 @@ impl Folder {
             self.checkpoint(&Mark::ALL)?;
         }
         let dir: Arc<Path> = self.path.join(partition.to_string()).into();
-        // Never its parents: a data folder that has vanished must not be made again on another disk.
+        // Never its parents: a log directory that has vanished must not be made again on another disk.
         let made = if dir.is_dir() { Ok(()) } else { fs::create_dir(&dir).doing("create", &dir) };
         let first = made.and_then(|()| Segment::create(&dir, Offset(0), "", version.format()));
         let first = first.inspect_err(|error| {
@@ -414,7 +414,7 @@ impl Folder {
         }
         let logs: Vec<_> = self.logs().into_iter().filter(|log| log.retire(error.clone())).collect();
         error!(
-            "data folder {} is offline until a restart, with {} partition(s): {error}",
+            "log directory {} is offline until a restart, with {} partition(s): {error}",
             self.path.display(),
             logs.len()
         );
@@ -459,7 +459,7 @@ impl Folder {
 
 fn announce_offline(partition: &TopicPartition, error: &LogError) {
     error!(
-        "{partition} is offline on this broker: {error}. Nothing was cut off. If another replica has the \
+        "{partition} is offline on this broker: {error}. Nothing was truncated. If another replica has the \
          partition, stop the broker and move this one's folder away, and it will be copied again"
     );
 }

@@ -92,7 +92,7 @@ impl Index {
     }
 
     /// Drops the first entry that `keep` refuses, and all after it.
-    pub fn cut(&mut self, path: &Path, keep: impl Fn(Entry) -> bool) -> Result<(), LogError> {
+    pub fn truncate(&mut self, path: &Path, keep: impl Fn(Entry) -> bool) -> Result<(), LogError> {
         self.write_pending(path)?;
         let stored = self.stored(path, files::open_or_create(path)?);
         (self.written, self.last) = stored.search(keep)?;

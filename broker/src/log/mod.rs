@@ -1,4 +1,4 @@
-//! Data folders and the partition logs in them, in Kafka's layout.
+//! Log directories and the partition logs in them, in Kafka's layout.
 //!
 //! Everything here blocks, and knows no runtime. [`Storage`] owns the folders and their background
 //! threads, and hands out each partition's [`Log`]. [`EpochHistory`] and [`Producers`] are pure.
@@ -6,6 +6,7 @@
 mod aborted;
 mod append;
 mod checkpoint;
+mod cleaner;
 mod compact;
 mod convert;
 mod epochs;
@@ -22,8 +23,8 @@ mod read;
 mod recover;
 mod retention;
 mod scan;
+mod scheduler;
 mod segment;
-mod sieve;
 mod snapshot;
 mod state;
 mod storage;
@@ -31,7 +32,6 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod truncate;
-mod upkeep;
 
 pub use aborted::Aborted;
 pub use append::Appended;

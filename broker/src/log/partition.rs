@@ -17,8 +17,8 @@ use super::compact::Progress;
 use super::error::{Doing, LogError, Reach};
 use super::files;
 use super::folder::Folder;
+use super::scheduler::Chore;
 use super::state::State;
-use super::upkeep::Chore;
 use crate::config::TopicSettings;
 
 /// `start <= last_stable <= high_watermark <= end`
@@ -40,7 +40,7 @@ pub struct Log {
     /// Held, before `state`, by whatever syncs, removes or replaces files. Appends and reads never take it.
     pub(super) files: Mutex<()>,
     pub(super) state: Mutex<State>,
-    /// Rises before bytes are cut off.
+    /// Rises before bytes are truncated.
     pub(super) truncations: Arc<AtomicU64>,
     pub(super) compaction: Mutex<Progress>,
     /// The lowest offset that reads have found in the page cache, since one last found a page missing.
@@ -104,7 +104,7 @@ impl Log {
         let mut state = self.state.lock();
         let offset = offset.min(state.end).max(state.start);
         state.high_watermark = offset;
-        state.producers.settle(offset);
+        state.producers.advance_stable(offset);
         self.set_mark(Mark::HighWatermark, offset);
         offset
     }
@@ -299,7 +299,7 @@ impl Log {
         self.set_mark(Mark::Start, state.start);
     }
 
-    pub(super) fn plan_upkeep(&self, state: &mut State) {
+    pub(super) fn schedule_flush(&self, state: &mut State) {
         let timed =
             state.settings.flush_interval.filter(|_| !self.flush_planned.swap(true, Ordering::Relaxed));
         let rolled = std::mem::take(&mut state.rolled).then_some(Duration::ZERO);

@@ -170,7 +170,7 @@ impl Producers {
     }
 
     /// Forgets transactions whose markers are committed.
-    pub fn settle(&mut self, high_watermark: Offset) {
+    pub fn advance_stable(&mut self, high_watermark: Offset) {
         while self.unsettled.first_key_value().is_some_and(|(_, at)| at.is_some_and(|at| at < high_watermark))
         {
             self.unsettled.pop_first();

@@ -28,7 +28,7 @@ const WARMING_STEP_BYTES: usize = 128 << 10;
 pub enum Oversize {
     Whole,
     /// How consumers before Fetch v3 learn that they must ask for more.
-    Cut,
+    Partial,
     Skip,
 }
 
@@ -36,7 +36,7 @@ impl Oversize {
     /// `first` says that the response holds no records yet.
     pub fn for_fetch(version: i16, first: bool) -> Self {
         match version {
-            ..3 => Self::Cut,
+            ..3 => Self::Partial,
             _ if first => Self::Whole,
             _ => Self::Skip,
         }
@@ -281,7 +281,7 @@ impl Log {
                 let allowed = match oversize {
                     Oversize::Whole => limit.max(first_size),
                     Oversize::Skip if first_size > limit => 0,
-                    Oversize::Skip | Oversize::Cut => limit,
+                    Oversize::Skip | Oversize::Partial => limit,
                 };
                 let size = allowed.min(bound.saturating_sub(position)) as usize;
                 let cached =

@@ -100,7 +100,7 @@ pub(super) fn open(
     Ok(Recovered { state, lost_records })
 }
 
-/// Finds the log's end. Returns up to where it is synced, and whether more was cut than a torn write.
+/// Finds the log's end. Returns up to where it is synced, and whether more was truncated than a torn write.
 fn load_segments(state: &mut State, marks: &Marks, last_run: LastRun) -> Result<(Offset, bool), LogError> {
     let recovery_point = marks.get(Mark::RecoveryPoint);
     let mut sound = Vec::with_capacity(state.segments.len());
@@ -114,9 +114,9 @@ fn load_segments(state: &mut State, marks: &Marks, last_run: LastRun) -> Result<
         Err(other) => return Err(other),
     };
     // An idle log needs no recovery even after a crash.
-    let settled = tail.filter(|&end| last_run.stopped_cleanly || end == recovery_point);
-    let unsynced_from = if settled.is_some() { sound.len() } else { state.holding(recovery_point) };
-    let synced = settled.unwrap_or(recovery_point);
+    let complete = tail.filter(|&end| last_run.stopped_cleanly || end == recovery_point);
+    let unsynced_from = if complete.is_some() { sound.len() } else { state.holding(recovery_point) };
+    let synced = complete.unwrap_or(recovery_point);
     state.end = synced;
 
     let (format, release) = (state.format(), state.version.protocol);
@@ -223,7 +223,7 @@ impl State {
                     let marker = if header.control { scan.open(|batch| batch.marker())? } else { None };
                     let aborted = self.producers.apply(&header, marker, modified);
                     self.segments[index].aborted.extend(aborted.filter(|entry| entry.last >= aborted_from));
-                    self.producers.settle(self.high_watermark);
+                    self.producers.advance_stable(self.high_watermark);
                 }
                 current = scan.next()?;
             }

@@ -45,7 +45,7 @@ impl Log {
             let count = state.expired_segments(now)?;
             if count == state.segments.len() {
                 state.roll(state.end, now)?;
-                self.plan_upkeep(state);
+                self.schedule_flush(state);
             }
             let expired = state.segments.drain(..count).collect();
             state.advance_start(state.segments[0].base);

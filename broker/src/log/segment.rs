@@ -252,13 +252,13 @@ impl Segment {
         Ok(())
     }
 
-    /// Cuts the file at `position`, where the batch that starts with `offset` is. Returns the new end.
-    pub fn cut(&mut self, position: u64, offset: Offset) -> Result<Offset, LogError> {
+    /// Truncates the file at `position`, where the batch that starts with `offset` is. Returns the new end.
+    pub fn truncate(&mut self, position: u64, offset: Offset) -> Result<Offset, LogError> {
         let relative = offset.0.saturating_sub(self.base.0);
         self.offsets
-            .cut(&self.path(INDEX), |entry| u64::from(entry.value) < position && entry.key < relative)?;
+            .truncate(&self.path(INDEX), |entry| u64::from(entry.value) < position && entry.key < relative)?;
         if self.times.last().is_some() {
-            self.times.cut(&self.path(TIME_INDEX), |entry| i64::from(entry.value) < relative)?;
+            self.times.truncate(&self.path(TIME_INDEX), |entry| i64::from(entry.value) < relative)?;
         }
         self.forget_aborted_from(offset)?;
         let target = self.file()?;

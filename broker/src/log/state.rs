@@ -182,7 +182,7 @@ impl State {
     pub fn note_epoch(&mut self, header: &BatchHeader) {
         match header.leader_epoch {
             Some(epoch) => self.epochs.assign(epoch, header.base_offset),
-            // A history that does not cover these records would have followers cut committed ones.
+            // A history that does not cover these records would have followers truncate committed ones.
             None if header.format < Format::V2 => self.epochs = EpochHistory::default(),
             None => {}
         }
@@ -209,8 +209,8 @@ impl State {
         Ok(())
     }
 
-    /// Where a cut at `target` falls: the segment, the position, and the first offset that goes.
-    pub fn find_cut(&mut self, target: Offset) -> Result<(usize, u64, Offset), LogError> {
+    /// Where a truncation to `target` falls: the segment, the position, and the first offset that goes.
+    pub fn find_truncation(&mut self, target: Offset) -> Result<(usize, u64, Offset), LogError> {
         let index = self.holding(target);
         let segment = &mut self.segments[index];
         match Seek::start(segment, target)?.finish()? {
@@ -219,10 +219,10 @@ impl State {
         }
     }
 
-    pub fn cut(&mut self, (index, position, first): (usize, u64, Offset)) -> Result<(), LogError> {
+    pub fn truncate(&mut self, (index, position, first): (usize, u64, Offset)) -> Result<(), LogError> {
         self.keep_snapshots(|_, at| at <= first)?;
         self.drop_segments_after(index)?;
-        self.end = self.active().cut(position, first)?;
+        self.end = self.active().truncate(position, first)?;
         self.first_timestamp = self.active().scan(0)?.next()?.and_then(|header| header.max_timestamp);
         self.high_watermark = self.high_watermark.min(self.end);
         self.epochs.truncate_to(self.end);

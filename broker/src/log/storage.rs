@@ -1,4 +1,4 @@
-//! The broker's data folders, taken together.
+//! The broker's log directories, taken together.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,11 +13,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::checkpoint::Mark;
 use super::folder::{Folder, Listener, STRAY_SUFFIX, TRASH_SUFFIX};
 use super::meta::{self, BROKER_ID, CLUSTER_ID};
-use super::upkeep::{self, Agenda, in_parallel};
+use super::scheduler::{self, Agenda, in_parallel};
 use super::{Log, LogError, OpenError};
 use crate::config::StorageSettings;
 
-/// One data folder, for DescribeLogDirs and the metrics.
+/// One log directory, for DescribeLogDirs and the metrics.
 #[derive(Debug)]
 pub struct FolderReport {
     pub path: PathBuf,
@@ -122,12 +122,12 @@ impl Storage {
 
         for folder in self.folders.iter().filter(|folder| folder.check().is_ok()) {
             let (folder, settings) = (folder.clone(), self.settings.clone());
-            self.spawn("log-upkeep", move || upkeep::tend(&folder, &settings))?;
+            self.spawn("log-scheduler", move || scheduler::run(&folder, &settings))?;
         }
         if self.settings.cleaner_enabled {
             let (folders, agenda, settings) =
                 (self.folders.clone(), self.compactions.clone(), self.settings.clone());
-            self.spawn("log-compaction", move || upkeep::compact(&folders, &agenda, &settings))?;
+            self.spawn("log-compaction", move || scheduler::compact(&folders, &agenda, &settings))?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Cutting a log's end off, or all of it, so that no crash can leave a checkpoint vouching for what is gone.
+//! Truncating a log's end, or all of it, so that no crash can leave a checkpoint vouching for what is gone.
 
 use std::sync::atomic::Ordering;
 
@@ -22,12 +22,12 @@ impl Log {
             return Ok(end);
         }
         let _files = self.files.lock();
-        let (start, cut) = self.with_state(|state| Ok((state.start, state.find_cut(target)?)))?;
-        if cut.2 < start {
+        let (start, place) = self.with_state(|state| Ok((state.start, state.find_truncation(target)?)))?;
+        if place.2 < start {
             return self.start_over(start.min(target).max(Offset(0)));
         }
-        self.rewrite(cut.2, |state| {
-            state.cut(cut)?;
+        self.rewrite(place.2, |state| {
+            state.truncate(place)?;
             // What is left may end in a gap that compaction made.
             if state.end < state.start { state.restart_at(state.start) } else { Ok(()) }
         })

@@ -109,7 +109,7 @@ fn add_storage(scrape: &mut Scrape, sources: &Sources) {
     let folders = sources.storage.folders();
     let online =
         folders.iter().map(|it| (vec![label("folder", it.path.display())], it.fault.is_none().into()));
-    scrape.gauges("data_folder_online", "1 while the data folder is in service", online);
+    scrape.gauges("data_folder_online", "1 while the log directory is in service", online);
     let offline = sources.storage.offline().into_iter().map(|id| (of_partition(&id), 1));
     scrape.gauges("log_offline", "1 for a log that is damaged or on a failed disk", offline);
 

@@ -50,7 +50,7 @@ pub struct Replicas {
 }
 
 impl Replicas {
-    /// The future is the replicas' background work, which ends only if every data folder fails.
+    /// The future is the replicas' background work, which ends only if every log directory fails.
     /// The receiver gets every change of role in `__consumer_offsets`, in order.
     pub fn start(
         context: ReplicaContext,

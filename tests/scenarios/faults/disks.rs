@@ -67,7 +67,9 @@ fn a_broker_whose_only_disk_fails_says_so_and_leaves() {
     fs::rename(&folder, folder.with_extension("unmounted")).unwrap();
     send(&mut producer, 10..20);
     assert_eq!(stage.cluster.broker(1).process().wait().code(), Some(1));
-    assert!(stage.cluster.broker(1).log().contains(&format!("data folder {} is offline", folder.display())));
+    assert!(
+        stage.cluster.broker(1).log().contains(&format!("log directory {} is offline", folder.display()))
+    );
     send(&mut producer, 20..30);
     // It comes back with an empty disk, and must copy everything before it counts again.
     stage.cluster.broker(1).restart();

@@ -1,5 +1,6 @@
 //! Records and logs on a real broker.
 
+mod cleanup;
 mod follower_reads;
 mod kafkas_files;
 pub mod metrics;
@@ -7,6 +8,5 @@ mod old_clients;
 pub mod requests;
 mod restarts;
 mod sessions;
-mod upkeep;
 
 pub use kafkas_files::assert_kafka_accepts;

@@ -145,7 +145,7 @@ impl DownConverter {
         let start = self.out.len();
         if Contents::of(header).suits(self.fetch_version) {
             self.out.extend_from_slice(batch.bytes());
-            self.settle(start, header, header.last_offset);
+            self.keep_or_drop(start, header, header.last_offset);
             return Ok(());
         }
         // New checksums must not vouch for damaged bytes.
@@ -157,7 +157,7 @@ impl DownConverter {
                 Fate::Sent,
                 &mut self.out,
             )?;
-            self.settle(start, header, header.last_offset);
+            self.keep_or_drop(start, header, header.last_offset);
         } else if !header.control {
             let codec = if header.codec == Codec::Zstd { INSTEAD_OF_ZSTD } else { header.codec };
             let builder = BatchBuilder::new(format, codec)
@@ -185,7 +185,7 @@ impl DownConverter {
             if record.offset >= self.next && !self.full {
                 let start = self.out.len();
                 builder.write_alone(&record, &mut self.out);
-                self.settle(start, header, record.offset);
+                self.keep_or_drop(start, header, record.offset);
             }
         }
         Ok(())
@@ -213,7 +213,7 @@ impl DownConverter {
             }
             builder.finish_into(&mut self.out)?;
             if self.out.len() <= self.limit || !self.is_first(start) || count == 1 {
-                self.settle(start, header, last);
+                self.keep_or_drop(start, header, last);
                 self.full |= most != usize::MAX;
                 return Ok(());
             }
@@ -224,7 +224,7 @@ impl DownConverter {
     }
 
     /// Decides on the message that was just written at `start`, and holds offsets up to `last`.
-    fn settle(&mut self, start: usize, stored: &BatchHeader, last: Offset) {
+    fn keep_or_drop(&mut self, start: usize, stored: &BatchHeader, last: Offset) {
         self.full = self.out.len() >= self.limit;
         let cuts = self.fetch_version < FIRST_FETCH_WITHOUT_CUTS;
         // A consumer whose fetch size is enough for the stored batch has done its part.

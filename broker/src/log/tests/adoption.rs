@@ -1,4 +1,4 @@
-//! Data folders that Apache Kafka wrote.
+//! Log directories that Apache Kafka wrote.
 
 use serde_json::Value;
 
@@ -170,7 +170,7 @@ fn an_old_consumer_reads_all_of_a_current_log() {
             assert_eq!(conversion.repeat().unwrap(), bytes);
             bytes
         };
-        let (pieces, next) = log.read_converted(0, from, END, 400, Oversize::Cut, repeated).unwrap();
+        let (pieces, next) = log.read_converted(0, from, END, 400, Oversize::Partial, repeated).unwrap();
         assert!(next > from && pieces.concat().len() <= 400);
         seen.extend(rows_of(&pieces.concat()));
         from = next;

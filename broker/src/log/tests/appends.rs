@@ -45,7 +45,7 @@ fn a_first_batch_over_the_limit_is_sent_whole_cut_or_not_at_all() {
         |limit, oversize| rig.log.read(Offset(0), END, limit, oversize).unwrap().map(|slice| slice.size());
     let one = numbered(plain(), 0..3).len();
     assert_eq!(
-        [Oversize::Whole, Oversize::Cut, Oversize::Skip].map(|o| size(10, o)),
+        [Oversize::Whole, Oversize::Partial, Oversize::Skip].map(|o| size(10, o)),
         [Some(one), Some(10), None]
     );
     assert_eq!(size(one + 10, Oversize::Skip), Some(one));

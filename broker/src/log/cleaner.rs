@@ -13,8 +13,8 @@ use super::{Aborted, Producers};
 const BYTES_PER_KEY: usize = 64;
 
 /// First [learns](Self::learn) each key's newest offset from the part of a log that is new, then
-/// [sifts](Self::sift) the log from its start, in order.
-pub(super) struct Sieve {
+/// [filters](Self::filter) the log from its start, in order.
+pub(super) struct Cleaner {
     /// By a 128-bit keyed digest, which no producer can make collide.
     newest: HashMap<[u64; 2], Offset>,
     digests: [RandomState; 2],
@@ -33,7 +33,7 @@ pub(super) struct Sieve {
     pub next_horizon: Option<Timestamp>,
 }
 
-impl Sieve {
+impl Cleaner {
     pub fn new(
         from: Offset,
         map_bytes: usize,
@@ -82,7 +82,7 @@ impl Sieve {
 
     /// Appends what is left of `batch` to `out`. Formats before v2 have no place for a horizon, so
     /// their tombstones go when the caller says that they are `overdue`.
-    pub fn sift(&mut self, batch: &Batch<'_>, overdue: bool, out: &mut Vec<u8>) -> Result<(), RecordError> {
+    pub fn filter(&mut self, batch: &Batch<'_>, overdue: bool, out: &mut Vec<u8>) -> Result<(), RecordError> {
         let header = &batch.header;
         let learnt = header.last_offset < self.learnt_to;
         let expired = learnt

@@ -1,4 +1,4 @@
-//! The background threads: one for each data folder, and one that compacts.
+//! The background threads: one for each log directory, and one that compacts.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -77,7 +77,7 @@ fn note(result: Result<(), LogError>) {
     }
 }
 
-pub(super) fn tend(folder: &Folder, settings: &StorageSettings) {
+pub(super) fn run(folder: &Folder, settings: &StorageSettings) {
     let plan_again = |chore: Chore| {
         let interval = match chore {
             Chore::HighWatermarks => settings.high_watermark_checkpoint_interval,
