@@ -36,8 +36,8 @@ pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
         "Exception",
         "corrupt",
     ] {
-        // Kafka 1.1 says so of the time index entries that it writes itself, and Ottla keeps those.
-        let is_its_own = kafka == Kafka::V1_1 && complaint == "are not found";
+        // These say so of the time index entries that they write themselves, and Ottla keeps those.
+        let is_its_own = (Kafka::V1_1..=Kafka::V3_6).contains(&kafka) && complaint == "are not found";
         assert!(is_its_own || !said.contains(complaint), "{complaint}: {said}");
     }
     said

@@ -58,6 +58,10 @@ impl Security {
         ] {
             broker.set(key, value);
         }
+        if (Kafka::V2_4..=Kafka::V2_8).contains(&self.kafka) {
+            // These check the certificate against the name that reverse DNS gives for 127.0.0.1.
+            broker.set("ssl.endpoint.identification.algorithm", "");
+        }
         let mut jaas = ZooKeeper::client_login();
         if protocol == "SSL" {
             broker.set("ssl.client.auth", "requested");
