@@ -23,7 +23,16 @@ pub struct Leaver {
     pub dialer: Dialer,
 }
 
+/// It ends with the ZooKeeper session: the controller then moves the leaderships unasked, or cannot move any.
 pub async fn hand_over(leaver: &Leaver) {
+    tokio::select! {
+        biased;
+        () = leaver.membership.lost() => tracing::warn!("stopping with no handover, as ZooKeeper has no session for it"),
+        () = try_hand_over(leaver) => {}
+    }
+}
+
+async fn try_hand_over(leaver: &Leaver) {
     let (settings, me) = (&leaver.settings, leaver.membership.me.id);
     let has_nothing_to_give = |view: &View| {
         let led = view

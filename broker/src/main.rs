@@ -8,8 +8,9 @@ use clap::Parser;
 use ottla_broker::cli::Arguments;
 use ottla_broker::config::{Config, ConfigError, Source};
 use ottla_broker::dev::DevZookeeper;
+use ottla_broker::signals::Signals;
 use ottla_broker::{describe, server, takeover};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -35,6 +36,9 @@ async fn main() -> ExitCode {
 async fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut source = arguments.config.as_deref().map(Source::read).transpose()?.unwrap_or_default();
     arguments.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
+    if arguments.hand_back.is_none() {
+        takeover::complete_from_zookeeper(&mut source).await?;
+    }
     if arguments.check {
         let report = match arguments.hand_back {
             Some(release) => takeover::check_hand_back(&source, release).await?,
@@ -60,22 +64,37 @@ fn print(text: &impl std::fmt::Display) -> Result<()> {
     }
 }
 
-async fn serve(config: Config, dev: Option<DevZookeeper>) -> Result<()> {
+async fn serve(config: Config, mut dev: Option<DevZookeeper>) -> Result<()> {
     if !config.ignored.is_empty() {
         tracing::info!("these Kafka settings have no effect here: {}", config.ignored.join(", "));
     }
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+    // A private ZooKeeper must not outlive its terminal.
+    let mut signals = Signals::catch(dev.is_some())?;
+    let mut served = match &mut dev {
+        Some(dev) => dev.start().await,
+        None => Ok(()),
     };
-    let Some(mut dev) = dev else { return server::run(config, stop).await };
-    let served = async {
-        dev.start().await?;
-        server::run(config, stop).await
-    };
-    served.await.and(dev.stop().await)
+    if served.is_ok() {
+        let (stop, stopped) = oneshot::channel();
+        let mut running = std::pin::pin!(server::run(config, async { _ = stopped.await }));
+        let insisted = async {
+            signals.stop().await;
+            _ = stop.send(());
+            signals.stop().await;
+        };
+        served = tokio::select! {
+            served = &mut running => served,
+            () = insisted => {
+                tracing::warn!("ending at once on a second signal; the next start recovers the logs");
+                drop(dev);
+                // Returning would wait for the disk.
+                std::process::exit(1)
+            }
+        };
+    }
+    match dev {
+        Some(dev) => served.and(dev.stop().await),
+        None => served,
+    }
 }

@@ -21,6 +21,7 @@ use crate::fetch::Fetches;
 use crate::group::{Coordinator, ZnodeOffsets};
 use crate::handover::{Leaver, hand_over};
 use crate::log::Storage;
+use crate::make_room::make_room;
 use crate::net::{Bound, ConnectionLimits};
 use crate::replica::{ReplicaContext, Replicas};
 use crate::security::{Authorizer, Users};
@@ -101,6 +102,7 @@ async fn start(
     let id = broker_id(&config.identity, storage.identity().0, &session).await?;
     tracing::info!("broker {id} of cluster {cluster_id}, at the formats of Kafka {}", version.protocol);
 
+    make_room(&config, id, version, &session).await?;
     let (recovering, claimed) = (storage.clone(), is_kafkas.then(|| cluster_id.clone()));
     spawn_blocking(move || {
         recovering.claim(id, claimed.as_deref(), version.protocol).and_then(|()| recovering.load(version))

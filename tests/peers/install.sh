@@ -30,6 +30,7 @@ need zookeeper test -f "${ZOOKEEPER_JAR:-/usr/share/java/zookeeper.jar}"
 if [ "${1:-}" = --for-tests ]; then
     need chromium command -v chromium
     need dpkg-dev command -v dpkg-shlibdeps
+    need openssl command -v openssl
     need shellcheck command -v shellcheck
 fi
 

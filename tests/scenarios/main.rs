@@ -9,6 +9,7 @@ mod harness;
 mod main_job;
 mod migration;
 mod security;
+mod settings;
 mod storage;
 mod takeover;
 mod zookeeper_session;

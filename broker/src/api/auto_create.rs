@@ -1,12 +1,13 @@
 //! Topics that come into being because a client asked about them.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ottla_wire::ids::Topic;
 use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Release};
 use ottla_zk_schema::session::{Error, Zookeeper};
+use parking_lot::Mutex;
 
 use crate::cluster::Metadata;
 use crate::cluster::topics::{self, CreateError};
@@ -14,6 +15,8 @@ use crate::config::{Config, GroupSettings, Overrides, TopicCreation};
 
 /// The client is waiting for the rest of its answer, and will ask again.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Clients ask many times a second.
+const LOG_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct AutoCreate {
     topics: TopicCreation,
@@ -22,17 +25,35 @@ pub struct AutoCreate {
     version: ClusterVersion,
     metadata: Metadata,
     zookeeper: Zookeeper,
+    last_logged: Mutex<Option<Instant>>,
 }
 
 impl AutoCreate {
     pub fn new(config: &Config, version: ClusterVersion, metadata: Metadata, zookeeper: Zookeeper) -> Self {
         let (topics, groups) = (config.topics.clone(), config.groups.clone());
-        Self { topics, groups, replaced: config.replaced, version, metadata, zookeeper }
+        Self {
+            topics,
+            groups,
+            replaced: config.replaced,
+            version,
+            metadata,
+            zookeeper,
+            last_logged: Mutex::default(),
+        }
     }
 
     /// `auto.create.topics.enable`. The offsets topic is made for a group regardless.
     pub(super) fn is_enabled(&self) -> bool {
         self.topics.automatic
+    }
+
+    /// A Metadata answer has room for a code alone.
+    pub(super) fn log_refusal(&self, topic: &Topic, cause: &Error) {
+        let mut last = self.last_logged.lock();
+        if last.is_none_or(|last| last.elapsed() >= LOG_PAUSE) {
+            *last = Some(Instant::now());
+            tracing::error!("topic {topic} cannot be created: {cause}");
+        }
     }
 
     /// Writes the topic's znodes with the broker's defaults. Its leaders follow a moment later.

@@ -126,6 +126,10 @@ async fn create(call: &Call<'_, MetadataServices>, asked: &MetadataRequestTopic)
     }
     match call.services.auto_create.create(&topic, call.peer.address).await {
         Err(error @ (CreateError::Collides(..) | CreateError::Brokers(_))) => error.code(),
+        Err(CreateError::Zookeeper(error)) if !error.is_outage() => {
+            call.services.auto_create.log_refusal(&topic, &error);
+            CreateError::Zookeeper(error).code()
+        }
         _ => ResponseError::LeaderNotAvailable,
     }
 }

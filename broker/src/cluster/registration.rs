@@ -81,6 +81,14 @@ impl Membership {
         self.registered.borrow().as_ref().is_some_and(|(_, session)| !session.has_ended())
     }
 
+    /// Waits until the latest registration's session has ended, if there is one.
+    pub async fn lost(&self) {
+        let latest = self.registered.borrow().clone();
+        if let Some((_, session)) = latest {
+            session.ended().await;
+        }
+    }
+
     /// Waits for a registration whose session is not known to have ended.
     pub async fn registered(&self) -> (BrokerEpoch, Session) {
         let mut changes = self.registered.subscribe();
@@ -113,10 +121,6 @@ impl Membership {
                     );
                     self.registered.send_replace(Some((BrokerEpoch(stat.czxid), session.clone())));
                     session.ended().await;
-                    tracing::warn!(
-                        "ZooKeeper session {} expired; registering again in a new one",
-                        session.id()
-                    );
                 }
                 // However long an ensemble in trouble keeps it, a session of this process is no rival.
                 Err(Error::Taken { owner: Some(owner), .. }) if own_sessions.contains(&owner) => {}

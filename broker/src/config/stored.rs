@@ -2,6 +2,7 @@
 //!
 //! The defaults for topics are followed while the broker runs, and are left out here. The others count from a start.
 
+use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::configs::Entity;
 
 use super::{Config, ConfigError, Lack, Origin, Overrides, Source};
@@ -109,5 +110,13 @@ impl ConfigError {
 impl Config {
     pub fn source(&self) -> &Source {
         &self.source
+    }
+
+    /// The znode that a key's value came from, if it came from one.
+    pub fn stored_at(&self, key: &str) -> Option<&ZnodePath> {
+        match &self.source.get(key)?.origin {
+            Origin::Stored(znode) => Some(znode),
+            _ => None,
+        }
     }
 }

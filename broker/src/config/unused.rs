@@ -8,8 +8,8 @@ use super::{ConfigError, value};
 
 const WITHOUT_EFFECT: &str = include_str!("kafka-keys.txt");
 /// An unknown key in one of these families is a warning in any kind of file.
-const OPEN_FAMILIES: [&str; 7] =
-    ["listener.name.", "sasl.", "ssl.", "zookeeper.ssl.", "quota.", "kafka.metrics.", "replica.selector."];
+const OPEN_FAMILIES: [&str; 6] =
+    ["listener.name.", "sasl.", "ssl.", "zookeeper.ssl.", "quota.", "kafka.metrics."];
 /// Where the classes are that Kafka takes by default.
 const PACKAGE: &str = "org.apache.kafka.common.";
 

@@ -70,6 +70,7 @@ pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<ZookeeperSett
             sasl,
             tls,
             set_acl,
+            resume: true,
             ..Settings::new(&connect, Chroot::MustExist)
         },
         connection_timeout: connection_timeout.unwrap_or(session_timeout),

@@ -14,7 +14,7 @@ pub(super) fn before(now: Timestamp, age: Duration) -> Timestamp {
 
 impl State {
     /// How many segments at the start have had their time. Only committed records ever go.
-    fn expired_segments(&self, now: Timestamp) -> Result<usize, LogError> {
+    pub(super) fn expired_segments(&self, now: Timestamp) -> Result<usize, LogError> {
         let settings = &self.settings;
         let oldest = settings.retention.filter(|_| settings.delete).map(|age| before(now, age));
         let most_bytes = settings.retention_bytes.filter(|_| settings.delete);

@@ -4,12 +4,15 @@
 
 mod check;
 mod findings;
+mod former_chroot;
 mod hand_back;
 mod mend;
+mod own_handshake;
 mod peers;
 mod rehearsal;
 mod review;
 mod settle;
+mod stored_settings;
 mod traces;
 mod usage;
 
@@ -21,6 +24,7 @@ use ottla_zk_schema::cluster::{self as cluster_znodes, ClusterId};
 use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
 use ottla_zk_schema::session::{Chroot, Error, Mode, Session, Stat, Zookeeper};
 use settle::{Evidence, Outcome};
+pub use stored_settings::complete_from_zookeeper;
 use tokio::task::spawn_blocking;
 use usage::Usage;
 
@@ -89,6 +93,10 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
     let mut evidence =
         Evidence { disk: spawn_blocking(move || Survey::of(&dirs)).await?, ..Evidence::default() };
     evidence.me = given.identity.id.or(evidence.disk.owner()).or(given.identity.node_id);
+    let mut findings = Findings::default();
+    former_chroot::review(&mut findings, &given.zookeeper).await?;
+    let (given, overlaid) = &stored_settings::apply(&mut findings, given, evidence.me, session).await?;
+    own_handshake::review(&mut findings, &given.listeners, evidence.me, session).await?;
     let mut stored = None;
     if let Some(session) = session {
         session.sync().await?;
@@ -107,7 +115,6 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
     }
     let outcome = evidence.settle(given.protocol_version, given.message_version);
     let config = given.replacing(outcome.to_store.replaced)?;
-    let mut findings = Findings::default();
     if is_reviewed {
         let usage = match session {
             Some(session) => Usage::read(&config, evidence.me, session).await?,
@@ -116,8 +123,9 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
         if usage.has_transactions {
             evidence.disk = spawn_blocking(move || evidence.disk.with_open_transactions()).await?;
         }
-        findings = review::review(&config, &evidence, &outcome, &usage);
+        findings.extend(review::review(&config, &evidence, &outcome, &usage));
     }
+    stored_settings::report_encrypted(&mut findings, overlaid, evidence.is_takeover());
     review::identity(&mut findings, &config, &evidence, &outcome);
     Ok(Assessment { config, evidence, outcome, stored, findings })
 }

@@ -24,6 +24,7 @@ pub(super) fn review(config: &Config, evidence: &Evidence, outcome: &Outcome, us
     if outcome.to_store.replaced.is_some() {
         findings.missing_replicas(config, evidence, usage);
     }
+    findings.emptied(evidence, usage);
     findings
 }
 
@@ -121,6 +122,24 @@ impl Findings {
             self.lacks(config, Lack::Records, "data", text);
         } else {
             self.add(Level::Warning, "data", text);
+        }
+    }
+
+    /// Says what a new or emptied log directory has cost, in any cluster.
+    fn emptied(&mut self, Evidence { disk, .. }: &Evidence, usage: &Usage) {
+        let blank: Vec<_> = disk.blank.iter().map(|dir| dir.display()).collect();
+        let missing =
+            usage.own_replicas.iter().filter(|(partition, _)| !disk.partitions.contains_key(partition));
+        for (is_sole, fate) in
+            [(false, "are copied from other brokers"), (true, "no other broker has their records")]
+        {
+            let named: Vec<_> =
+                missing.clone().filter(|it| it.1 == is_sole).map(|(partition, _)| partition).collect();
+            if !blank.is_empty() {
+                let text =
+                    format!("{} is empty, so these replicas start with nothing, and {fate}", some(&blank));
+                self.add_list(Level::Warning, "data", text, &named);
+            }
         }
     }
 

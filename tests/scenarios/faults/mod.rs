@@ -6,6 +6,7 @@ mod disks;
 mod history;
 mod nemesis;
 mod network;
+mod operations;
 mod random;
 mod sessions;
 mod shortages;

@@ -50,7 +50,7 @@ fn brokers_outlive_an_expired_session_and_an_outage_of_zookeeper() {
     let logged = BROKERS.map(|id| stage.cluster.broker(id).log().len());
     stage.cluster.zookeeper.process(0).kill();
     for (id, logged) in BROKERS.into_iter().zip(logged) {
-        eventually("a line about ZooKeeper", || stage.cluster.broker(id).log()[logged..].find(SESSION_ENDED));
+        eventually("a line about ZooKeeper", || stage.cluster.broker(id).log()[logged..].find("is lost"));
     }
     producer.send_numbered(20..30, 1);
     producer.flush();

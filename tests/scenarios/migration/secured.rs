@@ -92,7 +92,7 @@ fn kafka_is_reached_over_tls_and_sasl() {
 
     let (by_name, any_name) =
         (format!("localhost:{}", tls.number()), "ssl.endpoint.identification.algorithm=");
-    assert_has(&copy(3, &by_name, mutual("own.pem", "own.p12")), "not valid for name");
+    assert_has(&copy(3, &by_name, mutual("own.pem", "own.p12")), "is for 127.0.0.1, and not for localhost");
     copy(0, &by_name, mutual("own.pem", "own.p12") + any_name);
     assert_has(&copy(3, &by_name, mutual("other.p12", "own.p12") + any_name), "not signed by");
 

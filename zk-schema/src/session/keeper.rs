@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
+use zookeeper_client as zk;
 
 use super::settings::enter;
 use super::{Chroot, ConnectError, Session, Settings};
@@ -33,7 +34,7 @@ impl Zookeeper {
     /// Gives up on the first session after the session timeout, and never on later ones.
     pub async fn connect(settings: Settings) -> Result<Self, ConnectError> {
         let settings = Arc::new(settings);
-        let (sender, latest) = watch::channel(open(&settings).await?);
+        let (sender, latest) = watch::channel(open(&settings, None).await?);
         let keeper = tokio::spawn(keep(settings, sender)).abort_handle();
         Ok(Self { latest, keeper: Arc::new(Keeper(keeper)) })
     }
@@ -65,10 +66,22 @@ async fn keep(settings: Arc<Settings>, latest: watch::Sender<Session>) {
     loop {
         let session = latest.borrow().clone();
         session.ended().await;
-        tracing::warn!("ZooKeeper session {} has ended; opening a new one", session.id());
+        let (id, mut earlier) = (session.id(), Some(session.0.info.clone()).filter(|_| settings.resume));
+        let give_up = || tracing::warn!("ZooKeeper session {id} has ended; opening a new one");
+        match earlier {
+            Some(_) => tracing::warn!("ZooKeeper session {id} is lost; asking for it back"),
+            None => give_up(),
+        }
         let next = loop {
-            match open(&settings).await {
+            match open(&settings, earlier.clone()).await {
                 Ok(next) => break next,
+                Err(ConnectError::Unreachable {
+                    cause: zk::Error::SessionExpired | zk::Error::SessionMoved,
+                    ..
+                }) if earlier.take().is_some() => {
+                    give_up();
+                    continue;
+                }
                 Err(error) => tracing::warn!("{error}; trying again"),
             }
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -79,9 +92,9 @@ async fn keep(settings: Arc<Settings>, latest: watch::Sender<Session>) {
 }
 
 /// The library connects to a missing chroot without complaint, and then finds no znode anywhere.
-async fn open(settings: &Arc<Settings>) -> Result<Session, ConnectError> {
+async fn open(settings: &Arc<Settings>, earlier: Option<zk::SessionInfo>) -> Result<Session, ConnectError> {
     let chroot = settings.chroot_path()?;
-    let client = settings.open_at_root().await?;
+    let client = settings.open_at_root(earlier).await?;
     if chroot != ZnodePath::root() {
         let outside = Session::new(client.clone(), settings.clone());
         outside.sync().await.map_err(ConnectError::Chroot)?;

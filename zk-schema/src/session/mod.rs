@@ -75,7 +75,7 @@ pub struct Znode {
 }
 
 /// One session. It outlives lost connections, but once it has ended every call fails: get the next one
-/// from [`Zookeeper::session`].
+/// from [`Zookeeper::session`]. With [`Settings::resume`] that may have the same id and ephemeral znodes.
 #[derive(Clone)]
 pub struct Session(Arc<Shared>);
 
@@ -84,6 +84,8 @@ struct Shared {
     client: Mutex<Option<zk::Client>>,
     state: zk::StateWatcher,
     id: SessionId,
+    /// With the password that it takes to get the session back.
+    info: zk::SessionInfo,
     timeout: Duration,
     settings: Arc<Settings>,
     /// Whether the server is 3.6 or later.
@@ -96,6 +98,7 @@ impl Session {
         Self(Arc::new(Shared {
             state: client.state_watcher(),
             id: SessionId(client.session_id().0),
+            info: client.session().clone(),
             timeout: client.session_timeout(),
             client: Mutex::new(Some(client)),
             settings,

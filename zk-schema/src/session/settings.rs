@@ -22,6 +22,9 @@ pub struct Settings {
     pub tls: Option<Tls>,
     /// Kafka's `zookeeper.set.acl`: only their creator may change new znodes, but for those of consumers.
     pub set_acl: bool,
+    /// Whether to ask for an ended session back before opening a new one. The library gives a session up once it
+    /// has seen no server for a while, but a ZooKeeper that was down keeps it, with its ephemeral znodes.
+    pub resume: bool,
 }
 
 /// What to do about a chroot that does not exist.
@@ -67,6 +70,7 @@ impl Settings {
             sasl: None,
             tls: None,
             set_acl: false,
+            resume: false,
         }
     }
 
@@ -83,13 +87,19 @@ impl Settings {
     /// A new session inside the chroot, which is taken to exist.
     pub(super) async fn open(&self) -> Result<zk::Client, ConnectError> {
         let chroot = self.chroot_path()?;
-        Ok(enter(self.open_at_root().await?, &chroot))
+        Ok(enter(self.open_at_root(None).await?, &chroot))
     }
 
-    pub(super) async fn open_at_root(&self) -> Result<zk::Client, ConnectError> {
+    pub(super) async fn open_at_root(
+        &self,
+        earlier: Option<zk::SessionInfo>,
+    ) -> Result<zk::Client, ConnectError> {
         // 3.4 drops the connection on the newer create request, and later servers know the old one too.
         let mut connector =
             zk::Client::connector().with_server_version(3, 4, 0).with_session_timeout(self.session_timeout);
+        if let Some(earlier) = earlier {
+            connector = connector.with_session(earlier);
+        }
         if let Some(Credentials { user, password }) = &self.digest {
             connector = connector.with_auth("digest", format!("{user}:{password}").as_bytes());
         }

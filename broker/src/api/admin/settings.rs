@@ -102,14 +102,19 @@ impl<'a> BrokerLayers<'a> {
         Ok(Self { this_broker, all_brokers, config: &call.services.config })
     }
 
-    /// Only the defaults for topics are followed at run time, so other keys show the file's value.
+    /// Only the defaults for topics are followed at run time, so other keys show their value at the start.
     fn places(&self, key: &str) -> Vec<(Source, String, String)> {
         let in_file = self.config.described.get(key);
         let live = |layer: &Overrides| layer.get(key).cloned().filter(|_| TopicKey::behind(key).is_some());
+        let at_start = match self.config.stored_at(key) {
+            Some(znode) if *znode == Entity::AllBrokers.path() => Source::AllBrokers,
+            Some(_) => Source::ThisBroker,
+            None => Source::File,
+        };
         let places = [
             (Source::ThisBroker, live(&self.this_broker)),
             (Source::AllBrokers, live(&self.all_brokers)),
-            (Source::File, in_file.and_then(|described| described.set.clone())),
+            (at_start, in_file.and_then(|described| described.set.clone())),
             (Source::Default, in_file.and_then(|described| described.default.clone())),
         ];
         places.into_iter().filter_map(|(source, value)| Some((source, key.into(), value?))).collect()

@@ -80,3 +80,29 @@ fn a_segment_rolls_by_age() {
     fill(&rig.log, 30, 0);
     assert_eq!(bases(&rig.log), [0, 12, 24]);
 }
+
+#[test]
+fn on_a_full_disk_the_same_segments_go_before_the_logs_are_opened() {
+    let settings = Arc::new(TopicSettings { retention: Some(Duration::from_millis(100)), ..small() });
+    // The time, the high watermark, whether the topic is known, and where the log then starts.
+    for (now, committed, is_known, start) in [
+        (1120, 90, true, 0),
+        (1121, 90, true, 21),
+        (9999, 60, true, 42),
+        (9999, 90, true, 90),
+        (9999, 90, false, 0),
+    ] {
+        let rig = Rig::at(tempfile::tempdir().unwrap(), settings.clone());
+        fill(&rig.log, 90, 0);
+        let dir = rig.kill();
+        let marks = format!("0\n1\nt 0 {committed}\n");
+        fs::write(dir.path().join("replication-offset-checkpoint"), marks).unwrap();
+        let disk = FullDisk { dir: dir.path().into(), names: vec!["t-0".into()] };
+        disk.free_expired(|_| is_known.then(|| settings.clone()), ClusterVersion::CURRENT, Timestamp(now));
+
+        let rig = Rig::at(dir, settings.clone());
+        assert_eq!((rig.log.offsets().start, rig.log.offsets().end), (Offset(start), Offset(90)));
+        fill(&rig.log, 93, 0);
+        assert_eq!(rows(&rig.log), expected(start..93));
+    }
+}

@@ -1,0 +1,137 @@
+//! Key stores as OpenSSL makes them, on the listener between brokers.
+
+use std::process::{Command, Stdio};
+
+use ottla_tests::{Broker, Port, Program, SECRET, Scratch, ZooKeeper, ZooKeeperRelease, run};
+
+use super::{assert_refused, ottla};
+
+/// Makes `NAME.p12` for each name, signed by `ca.crt` unless the name says otherwise.
+const SCRIPT: &str = r#"
+set -e
+key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+for ca in ca other; do openssl req -x509 -newkey rsa:2048 -nodes -keyout $ca.key -out $ca.crt -subj /CN=$ca; done
+for name in "$@"; do
+    new=$key ca=ca extensions=subjectAltName=IP:127.0.0.1 signing="-extfile $name.ext" packing=
+    case $name in
+        cn-only) extensions=basicConstraints=CA:FALSE ;;
+        misnamed) extensions=subjectAltName=DNS:elsewhere.example ;;
+        server-only) extensions="$extensions\nextendedKeyUsage=serverAuth" ;;
+        sha1) signing="$signing -sha1" ;;
+        expired) signing="$signing -days 0" ;;
+        version-1) signing= ;;
+        untrusted) ca=other ;;
+        rsa-1024) new="-newkey rsa:1024 -nodes" ;;
+        mac-sha512) packing="-macalg sha512" ;;
+    esac
+    printf '%b\n' "$extensions" > $name.ext
+    if [ $name = self-signed ]; then
+        openssl req -x509 $new -keyout $name.key -out $name.crt -subj /CN=127.0.0.1 -addext $extensions
+        cat $name.crt >> trusted.pem
+    else
+        openssl req $new -keyout $name.key -subj /CN=127.0.0.1 |
+            openssl x509 -req -CA $ca.crt -CAkey $ca.key -out $name.crt $signing
+    fi
+    openssl pkcs12 -export -in $name.crt -inkey $name.key -out $name.p12 -password env:SECRET $packing
+done
+cat ca.crt >> trusted.pem
+"#;
+
+pub struct Stores(Scratch);
+
+impl Stores {
+    pub fn make(names: &[&str]) -> Self {
+        let folder = Scratch::new("stores");
+        let mut shell = Command::new("sh");
+        run(
+            shell.args(["-c", SCRIPT, "sh"]).args(names).env("SECRET", SECRET).current_dir(folder.path()),
+            "",
+        )
+        .success();
+        Self(folder)
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.join(name).display().to_string()
+    }
+
+    /// Has brokers reach this one over TLS, on the port that is returned.
+    pub fn secure(&self, broker: &mut Broker, key_store: &str) -> Port {
+        let port = Port::reserve();
+        broker.set("listeners", format!("PLAINTEXT://{},SSL://{}", broker.address(), port.address()));
+        broker.set("security.inter.broker.protocol", "SSL");
+        broker.set("ssl.keystore.location", self.path(key_store));
+        broker.set("ssl.keystore.password", SECRET);
+        broker.set("ssl.truststore.location", self.path("trusted.pem"));
+        port
+    }
+}
+
+#[test]
+fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_others_work() {
+    let refusals = [
+        ("expired", 1, "the certificate expired at 2"),
+        ("cn-only", 1, "has no subject alternative name"),
+        ("sha1", 1, "is signed with SHA-1"),
+        ("self-signed", 1, "is marked as an authority's"),
+        ("untrusted", 1, "is not signed by anyone in the trust store"),
+        ("misnamed", 1, "is for elsewhere.example, and not for 127.0.0.1"),
+        ("version-1", 2, "is X.509 version 1"),
+        ("rsa-1024", 2, "its RSA key has 1024 bits"),
+        ("mac-sha512", 2, "takes a MAC of SHA-1 or SHA-256"),
+    ];
+    let stores = Stores::make(&[&refusals.map(|(name, ..)| name)[..], &["server-only"]].concat());
+    // A certificate of no days lasts until the end of its second.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let zookeeper = ZooKeeper::start(ZooKeeperRelease::V3_8);
+    let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, &[]);
+    for (name, code, cause) in refusals {
+        let _port = stores.secure(&mut broker, &format!("{name}.p12"));
+        assert_refused(&broker, code, &[cause]);
+    }
+    let _port = stores.secure(&mut broker, "ca.ext");
+    assert_refused(&broker, 2, &["ca.ext cannot be read"]);
+    let _port = stores.secure(&mut broker, "sha1.ext");
+    assert_refused(&broker, 2, &["it is no PEM, PKCS #12 or JKS store"]);
+    let _port = stores.secure(&mut broker, "server-only.p12");
+    broker.set("ssl.client.auth", "required");
+    assert_refused(&broker, 1, &["as a client's", "leaves out client authentication"]);
+    broker.set("ssl.keystore.password", "wrong");
+    assert_refused(&broker, 2, &["its password is wrong"]);
+    assert_eq!(zookeeper.znodes().children("/"), ["zookeeper"]);
+
+    let works = |broker: &mut Broker| {
+        ottla(broker, &["--check"]).success();
+        broker.restart();
+    };
+    // What the refusal advises.
+    let port = stores.secure(&mut broker, "cn-only.p12");
+    broker.set("ssl.endpoint.identification.algorithm", "");
+    broker.set("ssl.client.auth", "none");
+    broker.set("ssl.cipher.suites", "TLS_RSA_WITH_AES_128_CBC_SHA,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256");
+    works(&mut broker);
+    let client =
+        Command::new("openssl").args(["s_client", "-connect", &port.address()]).stdin(Stdio::null()).output();
+    assert!(
+        String::from_utf8_lossy(&client.unwrap().stdout).contains("Cipher is ECDHE-ECDSA-AES128-GCM-SHA256")
+    );
+    broker.stop();
+    // Clients may accept what brokers would not.
+    let _port = stores.secure(&mut broker, "self-signed.p12");
+    broker.set("security.inter.broker.protocol", "PLAINTEXT");
+    works(&mut broker);
+}
+
+#[test]
+fn a_broker_that_would_refuse_its_own_password_does_not_start() {
+    let zookeeper = ZooKeeper::start(ZooKeeperRelease::V3_8);
+    let settings = [
+        ("security.inter.broker.protocol", "SASL_PLAINTEXT"),
+        ("sasl.enabled.mechanisms", "PLAIN"),
+        ("sasl.mechanism.inter.broker.protocol", "PLAIN"),
+        ("listener.name.sasl_plaintext.plain.sasl.jaas.config", "m required username=a password=b user_a=c;"),
+    ];
+    let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, &settings);
+    broker.set("listeners", format!("SASL_PLAINTEXT://{}", broker.address()));
+    assert_refused(&broker, 1, &["no user_a with its own password"]);
+}
