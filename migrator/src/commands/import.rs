@@ -52,13 +52,13 @@ pub(super) fn read(
     selection: &Selection,
 ) -> Result<Saved, Failure> {
     let mut saved = Saved::default();
-    let groups = match files::read(file)? {
+    let only = named.first().filter(|_| named.len() == 1);
+    let groups = match files::read(file, only.map(String::as_str))? {
         Contents::Ottla { undo: true, .. } if to.is_some() => return Err(WrongCall::UndoDestination.into()),
         Contents::Ottla { groups, .. } => groups,
         Contents::Plain { .. } if to.is_none() => return Err(WrongCall::NoDestination.into()),
         Contents::Plain { format, groups } => {
             saved.raw = format == Format::ZkOffsets;
-            let only = named.first().filter(|_| named.len() == 1);
             let group = |(name, offsets): (Option<String>, _)| {
                 Ok(plain(name.or(only.cloned()).ok_or(WrongCall::NoGroup)?, offsets))
             };

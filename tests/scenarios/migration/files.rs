@@ -1,6 +1,6 @@
 //! Exports, imports, undo files and plans.
 
-use ottla_tests::{Kafka, Program};
+use ottla_tests::{Kafka, Program, Tool};
 
 use super::estate::{Estate, assert_has, expect};
 
@@ -43,6 +43,48 @@ fn every_format_comes_back_as_it_was_exported() {
         estate.znodes.delete("/consumers/007");
         estate.run(0, &format!("import {format} --group 007 --to zookeeper"));
         assert_eq!((estate.in_zookeeper("007"), estate.in_kafka("007")), ([1, 2, -1], [-1; 3]), "{format}");
+    }
+}
+
+#[test]
+fn a_file_is_imported_as_it_stands_or_not_at_all() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    for (text, cause) in [
+        (&b"group,topic,partition,offset,lag\ng,t,0,5,9\n,t,1,6,9\n"[..], "line 3: it has no group"),
+        (b"c\x9cur,t,0,5\n", "UTF-8"),
+        (b"group,topic,partition,offset,note\ncaf\xc3\xa9,t,0,5,\xfc\n", "line 2"),
+    ] {
+        estate.write("bad.csv", text);
+        assert_has(&estate.run(2, "import bad.csv --to kafka").stderr, cause);
+    }
+    assert!(estate.json(0, "status").names().is_empty());
+    estate.write("two.csv", "Before the move\ngroup_name,topic,partition,offset\ng,t,0,5\nh,t,1,7\n");
+    estate.run(0, "import two.csv --to kafka --group g");
+    assert_eq!((estate.in_kafka("g"), estate.in_kafka("h")), ([5, -1, -1], [-1; 3]));
+}
+
+#[test]
+fn what_kafkas_own_tools_print_is_imported() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    let by_zookeeper = format!("--zookeeper {}", estate.cluster.zookeeper.connect_string());
+    let by_broker = format!("--bootstrap-server {}", estate.cluster.bootstrap());
+    estate.set("g", &[5, 6, 7]);
+    (0..3).for_each(|partition| estate.znodes.set(&format!("/consumers/g/owners/t/{partition}"), "g_a-0"));
+    estate.znodes.set("/consumers/g/ids/g_a", r#"{"version":1,"subscription":{"t":1},"pattern":"static"}"#);
+    let checker = Tool::Class("kafka.tools.ConsumerOffsetChecker");
+    let mut printed = vec![Kafka::V0_8.tool(checker, &format!("{by_zookeeper} --group g --broker-info"))];
+    let describe = |release: Kafka, at| release.tool(Tool::ConsumerGroups, &format!("{at} --describe --group g"));
+    printed.extend([Kafka::V0_9, Kafka::V0_10].map(|release| describe(release, &by_zookeeper)));
+    estate.znodes.delete("/consumers/g");
+    (0..3).for_each(|partition| estate.commit("g", "t", partition, 5 + i64::from(partition)));
+    printed.extend([Kafka::V1_1, Kafka::V4].map(|release| describe(release, &by_broker)));
+
+    for output in printed {
+        let text = output.success();
+        estate.write("printed.txt", &text);
+        estate.run(0, "import printed.txt --group g --to zookeeper");
+        assert_eq!(estate.in_zookeeper("g"), [5, 6, 7], "{text}");
+        estate.znodes.delete("/consumers/g");
     }
 }
 

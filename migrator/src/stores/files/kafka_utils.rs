@@ -61,6 +61,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Row>, Cause> {
     let mut rows = Vec::new();
     for (topic, partitions) in offsets.0 {
         rows.extend(partitions.0.into_iter().map(|(number, offset)| Row {
+            line: None,
             group: Some(groupid.clone()),
             partition: topic.partition(number),
             offset: offset.0,

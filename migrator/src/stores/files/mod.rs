@@ -1,8 +1,10 @@
-//! Offsets in files: our own format, which undo files are in too, and three that operators already have.
+//! Offsets in files: our own format, which undo files are in too, and those that operators already have.
 
+mod cells;
 mod csv;
 mod kafka_utils;
 mod ottla;
+mod table;
 mod undo;
 mod zk_offsets;
 
@@ -75,37 +77,52 @@ pub enum Contents {
 
 /// One offset in a file of another tool's.
 struct Row {
+    /// Unless the format is JSON.
+    line: Option<usize>,
     group: Option<String>,
     partition: TopicPartition,
     offset: Option<Offset>,
 }
 
-/// Tells the format by what the file holds.
-pub fn read(file: &Path) -> Result<Contents, FileError> {
+/// Tells the format by what the file holds. `named` is the group that the user gave, if just one.
+pub fn read(file: &Path, named: Option<&str>) -> Result<Contents, FileError> {
     let text = text_file::read(file, MAX_FILE_MEBIBYTES).map_err(Cause::from);
-    text.and_then(|text| parse(&text)).map_err(|cause| FileError { file: file.into(), cause })
+    text.and_then(|text| parse_for(&text, named)).map_err(|cause| FileError { file: file.into(), cause })
 }
 
 pub fn parse(text: &str) -> Result<Contents, Cause> {
+    parse_for(text, None)
+}
+
+fn parse_for(text: &str, named: Option<&str>) -> Result<Contents, Cause> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let (format, rows) = match text.trim_start() {
-        start if start.starts_with(['{', '[']) && ottla::is_ours(&text) => return ottla::parse(&text),
-        start if start.starts_with(['{', '[']) => (Format::KafkaUtils, kafka_utils::parse(&text)?),
+        start if is_json(start) && ottla::is_ours(&text) => return ottla::parse(&text),
+        start if is_json(start) => (Format::KafkaUtils, kafka_utils::parse(&text)?),
         _ if text.lines().any(zk_offsets::is_line) => (Format::ZkOffsets, zk_offsets::parse(&text)?),
-        _ => (Format::Csv, csv::parse(&text)?),
+        _ => (Format::Csv, table::parse(&text, named)?),
     };
     let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for Row { group, partition, offset } in rows {
+    for Row { line, group, partition, offset } in rows {
         if groups
             .entry(group)
             .or_default()
             .insert(partition.clone(), offset)
             .is_some_and(|first| first != offset)
         {
-            return Err(Cause::Twice(partition));
+            let twice = Cause::Twice(partition);
+            return Err(match line {
+                Some(line) => Cause::Line { line, problem: twice.to_string() },
+                None => twice,
+            });
         }
     }
     if groups.is_empty() { Err(Cause::Empty) } else { Ok(Contents::Plain { format, groups }) }
+}
+
+/// A line of a tool's log starts with a bracket too, and then the year.
+fn is_json(start: &str) -> bool {
+    start.starts_with('{') || start.strip_prefix('[').is_some_and(|rest| !rest.starts_with(char::is_numeric))
 }
 
 /// As in a znode, nothing and -1 mean "no offset".

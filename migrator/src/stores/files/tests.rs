@@ -2,7 +2,7 @@ use super::*;
 
 /// Each offset as `group topic-partition offset`.
 fn rows(text: &str) -> Result<Vec<String>, String> {
-    let Contents::Plain { groups, .. } = parse(text).map_err(|error| error.to_string())? else {
+    let Contents::Plain { groups, .. } = parse_for(text, Some("g")).map_err(|error| error.to_string())? else {
         panic!("ours")
     };
     let row = |group: &Option<String>, id, offset: &Option<Offset>| {
@@ -22,6 +22,9 @@ fn files_as_people_save_them_read_like_clean_ones() {
         "sep=;\roffset;note;partition;topic;group\r9007199254740993;a,b,c;0;t;007\r-1;;1;t;007\r",
         "\"007\", \"t\", \"0\", \"9007199254740993\"\n007,t,1,-1\n007,t,1,-1\n",
         "007\tt\t0\t9007199254740993\n007\tt\t1\t-1\n",
+        "Offsets, 3 March\n\n,group_name,topic,partition,offset\n0,007,t,0,9007199254740993\n1,007,t,1,-1\n",
+        "Before the move\n,,007,t,0,9007199254740993\n,,007,t,1,-1\n",
+        "note,group,topic,partition,offset\n\"two\nlines\",007,t,0,9007199254740993\n,007,t,1,-1\n",
         "# saved\r\n /consumers/007/offsets/t/0 : 9007199254740993\r\n\r\n/consumers/007/offsets/t/1:null\r\n",
         "\n{\"groupid\": \"007\",\r\n \"offsets\": {\"t\": {\"0\": 9007199254740993, \"1\": \"-1\"}}}\n\n",
     ] {
@@ -37,11 +40,28 @@ fn what_could_be_misread_is_refused_with_its_cause() {
         ("t,0,5\n\nt,1,1.23E+11\n", "line 3: not a valid offset: \"1.23E+11\""),
         ("t,0,5\nt,1,1,234\n", "line 2: it has 4 values"),
         ("t;0;1.234\n", "no separators"),
-        ("t,0,5\nt,1,\n", "line 2: it has 2 values"),
-        ("t,0,5\nt,0,6\n", "t-0 is given twice"),
+        ("t,0,5\nt,1,\n", "line 2: it has no offset"),
+        ("t,0,5\nt,0,6\n", "line 2: t-0 is given twice"),
         ("thema,teil,stand\nt,0,6\n", "line 1: \"teil\" is not a partition number"),
         ("topic,partition,offset\n", "no offsets"),
         ("", "no offsets"),
+        ("group,topic,partition,offset,lag\ng,t,0,5,9\n,t,1,6,9\n", "line 3: it has no group"),
+        ("g,t,0,5\n,t,1,6\n", "line 2: it has no group"),
+        (",t,0,5\ng,t,1,6\n", "line 2: it has 4 values"),
+        ("app,topic,partition,offset\nh,t,0,7\ng,t,1,5\n", "line 3: column 1 might name the group"),
+        (",topic,partition,offset\nh,t,0,7\n", "line 2: column 1 might name the group"),
+        ("Gruppe;topic;partition;offset\nh;t;0;7\n", "line 1: column \"Gruppe\" might name the group"),
+        ("group,old group,topic,partition,offset\n", "might be the group"),
+        ("topic,partition,current-offset,new-offset\n", "might be the offset"),
+        ("topic,partition,offset,note\nt,0,1,234,\n", "line 2: it has 4 values"),
+        ("note,partition,offset,lag,topic,related\n1,2,40,t,u\n", "line 2: it has 5 values"),
+        ("topic,partition,offset,note\nt,0,1,\"oops\nt,1,2,\n", "line 2: a quote is never closed"),
+        ("t,0,5\ntopic,partition,offset\nt,1,6\n", "line 1: it is a row"),
+        ("t 0 5\nt,1,6\n", "line 1: expected"),
+        ("TOPIC PARTITION OFFSET\nt 0 5\nTOPIC PARTITION OFFSET\nt 1 5\n", "line 3: a second table"),
+        ("GROUP TOPIC PARTITION OFFSET LAG OWNER\na b 7 0 5 9 none\n", "line 2: its values do not line up"),
+        ("GROUP TOPIC PARTITION OFFSET LAG OWNER\ng t 0    9 none\n", "line 2: its values do not line up"),
+        ("Group Topic Pid Offset\ng t 0 5\nNo broker for partition t - 1\n", "line 3: the tool that printed"),
         ("/consumers/g/offsets/t/0:5\n/consumers/g/offsets/t/1", "line 2"),
         ("/consumers/g/owners/t/0:5", "is not /consumers/GROUP/offsets"),
         (r#"{"groupid": "g", "offsets": {"t": {"0": 1.5}}}"#, "line 1"),
@@ -50,6 +70,31 @@ fn what_could_be_misread_is_refused_with_its_cause() {
         let message = rows(text).unwrap_err();
         assert!(message.contains(expected), "{text:?}: {message}");
     }
+}
+
+#[test]
+fn an_empty_cell_keeps_its_column() {
+    assert_eq!(rows("note,partition,offset,lag,topic,related\n,1,2,40,orders,refunds\n").unwrap(), ["? orders-1 2"]);
+}
+
+#[test]
+fn tables_that_kafkas_tools_print_are_read() {
+    for text in [
+        "[2016-03-01 06:00:00,000] WARN WARNING: ConsumerOffsetChecker is deprecated\n\
+         Group  Topic  Pid Offset  logSize Lag     Owner\ng t 0 5 9 4 none\ng t 1 unknown 9 unknown g_a-0\n\
+         BROKER INFO\n1 -> kafka1:9092\n",
+        "GROUP, TOPIC, PARTITION, CURRENT OFFSET, LOG END OFFSET, LAG, OWNER\n\
+         g, t, 0, 5, 9, 4, none\ng, t, 1, unknown, 9, unknown, none\n",
+        "\nGROUP TOPIC PARTITION CURRENT-OFFSET LOG-END-OFFSET LAG CONSUMER-ID HOST CLIENT-ID\n\
+         g t 0 5 9 4 my app-1 /10.0.0.1 my app\ng - - - - - spare /10.0.0.2 spare\n\
+         Consumer group 'g' has no active members.\n\n\
+         GROUP TOPIC PARTITION CURRENT-OFFSET LOG-END-OFFSET LAG CONSUMER-ID HOST CLIENT-ID\ng t 1 - 9 - - - -",
+    ] {
+        assert_eq!(rows(text).unwrap(), ["g t-0 5", "g t-1 -1"], "{text}");
+    }
+    let of_0_10_2 = "Note: This will only show information about consumers that use ZooKeeper.\n\n\
+        TOPIC PARTITION CURRENT-OFFSET LOG-END-OFFSET LAG CONSUMER-ID HOST CLIENT-ID\nt 0 5 9 4 long-id/10.0.0.1 c\n";
+    assert_eq!(rows(of_0_10_2).unwrap(), ["? t-0 5"]);
 }
 
 const EXPORT: &str = r#"{"format":"ottla-offsets","version":1,"command":"export","created":"","groups":2}"#;

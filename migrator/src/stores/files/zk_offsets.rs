@@ -11,17 +11,19 @@ pub(super) fn is_line(line: &str) -> bool {
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Row>, Cause> {
-    let row = |line: &str| {
-        let (path, number) = line.rsplit_once(':').ok_or("expected PATH:OFFSET, as on the other lines")?;
+    let row = |line, text: &str| {
+        let (path, number) = text.rsplit_once(':').ok_or("expected PATH:OFFSET, as on the other lines")?;
         let (group, partition) =
             consumers::parse_offset_path(path.trim()).map_err(|error| error.to_string())?;
         // The tool prints a znode with no data as Java prints null.
         let offset = if number.trim() == "null" { None } else { offset(number)? };
-        Ok(Row { group: Some(group), partition, offset })
+        Ok(Row { line: Some(line), group: Some(group), partition, offset })
     };
     let lines =
         (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    lines.map(|(line, text)| row(text).map_err(|problem| Cause::Line { line, problem })).collect()
+    // A title has no path in it, whole or damaged.
+    let lines = lines.skip_while(|(_, line)| !line.contains('/'));
+    lines.map(|(line, text)| row(line, text).map_err(|problem| Cause::Line { line, problem })).collect()
 }
 
 pub(super) fn objection(group: &str) -> Option<&'static str> {
