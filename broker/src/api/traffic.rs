@@ -35,6 +35,8 @@ pub(super) struct Noted(Mutex<(u128, Timestamp)>);
 pub struct Traffic {
     by_key: Vec<([AtomicU64; VERSIONS], Histogram)>,
     old_clients: Mutex<HashMap<OldClient, Timestamp>>,
+    /// The start, or when the last of those that had to make room was seen.
+    old_clients_since: AtomicI64,
     /// The second of the last warning, times 1000, plus the number of warnings in it.
     warnings: AtomicI64,
     pub converted_writes: AtomicU64,
@@ -59,6 +61,7 @@ impl Default for Traffic {
         Self {
             by_key,
             old_clients,
+            old_clients_since: Timestamp::now().0.into(),
             warnings,
             converted_writes,
             converted_reads,
@@ -82,13 +85,21 @@ fn oldest_in_kafka_4(key: ApiKey) -> i16 {
     }
 }
 
+/// Brokers speak the cluster's version to each other, however old. These are the ids that ours and Kafka's send.
+fn is_broker(client_id: &str) -> bool {
+    let role = client_id.strip_prefix("broker-").map(|rest| rest.trim_start_matches(char::is_numeric));
+    role.is_some_and(|role| role.starts_with("-fetcher") || role == "-metrics")
+        || client_id.starts_with("ReplicaFetcherThread-")
+        || client_id == "ottla-takeover"
+}
+
 impl Traffic {
     pub(super) fn count(&self, key: ApiKey, version: i16, client_id: &str, address: IpAddr, noted: &Noted) {
         let counts = self.by_key.get(key as usize).zip(usize::try_from(version).ok());
         if let Some(count) = counts.and_then(|((all, _), version)| all.get(version)) {
             count.fetch_add(1, Ordering::Relaxed);
         }
-        if (0..oldest_in_kafka_4(key)).contains(&version) {
+        if (0..oldest_in_kafka_4(key)).contains(&version) && !is_broker(client_id) {
             self.note_old_client(key, version, client_id, address, noted);
         }
     }
@@ -111,6 +122,7 @@ impl Traffic {
             let mut times: Vec<Timestamp> = all.values().copied().collect();
             let cutoff = *times.select_nth_unstable(MAX_OLD_CLIENTS / 4).1;
             all.retain(|_, seen| *seen > cutoff);
+            self.old_clients_since.fetch_max(cutoff.0, Ordering::Relaxed);
         }
         all.insert(client, now);
     }
@@ -162,6 +174,13 @@ impl Traffic {
         self.keys()
             .map(|(key, (_, histogram))| (key, histogram))
             .filter(|(_, histogram)| !histogram.is_empty())
+    }
+
+    /// How far back [`Self::old_clients`] goes.
+    pub fn old_clients_since(&self) -> Timestamp {
+        Timestamp(
+            self.old_clients_since.load(Ordering::Relaxed).max(Timestamp::now().0 - OLD_CLIENT_MEMORY_MS),
+        )
     }
 
     /// Each with when it was last seen.

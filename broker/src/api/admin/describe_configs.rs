@@ -13,6 +13,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use ottla_zk_schema::configs::Entity;
 use ottla_zk_schema::session::Session;
 
+use super::old_clients;
 use super::settings::{self, BrokerLayers, Described, Source};
 use crate::api::Call;
 use crate::api::access::Operation;
@@ -20,6 +21,7 @@ use crate::api::outcome::{Access, Outcome, code_and_message, distinct};
 use crate::api::services::AdminServices;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
+const BROKER: i8 = 4;
 
 pub async fn handle(
     call: &Call<'_, AdminServices>,
@@ -42,12 +44,16 @@ pub async fn handle(
             .into_iter()
             .flatten()
             .filter(|setting| keys.is_empty() || keys.iter().any(|key| **key == setting.name));
-        let result = DescribeConfigsResult::default()
+        let mut result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone())
             .with_configs(
                 wanted.map(|setting| entry(setting, call.version, request.include_synonyms)).collect(),
             );
+        if code == 0 && resource.resource_type == BROKER && keys.iter().any(|key| **key == *old_clients::KEY)
+        {
+            result.configs.extend(old_clients::entries(call.traffic));
+        }
         response.results.push(result.with_error_code(code).with_error_message(message));
     }
     response

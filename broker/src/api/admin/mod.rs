@@ -11,6 +11,7 @@ pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_log_dirs;
 pub mod incremental_alter_configs;
+mod old_clients;
 mod settings;
 mod topics;
 
