@@ -50,6 +50,17 @@ impl Commit {
         Ok(Some(Self { partition: topic.partition(partition), offset: Offset::from_wire(offset.0), unknown }))
     }
 
+    /// The name of the topology that wrote it.
+    pub fn topology(&self) -> Option<&str> {
+        self.unknown.get("topology")?["name"].as_str()
+    }
+
+    /// The broker that it was read from, as `host:port`.
+    pub fn broker(&self) -> Option<String> {
+        let broker = self.unknown.get("broker")?;
+        Some(format!("{}:{}", broker["host"].as_str()?, broker["port"].as_i64()?))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let TopicPartition { topic, partition } = &self.partition;
         let mut known =

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use ottla_zk_schema::ottla::migration::OffsetsZnode;
+use ottla_zk_schema::ottla::migration::{Declared, OffsetsZnode};
 use ottla_zk_schema::rebalance::{PartitionCounts, Strategy};
+use ottla_zk_schema::session::Session;
 
 use super::change::{self, Planner, Work};
 use super::{Context, Outcomes};
-use crate::reconcile::{Finding, Goal, Kind, OldSide, Phase, Plan, Rules, plan, strategy_name};
+use crate::reconcile::{
+    Bridging, Finding, Goal, Group, Kind, OldSide, Phase, Plan, Rules, plan, strategy_name,
+};
 use crate::report::Outcome;
 use crate::stores::zookeeper::BridgeZnodes;
 use crate::stores::{Look, Snapshot, StoreError, Target};
@@ -18,47 +21,68 @@ const READINGS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(200);
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(60);
 
-struct Bridging {
+struct PutUp {
     stated: Option<Strategy>,
 }
 
-impl Bridging {
-    async fn check(
-        &self,
-        context: &Context,
-        snapshot: &Snapshot,
-    ) -> Result<Result<Strategy, Finding>, StoreError> {
-        let refuse = |detail: &str| Ok(Err(Finding::new(Kind::CannotBridge, detail)));
-        let (group, declared, session) = (&snapshot.group, &snapshot.declared, snapshot.session());
-        let is_plain = declared.rename.is_none()
-            && declared.storm_root.is_none()
-            && !group.last_read
-            && declared.offsets_znode != Some(OffsetsZnode::Offset);
-        let Some(znodes) = BridgeZnodes::new(&group.name).filter(|_| is_plain) else {
-            return refuse("a renamed, last-read, Storm or Kafka 1.1.0 group cannot be shared");
-        };
-        match znodes.unfit_brokers(session).await?.as_deref() {
-            None => return refuse("the brokers do not use this ZooKeeper"),
-            Some([(id, why), ..]) => {
-                return refuse(&format!(
-                    "every replica of its __consumer_offsets partition must be Ottla, and broker {id} {why}"
-                ));
-            }
-            Some([]) => {}
+/// Whether the group's brokers and old consumers allow a bridge.
+async fn check(
+    context: &Context,
+    session: &Session,
+    (group, declared): (&Group, &Declared),
+    stated: Option<Strategy>,
+) -> Result<Result<Strategy, Finding>, StoreError> {
+    let refuse = |detail: &str| Ok(Err(Finding::new(Kind::CannotBridge, detail)));
+    let is_plain = declared.rename.is_none()
+        && group.zookeeper_path.is_none()
+        && declared.storm_root.is_none()
+        && !group.last_read
+        && declared.offsets_znode != Some(OffsetsZnode::Offset);
+    let Some(znodes) = BridgeZnodes::new(&group.name).filter(|_| is_plain) else {
+        return refuse("a renamed, last-read, Storm or Kafka 1.1.0 group cannot be shared");
+    };
+    match znodes.unfit_brokers(session).await?.as_deref() {
+        None => return refuse("the brokers do not use this ZooKeeper"),
+        Some([(id, why), ..]) => {
+            return refuse(&format!(
+                "every replica of its __consumer_offsets partition must be Ottla, and broker {id} {why}"
+            ));
         }
-        let mut counts = PartitionCounts::new();
-        for id in context.stores.kafka.partitions(None).await? {
-            let count = counts.entry(id.topic).or_default();
-            *count = id.partition.saturating_add(1).max(*count);
-        }
-        let old_side = OldSide {
-            members: znodes.registrations(session).await?,
-            owners: znodes.owners(session).await?,
-            counts,
-        };
-        Ok(old_side.strategy(self.stated))
+        Some([]) => {}
     }
+    let mut counts = PartitionCounts::new();
+    for id in context.stores.kafka.partitions(None).await? {
+        let count = counts.entry(id.topic).or_default();
+        *count = id.partition.saturating_add(1).max(*count);
+    }
+    let old_side = OldSide {
+        group: group.name.clone(),
+        members: znodes.registrations(session).await?,
+        owners: znodes.owners(session).await?,
+        counts,
+    };
+    Ok(old_side.strategy(stated))
+}
 
+/// What `bridge` would say of the group as it stands.
+pub(super) async fn foresee(context: &Context, target: &Target, group: &Group) -> Bridging {
+    let ask = async |stated| {
+        let session = context.stores.session_of(target).await.map_err(|error| error.finding())?;
+        check(context, &session, (group, &target.declared), stated).await.map_err(|error| error.finding())?
+    };
+    let plan = plan(group, Goal::Bridge, &Rules::default());
+    let (bridging, checked) = match ask(None).await {
+        Ok(_) => (Bridging::Possible, Ok(())),
+        Err(reason) => {
+            (Bridging::NeedsStrategy, ask(Some(Strategy::Range)).await.map(drop).map_err(|_| reason))
+        }
+    };
+    let refusal =
+        checked.err().or(plan.findings.into_iter().find(|finding| finding.kind == Kind::CannotBridge));
+    refusal.map_or(bridging, |reason| Bridging::Refused(reason.detail))
+}
+
+impl PutUp {
     async fn plan_once(
         &self,
         context: &Context,
@@ -79,7 +103,7 @@ impl Bridging {
         if plan.phase.unwrap_or(group.phase) != Phase::Bridged || plan.has_errors() {
             return Ok(Plan { findings: plan.findings, ..Plan::default() }.into());
         }
-        Ok(match self.check(context, snapshot).await? {
+        Ok(match check(context, snapshot.session(), (group, &snapshot.declared), self.stated).await? {
             Ok(strategy) => {
                 plan.findings.extend(snapshot.warn_of_left_out());
                 plan.findings.push(Finding::new(
@@ -93,7 +117,7 @@ impl Bridging {
     }
 }
 
-impl Planner for Bridging {
+impl Planner for PutUp {
     async fn plan(
         &self,
         context: &Context,
@@ -114,7 +138,8 @@ impl Planner for Bridging {
 
 /// Until the coordinator has taken the bridge up, a new consumer would be given every partition.
 async fn await_coordinator(context: &Context, outcome: &mut Outcome) {
-    let Some(znodes) = BridgeZnodes::new(&outcome.name).filter(|_| !outcome.plan.has_errors()) else {
+    let may_stand = !outcome.plan.has_errors() && outcome.zookeeper_path.is_none();
+    let Some(znodes) = BridgeZnodes::new(&outcome.name).filter(|_| may_stand) else {
         return;
     };
     let taken_up = async {
@@ -137,7 +162,7 @@ async fn await_coordinator(context: &Context, outcome: &mut Outcome) {
 }
 
 pub(super) async fn run(context: &Context, stated: Option<Strategy>) -> Outcomes {
-    let mut outcomes = change::run(context, &context.targets().await?, &Bridging { stated }).await;
+    let mut outcomes = change::run(context, &context.targets().await?, &PutUp { stated }).await;
     if !context.dry_run {
         join_all(outcomes.iter_mut().map(|outcome| await_coordinator(context, outcome))).await;
     }

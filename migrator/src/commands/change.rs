@@ -1,6 +1,7 @@
 //! The steps of every command that writes: read both stores, plan, save the old values, write, read back, and
 //! only then record the phase. Each can be interrupted and run again.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -66,7 +67,7 @@ pub(super) async fn run(context: &Context, targets: &[Target], planner: &impl Pl
             && planner.wait().is_some_and(|limit| limit.is_none_or(|limit| started.elapsed() < limit))
     };
     let change = async |target: &Target| {
-        let mut outcome = Outcome { name: target.name.clone(), ..Outcome::default() };
+        let mut outcome = Outcome::new(target);
         let (mut races, mut waiting_for) = (0, None);
         loop {
             let permit = permits.acquire().await;
@@ -103,13 +104,20 @@ async fn attempt(
 ) -> Result<(), StoreError> {
     let stores = &context.stores;
     outcome.plan.findings.clear();
-    let session = stores.session().await?;
+    let session = stores.session_of(target).await?;
     let mut snapshot = stores.observe(&session, target, planner.look(target)).await?;
     let Work { mut plan, restore, delete, put_up } = planner.plan(context, target, &mut snapshot).await?;
     if !outcome.changed() {
         outcome.group = Some(snapshot.group.clone());
     }
     let Some(undo) = &context.undo else {
+        let archived = restore.first().map(Write::path).or(delete.znodes.first().map(|(path, _)| path));
+        let refusals = stores.rehearse(&snapshot, &plan, archived).await?;
+        if !refusals.is_empty() {
+            plan.findings.extend(refusals);
+            outcome.plan.findings = plan.findings;
+            return Ok(());
+        }
         (outcome.plan, outcome.znodes_restored, outcome.znodes_deleted) =
             (plan, restore.len(), delete.znodes.len());
         return Ok(());
@@ -142,6 +150,11 @@ async fn attempt(
         bridge.take_down(&session).await?;
         return Err(StoreError::Moved);
     }
+    // What was above a part of a group may have gone since.
+    let restored: BTreeSet<_> = restore.iter().map(Write::path).collect();
+    let parents =
+        restored.iter().filter_map(|path| path.parent()).filter(|parent| !restored.contains(parent));
+    session.ensure_all(&parents.collect::<Vec<_>>()).await?;
     for result in session.write_all(&restore, None).await {
         result?;
         outcome.znodes_restored += 1;

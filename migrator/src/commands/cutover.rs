@@ -35,7 +35,8 @@ pub(super) async fn run(context: &Context, options: &Finishing) -> Outcomes {
     let targets = context.targets().await?;
     let mut skew_ms = 0;
     if !context.dry_run {
-        let time = server_time(&context.stores.session().await?).await.map_err(StoreError::from)?;
+        let time =
+            server_time(&context.stores.session_of(&targets[0]).await?).await.map_err(StoreError::from)?;
         skew_ms = time.0.saturating_sub(Timestamp::now().0);
     }
     Ok(change::run(context, &targets, &Cutover { options, skew_ms }).await)

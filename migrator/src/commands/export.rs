@@ -9,7 +9,7 @@ use crate::stores::Look;
 use crate::stores::files::{self, Format, SavedFrom};
 
 pub(super) async fn run(context: &Context, file: &Path, format: Format, from: Option<Side>) -> Outcomes {
-    let (targets, history) = inspect::survey(context).await?;
+    let (targets, history) = inspect::find(context).await?;
     let several = targets.len() > 1 || context.selection.has_patterns();
     if format == Format::KafkaUtils && targets.len() > 1 {
         return Err(Failure::SeveralGroups(targets.len()));
@@ -23,7 +23,7 @@ pub(super) async fn run(context: &Context, file: &Path, format: Format, from: Op
         let (group, declared) = match snapshot {
             Ok(snapshot) => (&mut snapshot.group, &snapshot.declared),
             Err(error) => {
-                outcomes.push(Outcome::failed(&target.name, error.finding()));
+                outcomes.push(Outcome::failed(target, error.finding()));
                 continue;
             }
         };

@@ -7,11 +7,11 @@ use ottla_wire::ids::{Offset, TopicPartition};
 
 use super::change::{self, Planner, Work};
 use super::{Context, Failure, Outcomes};
-use crate::options::Destination;
+use crate::options::{Destination, Scope};
 use crate::reconcile::{Finding, Kind, Restore, WantedPartition, plan_import};
 use crate::stores::files::{self, Contents, Format, SavedGroup};
 use crate::stores::zookeeper::Archive;
-use crate::stores::{Choice, Entry, Look, Selection, Snapshot, StoreError, Target};
+use crate::stores::{Choice, Entry, GroupKey, Look, Selection, Snapshot, StoreError, Target};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WrongCall {
@@ -32,7 +32,7 @@ pub enum WrongCall {
 /// What is selected of a file.
 #[derive(Default)]
 pub(super) struct Saved {
-    groups: BTreeMap<String, (SavedGroup, Vec<TopicPartition>)>,
+    groups: BTreeMap<GroupKey, (SavedGroup, Vec<TopicPartition>)>,
     entries: Vec<Entry>,
     /// Whether the numbers are as znodes hold them, which for a last-read group is one less.
     raw: bool,
@@ -40,19 +40,21 @@ pub(super) struct Saved {
 
 impl Saved {
     pub fn selection(&self) -> Option<Selection> {
-        (!self.entries.is_empty()).then(|| Selection { entries: self.entries.clone(), exclude: Vec::new() })
+        (!self.entries.is_empty())
+            .then(|| Selection { entries: self.entries.clone(), ..Selection::default() })
     }
 }
 
-/// `named` are the groups on the command line. A plan may have others, that the file has no need of.
+/// A plan may have groups that the file has no need of. Those on the command line must be in it.
 pub(super) fn read(
     file: &Path,
     to: Option<Destination>,
-    named: &[String],
+    scope: &Scope,
     selection: &Selection,
 ) -> Result<Saved, Failure> {
     let mut saved = Saved::default();
-    let only = named.first().filter(|_| named.len() == 1);
+    let named = scope.names();
+    let only = named.first().filter(|_| scope.group.len() == 1);
     let groups = match files::read(file, only.map(String::as_str))? {
         Contents::Ottla { undo: true, .. } if to.is_some() => return Err(WrongCall::UndoDestination.into()),
         Contents::Ottla { groups, .. } => groups,
@@ -68,9 +70,11 @@ pub(super) fn read(
     if let Some(absent) = named.iter().find(|name| !groups.iter().any(|group| group.name == **name)) {
         return Err(WrongCall::NotInFile(absent.clone()).into());
     }
-    for mut group in groups {
-        let Some(Entry { settings, .. }) = selection.entry_for(&group.name) else { continue };
-        let mut settings = settings.clone();
+    let is_picked = selection.picker(|pick| groups.iter().any(|group| group.name == pick));
+    for mut group in groups.into_iter().filter(|group| is_picked(&group.name)) {
+        let Some(entry) = selection.entry_at(&group.name, group.zookeeper_path.as_ref()) else { continue };
+        let mut settings = entry.settings.clone();
+        settings.zookeeper_path = settings.zookeeper_path.or(group.zookeeper_path.clone());
         settings.declared = settings.declared.or(&group.declared);
         let before = group.wanted.partitions.len();
         group.wanted.partitions.retain(|id, wanted| {
@@ -83,8 +87,9 @@ pub(super) fn read(
         group.wanted.phase.take_if(|_| group.wanted.partitions.len() < before);
         let partitions: Vec<_> = group.wanted.partitions.keys().cloned().collect();
         if !partitions.is_empty() || group.wanted.phase.is_some() || !group.znodes.is_empty() {
+            let key = (settings.zookeeper_path.clone(), group.name.clone());
             saved.entries.push(Entry { choice: Choice::Name(group.name.clone()), settings });
-            saved.groups.insert(group.name.clone(), (group, partitions));
+            saved.groups.insert(key, (group, partitions));
         }
     }
     if saved.groups.is_empty() { Err(WrongCall::NothingSelected.into()) } else { Ok(saved) }
@@ -109,7 +114,7 @@ struct Import<'a> {
 
 impl Planner for Import<'_> {
     fn look(&self, target: &Target) -> Look<'_> {
-        Look { also: &self.saved.groups[&target.name].1, ..Look::default() }
+        Look { also: &self.saved.groups[&target.key()].1, ..Look::default() }
     }
 
     async fn plan(
@@ -118,7 +123,7 @@ impl Planner for Import<'_> {
         target: &Target,
         snapshot: &mut Snapshot,
     ) -> Result<Work, StoreError> {
-        let (saved, group) = (&self.saved.groups[&target.name].0, &snapshot.group);
+        let (saved, group) = (&self.saved.groups[&target.key()].0, &snapshot.group);
         let mut wanted = saved.wanted.clone();
         for partition in wanted.partitions.values_mut().filter(|_| self.saved.raw && group.last_read) {
             for restore in [&mut partition.zookeeper, &mut partition.kafka] {

@@ -12,7 +12,7 @@ const READINGS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// The selected groups of either store, and what the offsets topic says of them.
-pub(super) async fn survey(context: &Context) -> Result<(Vec<Target>, Option<History>), Failure> {
+pub(super) async fn find(context: &Context) -> Result<(Vec<Target>, Option<History>), Failure> {
     if !context.selection.has_patterns() {
         let targets = context.targets().await?;
         let history = context.history(Some(&targets)).await;
@@ -21,13 +21,13 @@ pub(super) async fn survey(context: &Context) -> Result<(Vec<Target>, Option<His
     let (listed, history) = tokio::join!(context.stores.kafka.groups(), context.history(None));
     let mut in_kafka: Among = listed.map_err(StoreError::from)?;
     in_kafka.extend(history.iter().flat_map(History::groups).cloned());
-    Ok((context.selection.targets(&context.stores.session().await?, &in_kafka).await?, history))
+    Ok((context.selection.targets(&context.stores, &in_kafka).await?, history))
 }
 
 pub(super) async fn read(context: &Context, target: &Target, look: Look<'_>) -> Result<Snapshot, StoreError> {
     let mut readings = 1;
     loop {
-        match context.stores.observe(&context.stores.session().await?, target, look).await {
+        match context.stores.observe(&context.stores.session_of(target).await?, target, look).await {
             Err(error) if error.is_race() && readings < READINGS => readings += 1,
             result => return result,
         }
@@ -48,7 +48,7 @@ pub(super) async fn judge(
     for _ in 0..READINGS {
         let group = match read(context, target, look).await {
             Ok(snapshot) => snapshot.group,
-            Err(error) => return Outcome::failed(&target.name, error.finding()),
+            Err(error) => return Outcome::failed(target, error.finding()),
         };
         let mut findings = judge(&group);
         if let Some(earlier) = &outcome {

@@ -4,6 +4,7 @@ mod bridge;
 mod change;
 mod copy;
 mod cutover;
+mod discard;
 mod dual_commit;
 mod export;
 mod import;
@@ -11,7 +12,9 @@ mod inspect;
 mod reset;
 mod retire;
 mod rollback;
+mod spouts;
 mod status;
+mod survey;
 mod verify;
 mod watch;
 
@@ -25,9 +28,9 @@ use futures::{StreamExt, stream};
 use ottla_operations::Address;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::options::{Arguments, Command, OptionsError, Writing};
+use crate::options::{Arguments, Command, OptionsError, Scope, Writing, connection_options};
 use crate::report::{Exit, Outcome, Output, Progress, Report};
-use crate::stores::files::{FileError, UndoFile};
+use crate::stores::files::{self, FileError, UndoFile};
 use crate::stores::kafka::History;
 use crate::stores::{Among, ConnectError, Selection, StoreError, Stores, Target};
 
@@ -78,6 +81,7 @@ struct Context {
     command: &'static str,
     stores: Stores,
     selection: Selection,
+    scope: Scope,
     dry_run: bool,
     output: Output,
     /// `None` where nothing is written.
@@ -86,6 +90,8 @@ struct Context {
 
 pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failure> {
     let (name, writing, prefer): (_, Option<&Writing>, _) = match &command {
+        Command::Survey { .. } => ("survey", None, None),
+        Command::Discard { .. } => ("discard", None, None),
         Command::Status => ("status", None, None),
         Command::Watch { .. } => ("watch", None, None),
         Command::Verify => ("verify", None, None),
@@ -99,7 +105,10 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         Command::Retire { writing, .. } => ("retire", Some(writing), None),
         Command::Import { writing, .. } => ("import", Some(writing), None),
     };
-    let all_by_default = matches!(command, Command::Status | Command::Watch { .. } | Command::Import { .. });
+    let all_by_default = matches!(
+        command,
+        Command::Survey { .. } | Command::Status | Command::Watch { .. } | Command::Import { .. }
+    );
     let (mut addresses, selection) =
         scope.resolve(prefer, writing.and_then(|writing| writing.retention), all_by_default)?;
     if matches!(command, Command::DualCommit { .. } | Command::Watch { .. }) && !scope.dry_run {
@@ -107,12 +116,22 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
     }
     // Files are looked at before any server is.
     let saved = match &command {
-        Command::Import { file, to, .. } => import::read(file, *to, &scope.group, &selection)?,
+        Command::Import { file, to, .. } => import::read(file, *to, &scope, &selection)?,
         _ => import::Saved::default(),
     };
     let selection = saved.selection().unwrap_or(selection);
-    let undo = writing.filter(|_| !scope.dry_run).map(|writing| UndoFile::new(&writing.undo_dir, name));
-    let undo = undo.transpose().map_err(Failure::UndoFolder)?;
+    let undo_dir = match &command {
+        Command::Discard { undo_dir, .. } => Some(undo_dir),
+        _ => writing.map(|writing| &writing.undo_dir),
+    };
+    let undo = match undo_dir {
+        Some(folder) if scope.dry_run => UndoFile::check(folder).map(|()| None),
+        folder => folder.map(|folder| UndoFile::new(folder, name)).transpose(),
+    };
+    let undo = undo.map_err(Failure::UndoFolder)?;
+    if let Command::Export { file, .. } | Command::Survey { write_plan: Some(file), .. } = &command {
+        files::check_new(file)?;
+    }
     let needs_kafka = !matches!(command, Command::Rollback { without_coordinator: true, .. });
     let stores = Stores::connect(addresses, &selection.roots(), needs_kafka).await?;
     let context = Arc::new(Context {
@@ -121,36 +140,54 @@ pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failur
         selection,
         dry_run: scope.dry_run,
         output: scope.output,
+        scope,
         undo,
     });
 
+    let mut surveyed = None;
     let outcomes = match command {
+        Command::Survey { write_plan, ages } => {
+            survey::run(&context, ages.periods(), write_plan).await.map(|(outcomes, survey)| {
+                surveyed = Some(survey);
+                outcomes
+            })
+        }
+        Command::Discard { idle_for, orphans, .. } => discard::run(&context, idle_for, orphans).await,
         Command::Status => status::run(&context).await,
         Command::Verify => verify::run(&context).await,
         Command::Copy { .. } => copy::run(&context).await,
-        Command::DualCommit { .. } if scope.dry_run => dual_commit::dry_run(&context).await,
         Command::DualCommit { http, pace, .. } => {
             let socket = OptionFuture::from(http.as_ref().map(watch::bind)).await.transpose()?;
-            return dual_commit::run(context, socket, pace.interval).await;
+            if !context.dry_run {
+                return dual_commit::run(context, socket, pace.interval).await;
+            }
+            dual_commit::dry_run(&context).await
         }
-        Command::Watch { http, pace } => {
-            return watch::run(&context, watch::bind(&http).await?, pace.interval).await;
+        Command::Watch { http, pace, ages } => {
+            return watch::run(&context, watch::bind(&http).await?, pace.interval, ages.periods()).await;
         }
         Command::Bridge { strategy, .. } => bridge::run(&context, strategy).await,
         Command::Cutover(options) => cutover::run(&context, &options).await,
         Command::Rollback { without_coordinator: true, .. } => rollback::without_coordinator(&context).await,
         Command::Rollback { options, .. } => rollback::run(&context, &options).await,
-        Command::Reset { to_offset, to_datetime, to_earliest, .. } => {
-            reset::run(&context, reset::To::new(to_offset, to_datetime, to_earliest)).await
+        Command::Reset { to_offset, to_datetime, to_earliest, shift_by, .. } => {
+            reset::run(&context, reset::To::new(to_offset, to_datetime, to_earliest, shift_by)).await
         }
         Command::Retire { force, .. } => retire::run(&context, force).await,
         Command::Export { file, format, from } => export::run(&context, &file, format, from).await,
         Command::Import { force, .. } => import::run(&context, &saved, force).await,
     };
-    context.stores.zookeeper.close().await;
+    context.stores.close().await;
     let undo_file = context.undo.as_ref().and_then(UndoFile::path);
-    let report = Report { command: name, dry_run: scope.dry_run, undo_file, outcomes: outcomes? };
-    match std::io::stdout().write_all(report.render(scope.output).as_bytes()) {
+    let report = Report {
+        command: name,
+        dry_run: context.dry_run,
+        undo_file,
+        outcomes: outcomes?,
+        connection: connection_options(&context.scope),
+        survey: surveyed,
+    };
+    match std::io::stdout().write_all(report.render(context.output).as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::Output(error)),
         _ => Ok(report.exit()),
     }
@@ -171,13 +208,13 @@ fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
 impl Context {
     /// The selected groups that ZooKeeper knows, or that are named. To find none is a wrong call.
     async fn targets(&self) -> Result<Vec<Target>, Failure> {
-        let targets = self.selection.targets(&self.stores.session().await?, &Among::new()).await?;
+        let targets = self.selection.targets(&self.stores, &Among::new()).await?;
         if targets.is_empty() { Err(self.no_groups()) } else { Ok(targets) }
     }
 
     fn no_groups(&self) -> Failure {
         Failure::NoGroups(
-            self.selection.roots().iter().map(ToString::to_string).collect::<Vec<_>>().join(" or "),
+            self.selection.roots().iter().map(|(_, root)| root.to_string()).collect::<Vec<_>>().join(" or "),
         )
     }
 
@@ -185,17 +222,22 @@ impl Context {
     async fn history(&self, targets: Option<&[Target]>) -> Option<History> {
         let groups: Option<BTreeSet<String>> =
             targets.map(|all| all.iter().map(|t| t.kafka_name().into()).collect());
+        let mut history = History::default();
+        self.catch_up(&mut history, groups.as_ref()).await.inspect_err(|why| tracing::warn!("{why}")).ok()?;
+        Some(history)
+    }
+
+    async fn catch_up(&self, history: &mut History, groups: Option<&BTreeSet<String>>) -> Result<(), String> {
         let cause =
-            match tokio::time::timeout(HISTORY_TIMEOUT, self.stores.kafka.history(groups.as_ref())).await {
-                Ok(Ok(history)) => return Some(history),
+            match tokio::time::timeout(HISTORY_TIMEOUT, self.stores.kafka.catch_up(history, groups)).await {
+                Ok(Ok(())) => return Ok(()),
                 Ok(Err(error)) => error.to_string(),
                 Err(_) => format!("it takes over {HISTORY_TIMEOUT:?}"),
             };
-        tracing::warn!(
+        Err(format!(
             "cannot read __consumer_offsets ({cause}), so commit times are unknown, and before Kafka 0.10 so are \
              groups that only Kafka has"
-        );
-        None
+        ))
     }
 
     /// Works on several groups at once, and shows progress.

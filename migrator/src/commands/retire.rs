@@ -2,8 +2,7 @@
 
 use super::change::{self, Planner, Work};
 use super::{Context, Outcomes};
-use crate::reconcile::plan_retire;
-use crate::stores::zookeeper::Archive;
+use crate::reconcile::{Plan, plan_retire};
 use crate::stores::{Snapshot, StoreError, Target};
 
 struct Retire {
@@ -13,10 +12,11 @@ struct Retire {
 impl Planner for Retire {
     async fn plan(&self, _: &Context, _: &Target, snapshot: &mut Snapshot) -> Result<Work, StoreError> {
         let mut work = Work::from(plan_retire(&snapshot.group, self.force));
-        if let Some(layout) =
-            snapshot.layout().filter(|_| snapshot.group.is_cut_over() && !work.plan.has_errors())
-        {
-            work.delete = Archive::read(snapshot.session(), &layout.top()).await?;
+        if snapshot.group.is_cut_over() && !work.plan.has_errors() {
+            match snapshot.archive().await? {
+                (archive, None) => work.delete = archive,
+                (_, foreign) => work.plan = Plan::refusal(&snapshot.group, foreign),
+            }
         }
         Ok(work)
     }

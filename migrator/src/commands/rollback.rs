@@ -48,7 +48,7 @@ impl Rollback<'_> {
             }
             if value.committed.or(value.expires).is_none() {
                 let now = (value.commit.offset, Timestamp::now());
-                let seen = first_seen.entry((group.name.clone(), id.clone())).or_insert(now);
+                let seen = first_seen.entry((group.kafka_name.clone(), id.clone())).or_insert(now);
                 *seen = if seen.0 == now.0 { *seen } else { now };
                 value.committed = Some(seen.1);
             }
@@ -89,7 +89,7 @@ impl Planner for Rollback<'_> {
 /// so no more than that is read again.
 pub(super) async fn without_coordinator(context: &Context) -> Outcomes {
     let take_down = async |target: &Target, outcome: &mut Outcome| {
-        let session = context.stores.session().await?;
+        let session = context.stores.session_of(target).await?;
         let mut snapshot = read_zookeeper(&session, target, Look::default()).await?;
         let group = outcome.group.insert(snapshot.group.clone());
         let Some(bridge) = BridgeZnodes::new(&target.name).filter(|_| group.phase == Phase::Bridged) else {
@@ -108,7 +108,7 @@ pub(super) async fn without_coordinator(context: &Context) -> Outcomes {
     };
     let targets = context.targets().await?;
     let outcomes = context.each(&targets, async |target| {
-        let mut outcome = Outcome { name: target.name.clone(), ..Outcome::default() };
+        let mut outcome = Outcome::new(target);
         let result = take_down(target, &mut outcome).await;
         outcome.plan.findings.extend(result.err().map(|error| error.finding()));
         outcome

@@ -3,18 +3,32 @@
 use ottla_wire::ids::Timestamp;
 
 use super::{Context, Outcomes, inspect};
-use crate::reconcile::{next_step, review};
+use crate::options::group_options;
+use crate::reconcile::{Bridging, Periods, advise, review};
 use crate::report::Outcome;
 use crate::stores::{Look, Target};
 
 pub(super) async fn run(context: &Context) -> Outcomes {
-    let (targets, history) = inspect::survey(context).await?;
-    let look = Look { history: history.as_ref(), exhaustive: true, ..Look::default() };
-    Ok(context.each(&targets, async |target| of_group(context, target, look).await).await)
+    let (targets, history) = inspect::find(context).await?;
+    let look = Look { history: history.as_ref(), ..Look::default() };
+    let of_group = async |target: &Target| {
+        let mut outcome = read(context, target, look).await;
+        add_advice(&mut outcome, target, &Bridging::NotAsked, Periods::default());
+        outcome
+    };
+    Ok(context.each(&targets, of_group).await)
 }
 
-pub(super) async fn of_group(context: &Context, target: &Target, look: Look<'_>) -> Outcome {
-    let mut outcome = inspect::judge(context, target, look, |group| review(group, Timestamp::now())).await;
-    outcome.next_step = outcome.group.as_ref().map(|group| next_step(group, &outcome.plan.findings));
-    outcome
+pub(super) async fn read(context: &Context, target: &Target, look: Look<'_>) -> Outcome {
+    let look = Look { exhaustive: true, clients: true, ..look };
+    inspect::judge(context, target, look, |group| review(group, Timestamp::now())).await
+}
+
+pub(super) fn add_advice(outcome: &mut Outcome, target: &Target, bridging: &Bridging, periods: Periods) {
+    let Some(group) = &outcome.group else { return };
+    let mut advice = advise(group, &outcome.plan.findings, bridging, periods, Timestamp::now());
+    if !advice.step.command.is_empty() {
+        advice.step.command = group_options(&advice.step.command, &target.settings);
+    }
+    outcome.advice = Some(advice);
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use ottla_operations::Address;
 use ottla_operations::http::{self, Answer};
 use ottla_wire::ids::Timestamp;
@@ -10,9 +9,10 @@ use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
-use super::{Context, Failure, Outcomes, status, stop_signal};
+use super::survey::Surveyor;
+use super::{Context, Failure, stop_signal};
+use crate::reconcile::Periods;
 use crate::report::{Board, Exit, Mirrored, page, scrape};
-use crate::stores::{Among, Look, StoreError};
 
 /// Fewer than a command reads at once, so that a mirror beside it keeps its pace.
 const GROUPS_AT_ONCE: usize = 16;
@@ -28,18 +28,25 @@ pub(super) async fn bind(address: &Address) -> Result<TcpListener, Failure> {
     bound.await.map_err(|cause| Failure::Listen { address: address.clone(), cause })
 }
 
-pub(super) async fn run(context: &Context, socket: TcpListener, interval: Duration) -> Result<Exit, Failure> {
+pub(super) async fn run(
+    context: &Context,
+    socket: TcpListener,
+    interval: Duration,
+    periods: Periods,
+) -> Result<Exit, Failure> {
+    let surveyor = Surveyor::new(context, periods, context.selection.has_patterns());
     tokio::select! {
         () = stop_signal()? => {}
-        () = serve(context, socket, interval, None) => {}
+        () = serve(context, surveyor, socket, interval, None) => {}
     }
-    context.stores.zookeeper.close().await;
+    context.stores.close().await;
     Ok(Exit::Done)
 }
 
 /// Never ends.
 pub(super) async fn serve(
     context: &Context,
+    mut surveyor: Surveyor,
     socket: TcpListener,
     interval: Duration,
     mirrored: Option<&Mirrored>,
@@ -48,7 +55,10 @@ pub(super) async fn serve(
     let keep_reading = async {
         loop {
             let started = Instant::now();
-            let reading = read(context).await.map_err(|failure| failure.to_string());
+            let reading =
+                surveyor.read(context, GROUPS_AT_ONCE, false).await.map_err(|failure| failure.to_string());
+            let reading =
+                reading.map(|(groups, survey)| (groups.into_iter().map(|(_, it)| it).collect(), survey));
             let took = if reading.is_ok() { started.elapsed() } else { Duration::ZERO };
             board.write().post(reading, Timestamp::now());
             tokio::time::sleep(interval.max(took * REST_FACTOR)).await;
@@ -57,7 +67,7 @@ pub(super) async fn serve(
     let route = |path: String, query: String| async move {
         let board = board.read();
         match path.as_str() {
-            "/" => Answer::page(page::overview(&board)),
+            "/" => Answer::page(page::overview(&board, &query)),
             "/group" => {
                 let name = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "name");
                 let found = name.and_then(|(_, name)| page::group(&board, &name));
@@ -70,16 +80,4 @@ pub(super) async fn serve(
         }
     };
     tokio::join!(keep_reading, http::serve(socket, route));
-}
-
-/// As `status` does, but without the offsets topic's history, which can take long to read.
-async fn read(context: &Context) -> Outcomes {
-    let in_kafka = match context.selection.has_patterns() {
-        true => context.stores.kafka.groups().await.map_err(StoreError::from)?,
-        false => Among::new(),
-    };
-    let targets = context.selection.targets(&context.stores.session().await?, &in_kafka).await?;
-    let look = Look { exhaustive: true, ..Look::default() };
-    let outcomes = stream::iter(&targets).map(|target| status::of_group(context, target, look));
-    Ok(outcomes.buffered(GROUPS_AT_ONCE).collect().await)
 }

@@ -10,13 +10,13 @@ use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::ottla::migration::OffsetsZnode;
 use ottla_zk_schema::rebalance::Strategy;
 
-use crate::reconcile::Side;
+use crate::reconcile::{Periods, Side};
 use crate::report::Output;
 use crate::stores::files::Format;
 
 const EXAMPLES: &str = "\
 Examples:
-  ottla-migrator status --zookeeper zk1:2181/kafka --bootstrap-server kafka1:9092
+  ottla-migrator survey --zookeeper zk1:2181/kafka --bootstrap-server kafka1:9092
   ottla-migrator cutover --plan plan.yaml --group billing --dry-run
   ottla-migrator bridge --plan plan.yaml --group clicks
   ottla-migrator dual-commit --plan plan.yaml --http 9405
@@ -36,6 +36,14 @@ pub struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Find every group, its best road off ZooKeeper, and what blocks Kafka 4; writes to neither store
+    Survey {
+        /// Write a plan of the groups worth moving, to a new file
+        #[arg(long, value_name = "FILE")]
+        write_plan: Option<PathBuf>,
+        #[command(flatten)]
+        ages: Ages,
+    },
     /// Show both stores' offsets, who is consuming, and what to do next
     Status,
     /// Serve the migration page, metrics and health until stopped, and write nothing
@@ -45,6 +53,8 @@ pub enum Command {
         http: Address,
         #[command(flatten)]
         pace: Pace,
+        #[command(flatten)]
+        ages: Ages,
     },
     /// Copy ZooKeeper's offsets to Kafka, once
     Copy {
@@ -107,6 +117,9 @@ pub enum Command {
         /// The end of each log
         #[arg(long, group = "to")]
         to_latest: bool,
+        /// This many records on from each offset, or back if it is negative, as far as the log goes
+        #[arg(long, group = "to", value_name = "RECORDS", allow_negative_numbers = true)]
+        shift_by: Option<i64>,
     },
     /// Save the znodes of a group that is cut over to a file, and delete them
     Retire {
@@ -115,6 +128,18 @@ pub enum Command {
         /// Go ahead even if the znodes hold offsets that Kafka never got
         #[arg(long)]
         force: bool,
+    },
+    /// Save the znodes of an unused group to a file, and delete them with no copy to Kafka
+    Discard {
+        /// Where the znodes are saved first
+        #[arg(long, value_name = "FOLDER", default_value = ".")]
+        undo_dir: PathBuf,
+        /// Refuse a group that has committed within this time
+        #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
+        idle_for: Duration,
+        /// Only the offsets of topics and partitions that the cluster no longer has
+        #[arg(long)]
+        orphans: bool,
     },
     /// Save offsets to a new file
     Export {
@@ -155,7 +180,7 @@ pub struct Scope {
     /// Brokers, as host:port,host:port
     #[arg(long, global = true, value_name = "HOSTS")]
     pub bootstrap_server: Option<String>,
-    /// A group, by its name in ZooKeeper; may be repeated
+    /// A group, by its name in ZooKeeper, or a pattern in which * is any run of characters; may be repeated
     #[arg(long, global = true, value_name = "GROUP", value_parser = group)]
     pub group: Vec<String>,
     /// Every group
@@ -184,6 +209,12 @@ pub struct Scope {
     /// Groups are Storm spouts under this znode
     #[arg(long, global = true, value_name = "PATH", value_parser = ZnodePath::parse)]
     pub storm_root: Option<ZnodePath>,
+    /// The groups are under this chroot, and not under that of --zookeeper
+    #[arg(long, global = true, value_name = "PATH", value_parser = ZnodePath::parse)]
+    pub zookeeper_path: Option<ZnodePath>,
+    /// The name in Kafka of the one group that is given
+    #[arg(long, global = true, value_name = "NAME", value_parser = group)]
+    pub rename: Option<String>,
     /// Read only offsets/, or only the offset/ that Kafka 1.1.0 wrote
     #[arg(long, global = true, value_name = "offsets|offset", value_parser = super::offsets_znode, conflicts_with = "storm_root")]
     pub offsets_znode: Option<OffsetsZnode>,
@@ -194,6 +225,22 @@ pub struct Pace {
     /// How often the page and the metrics read the groups
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
     pub interval: Duration,
+}
+
+#[derive(Debug, Args)]
+pub struct Ages {
+    /// A group that has not committed for this long is advised to be discarded
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = humantime::parse_duration)]
+    idle_for: Duration,
+    /// A group with no members is live if it has committed within this time
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = humantime::parse_duration)]
+    quiet_period: Duration,
+}
+
+impl Ages {
+    pub fn periods(&self) -> Periods {
+        Periods { quiet: self.quiet_period, idle: self.idle_for }
+    }
 }
 
 #[derive(Debug, Args)]

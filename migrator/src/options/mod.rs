@@ -3,6 +3,7 @@
 mod cli;
 mod client_config;
 mod plan_file;
+mod spelling;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,9 +11,10 @@ use std::time::Duration;
 use ottla_zk_schema::ottla::migration::{Declared, OffsetsZnode};
 
 pub use cli::{Arguments, Command, Destination, Finishing, Scope, Writing};
+pub use spelling::{connection_options, group_options, option, plan_text};
 
 use crate::reconcile::Side;
-use crate::stores::{Addresses, Choice, Entry, GroupSettings, Selection};
+use crate::stores::{Addresses, Choice, Entry, GroupSettings, Selection, chroot};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OptionsError {
@@ -28,6 +30,8 @@ pub enum OptionsError {
     NoGroups,
     #[error("group {0:?} is not in the plan")]
     NotInPlan(String),
+    #[error("--rename goes with one --group, given by its name")]
+    Rename,
     #[error("{0:?} is not a broker's address, such as kafka1:9092")]
     Address(String),
 }
@@ -41,30 +45,19 @@ impl Scope {
         all_by_default: bool,
     ) -> Result<(Addresses, Selection), OptionsError> {
         let plan = self.plan.as_deref().map(plan_file::read).transpose()?.unwrap_or_default();
-        let entry = |choice| Entry { choice, settings: GroupSettings::default() };
-        let mut selection = plan.selection;
-        if !self.group.is_empty() {
-            let named = |name: &String| match selection.entry_for(name) {
-                Some(found) => {
-                    Ok(Entry { choice: Choice::Name(name.clone()), settings: found.settings.clone() })
-                }
-                None if self.plan.is_some() => Err(OptionsError::NotInPlan(name.clone())),
-                None => Ok(entry(Choice::Name(name.clone()))),
-            };
-            selection.entries = self.group.iter().map(named).collect::<Result<_, _>>()?;
-        } else if self.all_groups || all_by_default && self.plan.is_none() {
-            selection.entries.push(entry(Choice::Pattern("*".into())));
-        } else if selection.entries.is_empty() {
-            return Err(OptionsError::NoGroups);
-        }
+        let zookeeper = self.zookeeper.clone().or(plan.zookeeper).ok_or(OptionsError::Missing("zookeeper"));
+        let mut selection = self.pick(plan.selection, all_by_default)?;
+        let zookeeper = zookeeper?;
         let declared = Declared {
-            rename: None,
+            rename: self.rename.clone(),
             last_read: self.last_read,
             offsets_znode: self.offsets_znode,
             storm_root: self.storm_root.clone(),
         };
         for Entry { settings, .. } in &mut selection.entries {
             settings.declared = declared.or(&settings.declared);
+            let path = self.zookeeper_path.clone().or(settings.zookeeper_path.take());
+            settings.zookeeper_path = path.filter(|path| *path != chroot(&zookeeper));
             settings.prefer = prefer.or(settings.prefer);
             settings.retention = retention.or(settings.retention);
             if !self.topic.is_empty() {
@@ -72,8 +65,6 @@ impl Scope {
             }
         }
 
-        let zookeeper =
-            self.zookeeper.clone().or(plan.zookeeper).ok_or(OptionsError::Missing("zookeeper"))?;
         let bootstrap = self.bootstrap_server.clone().or(plan.bootstrap_server);
         let bootstrap = brokers(&bootstrap.ok_or(OptionsError::Missing("bootstrap-server"))?)?;
         let mut addresses = client_config::defaults(
@@ -88,6 +79,48 @@ impl Scope {
                 .map_err(|cause| OptionsError::Client { file, cause })?;
         }
         Ok((addresses, selection))
+    }
+
+    /// The groups that `--group` gives by name.
+    pub fn names(&self) -> Vec<String> {
+        let name =
+            |text: &String| if let Choice::Name(name) = Choice::parse(text) { Some(name) } else { None };
+        self.group.iter().filter_map(name).collect()
+    }
+
+    fn pick(&self, mut selection: Selection, all_by_default: bool) -> Result<Selection, OptionsError> {
+        let (names, has_plan) = (self.names(), self.plan.is_some());
+        if self.rename.is_some() && (names.len(), self.group.len()) != (1, 1) {
+            return Err(OptionsError::Rename);
+        }
+        let mut named = Vec::new();
+        for name in &names {
+            let found: Vec<&Entry> = match &self.zookeeper_path {
+                None if selection.named(name).next().is_some() => selection.named(name).collect(),
+                path => Vec::from_iter(selection.entry_at(name, path.as_ref())),
+            };
+            let settings = match found[..] {
+                [] if has_plan => return Err(OptionsError::NotInPlan(name.clone())),
+                [] => vec![GroupSettings::default()],
+                _ => found.iter().map(|entry| entry.settings.clone()).collect(),
+            };
+            named.extend(
+                settings.into_iter().map(|settings| Entry { choice: Choice::Name(name.clone()), settings }),
+            );
+        }
+        let has_pattern = names.len() < self.group.len();
+        if has_pattern {
+            selection.picks.clone_from(&self.group);
+        } else if !names.is_empty() {
+            selection.entries.clear();
+        }
+        if !has_plan && (has_pattern || self.all_groups || all_by_default && names.is_empty()) {
+            selection
+                .entries
+                .push(Entry { choice: Choice::Pattern("*".into()), settings: GroupSettings::default() });
+        }
+        selection.entries.extend(named);
+        if selection.entries.is_empty() { Err(OptionsError::NoGroups) } else { Ok(selection) }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{OptionsError, check_group_name, read_settings};
 use crate::reconcile::Side;
 use crate::stores::{Choice, Entry, GroupSettings, Selection};
 
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 1;
 
 #[derive(Debug, Default)]
 pub(super) struct PlanFile {
@@ -56,6 +56,7 @@ struct WrittenGroup {
     last_read: Option<bool>,
     offsets_znode: Option<OffsetsZnode>,
     storm_root: Option<ZnodePath>,
+    zookeeper_path: Option<ZnodePath>,
 }
 
 pub(super) fn read(file: &Path) -> Result<PlanFile, OptionsError> {
@@ -76,7 +77,7 @@ fn parse(text: &str) -> Result<PlanFile, serde_yaml::Error> {
         return Err(Error::custom(format_args!("this release reads plans of version {VERSION} only")));
     }
     let written: Written = serde_yaml::from_str(text)?;
-    let mut entries = Vec::<Entry>::new();
+    let (mut entries, mut listed) = (Vec::<Entry>::new(), BTreeSet::new());
     for (index, group) in written.groups.into_iter().enumerate() {
         let called = group
             .name
@@ -87,9 +88,8 @@ fn parse(text: &str) -> Result<PlanFile, serde_yaml::Error> {
         let wrong =
             |problem: String| Error::custom(format_args!("entry {} of groups{called}: {problem}", index + 1));
         let entry = entry(group).map_err(wrong)?;
-        if entries
-            .iter()
-            .any(|earlier| earlier.choice == entry.choice && matches!(entry.choice, Choice::Name(_)))
+        if let Choice::Name(name) = &entry.choice
+            && !listed.insert((name.clone(), entry.settings.zookeeper_path.clone()))
         {
             return Err(wrong("that group is already listed".into()));
         }
@@ -104,7 +104,7 @@ fn parse(text: &str) -> Result<PlanFile, serde_yaml::Error> {
         bootstrap_server,
         command_config,
         separate_zookeeper,
-        selection: Selection { entries, exclude },
+        selection: Selection { entries, exclude, picks: Vec::new() },
     })
 }
 
@@ -119,6 +119,7 @@ fn entry(group: WrittenGroup) -> Result<Entry, String> {
         last_read,
         offsets_znode,
         storm_root,
+        zookeeper_path,
     } = group;
     name.iter().chain(&rename).try_for_each(|name| check_group_name(name))?;
     let choice = match (name, pattern) {
@@ -134,7 +135,7 @@ fn entry(group: WrittenGroup) -> Result<Entry, String> {
     }
     let retention: Option<Duration> = retention.as_deref().map(super::retention).transpose()?;
     let declared = Declared { rename, last_read, offsets_znode, storm_root };
-    Ok(Entry { choice, settings: GroupSettings { declared, topics, prefer, retention } })
+    Ok(Entry { choice, settings: GroupSettings { declared, zookeeper_path, topics, prefer, retention } })
 }
 
 #[cfg(test)]

@@ -5,15 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use ottla_wire::ids::{Topic, TopicPartition};
+use ottla_wire::ids::TopicPartition;
 use ottla_zk_schema::consumers::Member;
 use ottla_zk_schema::rebalance::{self, PartitionCounts, Strategy};
 
-use super::{Commit, Finding, Goal, Group, Kind, Log, Phase, Plan, Side};
+use super::{Client, Commit, Finding, Goal, Group, Kind, Log, Phase, Plan, Side};
 
 /// The old consumers as they have registered.
 #[derive(Clone, Debug, Default)]
 pub struct OldSide {
+    pub group: String,
     /// What each child of `ids` holds.
     pub members: BTreeMap<String, Vec<u8>>,
     pub owners: BTreeMap<TopicPartition, String>,
@@ -36,14 +37,9 @@ impl OldSide {
     pub fn strategy(&self, stated: Option<Strategy>) -> Result<Strategy, Finding> {
         let mut members = BTreeMap::new();
         for (id, data) in &self.members {
+            Client::of(&self.group, id, data).objection(id).map_or(Ok(()), |why| Err(refusal(why)))?;
             let threads = Member::decode(data).and_then(|member| rebalance::threads(&member, &self.counts));
-            let threads = threads.map_err(|cause| match str::from_utf8(data).map(Topic::new) {
-                Ok(Ok(_)) => {
-                    refusal(format!("member {id} is pykafka's, which shares partitions in a way of its own"))
-                }
-                _ => refusal(format!("member {id} is neither a JVM consumer nor kafka-node's: {cause}")),
-            });
-            members.insert(id.clone(), threads?);
+            members.insert(id.clone(), threads.map_err(|cause| refusal(format!("member {id}: {cause}")))?);
         }
         // kafka-node writes owners with no thread, and knows only range.
         let has_node = self.owners.values().any(|owner| members.contains_key(owner));
@@ -102,7 +98,9 @@ pub(super) fn review(group: &Group) -> Vec<Finding> {
         group.partitions.iter().any(|(other, it)| other.topic == id.topic && it.owner.is_some())
     };
     let unowned = group.partitions.iter().filter(|(id, it)| it.owner.is_none() && is_read(id));
-    unowned.map(|(id, _)| Finding::at(Kind::Unowned, id, "nobody is reading it")).collect()
+    let strangers = group.clients.iter().filter(|(client, _)| **client != Client::Unknown);
+    let strangers = strangers.filter_map(|(client, id)| client.objection(id)).map(refusal);
+    strangers.chain(unowned.map(|(id, _)| Finding::at(Kind::Unowned, id, "nobody is reading it"))).collect()
 }
 
 /// `cutover` and `rollback` go twice: once while any of the bridge stands, and once when nothing moves.
@@ -157,8 +155,9 @@ mod tests {
     use super::*;
 
     fn old_side(members: &[(&str, &str)], owners: &[&str]) -> OldSide {
-        let topic = Topic::new("t").unwrap();
+        let topic = ottla_wire::ids::Topic::new("t").unwrap();
         OldSide {
+            group: "g".into(),
             members: members.iter().map(|(id, data)| (id.to_string(), data.as_bytes().to_vec())).collect(),
             owners: (0..)
                 .zip(owners)
@@ -168,23 +167,39 @@ mod tests {
         }
     }
 
+    const NODE: &str = r#"{"version":1,"subscription":{"t": 1},"pattern":"white_list","timestamp":"1"}"#;
     const ONE: &str = r#"{"version":1,"subscription":{"t":1},"pattern":"static"}"#;
 
     #[test]
     fn the_strategy_is_inferred_from_the_owners_or_refused() {
-        let two = |owners| old_side(&[("a", ONE), ("b", ONE)], owners);
+        let two = |owners| old_side(&[("g_a", ONE), ("g_b", ONE)], owners);
         let refused = |side: OldSide, stated| side.strategy(stated).unwrap_err().detail;
-        assert_eq!(two(&["a-0", "a-0", "b-0", "b-0"]).strategy(None), Ok(Strategy::Range));
-        assert_eq!(two(&["a-0", "b-0", "a-0", "b-0"]).strategy(None), Ok(Strategy::RoundRobin));
+        assert_eq!(two(&["g_a-0", "g_a-0", "g_b-0", "g_b-0"]).strategy(None), Ok(Strategy::Range));
+        assert_eq!(two(&["g_a-0", "g_b-0", "g_a-0", "g_b-0"]).strategy(None), Ok(Strategy::RoundRobin));
         assert!(
-            refused(two(&["a-0", "b-0", "a-0", "b-0"]), Some(Strategy::Range)).ends_with("is roundrobin")
+            refused(two(&["g_a-0", "g_b-0", "g_a-0", "g_b-0"]), Some(Strategy::Range))
+                .ends_with("is roundrobin")
         );
-        assert!(refused(two(&["a-0", "a-0"]), Some(Strategy::Range)).contains("neither"));
+        assert!(refused(two(&["g_a-0", "g_a-0"]), Some(Strategy::Range)).contains("neither"));
 
-        let alone = |owner| old_side(&[("a", ONE)], &[owner; 4]);
-        assert!(refused(alone("a-0"), None).contains("--strategy"));
-        assert_eq!(alone("a-0").strategy(Some(Strategy::RoundRobin)), Ok(Strategy::RoundRobin));
-        assert_eq!(alone("a").strategy(None), Ok(Strategy::Range), "kafka-node");
+        let alone = |owner| old_side(&[("g_a", ONE)], &[owner; 4]);
+        assert!(refused(alone("g_a-0"), None).contains("--strategy"));
+        assert_eq!(alone("g_a-0").strategy(Some(Strategy::RoundRobin)), Ok(Strategy::RoundRobin));
+        assert_eq!(old_side(&[("any", NODE)], &["any"; 4]).strategy(None), Ok(Strategy::Range));
         assert!(refused(old_side(&[("host:id", "t")], &[]), Some(Strategy::Range)).contains("pykafka"));
+    }
+
+    #[test]
+    fn an_old_side_whose_rule_is_not_known_is_refused() {
+        let go = r#"{"pattern":"static","subscription":{"t":1},"timestamp":1456812000,"version":1}"#;
+        for (id, registration, expected) in [
+            ("app1:0f8fad5b-d9cb-469f-a165-70867728950e", go, "wvanbergen"),
+            ("g_app1", go, "is not known"),
+            ("app1", ONE, "is not known"),
+        ] {
+            let refusal =
+                old_side(&[(id, registration)], &[id; 4]).strategy(Some(Strategy::Range)).unwrap_err();
+            assert!(refusal.detail.contains(expected), "{refusal:?}");
+        }
     }
 }

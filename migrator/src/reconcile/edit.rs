@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use ottla_wire::ids::{Offset, TopicPartition};
 
+use super::merge::{Verdict, merge};
 use super::review::{after_cutover, unknown};
-use super::{Baseline, Commit, Finding, Group, Kind, Log, Phase, Plan, Side};
+use super::{Baseline, Commit, Finding, Group, Kind, Log, Partition, Phase, Plan, Side};
 
 /// Moves both stores, or none. A group with no znodes gets none.
 pub fn plan_reset(group: &Group, targets: &BTreeMap<TopicPartition, Offset>) -> Plan {
@@ -36,6 +37,23 @@ pub fn plan_reset(group: &Group, targets: &BTreeMap<TopicPartition, Offset>) -> 
         }
     }
     if plan.has_errors() { Plan { findings: plan.findings, ..Plan::default() } } else { plan }
+}
+
+/// Where the group's consumers would go on from. The error is a conflict.
+pub fn position(
+    group: &Group,
+    id: &TopicPartition,
+    partition: &Partition,
+) -> Result<Option<Offset>, Finding> {
+    match merge(partition) {
+        _ if partition.bad_znode => Err(Finding::at(Kind::BadZnode, id, "there is no offset to shift")),
+        _ if group.is_cut_over() => Ok(partition.offset(Side::Kafka)),
+        Verdict::Empty => Ok(None),
+        Verdict::Agreed(offset) | Verdict::Newer(_, offset) => Ok(Some(offset)),
+        Verdict::Conflict { why, .. } => {
+            Err(Finding::at(Kind::Conflict, id, format!("{}: {why}; run copy first", partition.describe())))
+        }
+    }
 }
 
 /// A value from a file.
@@ -139,9 +157,14 @@ pub fn plan_import(group: &Group, wanted: &Wanted, force: bool, can_delete_commi
 /// With no error in the plan, the group's znodes may go. `force` gives up offsets that only they hold.
 pub fn plan_retire(group: &Group, force: bool) -> Plan {
     if !group.is_cut_over() {
-        let finding =
-            Finding::new(Kind::WrongPhase, format!("its phase is {}; cut it over first", group.phase));
-        return Plan::refusal(group, group.named.then_some(finding));
+        let finding = match group.named {
+            _ if group.shown_phase() == Phase::Kafka => Finding::new(Kind::LeftAlone, "it has no znodes"),
+            true => {
+                Finding::new(Kind::WrongPhase, format!("its phase is {}; cut it over first", group.phase))
+            }
+            false => Finding::new(Kind::LeftAlone, "it is not cut over"),
+        };
+        return Plan::refusal(group, [finding]);
     }
     let mut plan = Plan::refusal(group, after_cutover(group));
     plan.findings.extend(group.readable().filter_map(|(id, partition)| {
@@ -150,7 +173,8 @@ pub fn plan_retire(group: &Group, force: bool) -> Plan {
         (never_copied && partition.zookeeper.is_some())
             .then(|| Finding::at(Kind::NotInKafka, id, partition.describe()))
     }));
-    plan.findings.retain(|finding| !force && finding.kind != Kind::OldConsumers);
+    plan.findings
+        .retain(|finding| finding.kind == Kind::TwoSources || !force && finding.kind != Kind::OldConsumers);
     plan.findings.extend(group.old_consumers());
     plan.phase = (!plan.has_errors() && group.phase != Phase::Retired).then_some(Phase::Retired);
     plan

@@ -54,12 +54,16 @@ kinds! {
     RecentWrites, "recent-writes", Error,
         "Something committed within the quiet period, and some clients show no other sign of life. Use --wait, or \
          --quiet-period 0s if you know that all have stopped.";
+    NotIdle, "not-idle", Error,
+        "The group has committed within --idle-for, and was not discarded. Move it with cutover, or give a shorter time.";
     WrongPhase, "wrong-phase", Error, "The group's phase does not allow this command.";
     CannotBridge, "cannot-bridge", Error,
         "The group cannot be bridged as it is. Without a bridge: run dual-commit, stop every old consumer, run cutover, \
          and start the new ones.";
     NoSuchGroup, "no-such-group", Error, "There are no offsets to work on. Check the name, the chroot and --topic.";
     Declaration, "declaration", Error, "The settings for this group contradict its migration or another's.";
+    TwoSources, "two-sources", Error,
+        "These znodes are not one group's, so nothing is copied or deleted. Run survey, which finds each Storm root.";
     BadZnode, "bad-znode", Error, "A znode could not be understood, and was left alone. Mend or delete it.";
     TwoZnodes, "two-znodes", Error,
         "Kafka 1.1.0 wrote a newer offset under offset/ than the one under offsets/. Choose with --offsets-znode.";
@@ -76,7 +80,8 @@ kinds! {
         "Kafka has no offset here, so a new consumer goes by auto.offset.reset and may skip records. Stop it and run \
          cutover, after rollback if the group was cut over.";
     UnknownPartition, "unknown-partition", Error,
-        "The cluster has no such topic or partition, so its offset is not written. Leave it out with --topic.";
+        "The cluster has no such topic or partition, so its offset is not written. Remove it with discard --orphans, or \
+         list the other topics with --topic.";
     PastEnd, "past-end", Error,
         "The offset is past the end of the log, so it is not written. Was the topic made anew? Use reset.";
     LogUnreadable, "log-unreadable", Error, "The broker could not tell the partition's offsets, so nothing is written for it.";
@@ -105,7 +110,7 @@ kinds! {
          consumers must let go sooner: keep heartbeat.interval.ms plus the time between polls under 5 s. Both kinds \
          must commit before they give partitions up, as automatic commits do unless the assignor is cooperative.";
     LeftOut, "left-out", Warning, "The group has offsets for topics that were not selected.";
-    LeftAlone, "left-alone", Warning, "The group is bridged or already cut over, and was left alone.";
+    LeftAlone, "left-alone", Warning, "The command does not apply to the group, which was left alone.";
     CoarseTime, "coarse-time", Warning, "The broker could not find the time exactly. Check the new offsets.";
 }
 

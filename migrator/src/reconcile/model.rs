@@ -6,11 +6,13 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ottla_wire::ids::{Offset, Timestamp, TopicPartition, ZnodeVersion};
+use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::ottla::bridge::{Bridge, is_stand_in};
+use ottla_zk_schema::ottla::migration::Intent;
 pub use ottla_zk_schema::ottla::migration::{Baseline, Phase};
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Kind};
+use super::{Client, Finding, Kind};
 
 /// The metadata of the migrator's commits starts with this.
 const MARK: &str = "ottla:1";
@@ -96,6 +98,8 @@ pub struct Partition {
     pub bad_znode: bool,
     pub kafka: Option<KafkaValue>,
     pub baseline: Option<Baseline>,
+    /// The baseline is known only from an intent.
+    pub baseline_is_unsaved: bool,
     pub log: Log,
     /// What its owner znode holds.
     pub owner: Option<String>,
@@ -104,6 +108,23 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Gives the baseline that a command was about to save, if it got as far as writing the znode.
+    pub fn complete(&mut self, Intent { offset, version }: Intent) {
+        let Some(znode) = self.zookeeper else { return };
+        let is_ours = (znode.offset, znode.version) == (offset, version);
+        // Whoever wrote the version in between, the znode has moved since Kafka had this offset.
+        if is_ours || znode.version > version {
+            self.baseline =
+                Some(Baseline { zookeeper: offset, kafka: offset, written: is_ours.then_some(version) });
+            self.baseline_is_unsaved = true;
+        }
+    }
+
+    /// Whether ZooKeeper has an offset for a partition that the cluster has not.
+    pub fn is_orphan(&self) -> bool {
+        self.log == Log::Missing && (self.zookeeper.is_some() || self.bad_znode)
+    }
+
     /// Whether the bridge holds it for a new consumer.
     pub fn is_claimed(&self) -> bool {
         self.owner.as_deref().is_some_and(is_stand_in)
@@ -163,6 +184,7 @@ impl Partition {
 pub struct Group {
     /// In ZooKeeper.
     pub name: String,
+    pub zookeeper_path: Option<ZnodePath>,
     pub kafka_name: String,
     pub phase: Phase,
     /// The transaction that recorded the phase.
@@ -170,9 +192,17 @@ pub struct Group {
     pub phase_time: Timestamp,
     pub has_znodes: bool,
     pub last_read: bool,
+    pub is_storm: bool,
+    /// It also has offsets for topics that were not selected.
+    pub is_partial: bool,
+    /// When a znode that could not be understood was last written.
+    pub last_bad_write: Option<Timestamp>,
     /// Whether the user named it, and did not just match it.
     pub named: bool,
     pub old_members: Vec<String>,
+    /// The kinds among them, each with one member. Read only where it is asked for, like `has_had_members`.
+    pub clients: BTreeMap<Client, String>,
+    pub has_had_members: bool,
     pub new_members: Vec<String>,
     pub mirror_running: bool,
     pub bridge: Option<Bridge>,
@@ -186,6 +216,19 @@ pub struct Group {
 impl Group {
     pub fn is_cut_over(&self) -> bool {
         self.phase >= Phase::Kafka
+    }
+
+    /// The phase to show. A group with no record is in the first one, but it may never have used ZooKeeper.
+    pub fn shown_phase(&self) -> Phase {
+        let in_kafka = !self.named || self.has_offsets(Side::Kafka) || !self.new_members.is_empty();
+        if self.phase == Phase::Zookeeper && !self.has_znodes && in_kafka { Phase::Kafka } else { self.phase }
+    }
+
+    /// The last write to a znode, or by a consumer to Kafka.
+    pub fn last_commit(&self) -> Option<Timestamp> {
+        let times =
+            |it: &Partition| [it.zookeeper.map(|znode| znode.written), it.written_by_consumer(Side::Kafka)];
+        self.partitions.values().flat_map(times).chain([self.last_bad_write]).flatten().max()
     }
 
     pub fn has_offsets(&self, side: Side) -> bool {
@@ -228,6 +271,6 @@ impl Group {
 }
 
 /// Zero for a time ahead of ours: clocks differ.
-pub(super) fn age(time: Timestamp, now: Timestamp) -> Duration {
+pub fn age(time: Timestamp, now: Timestamp) -> Duration {
     Duration::from_millis(now.0.saturating_sub(time.0).try_into().unwrap_or(0))
 }

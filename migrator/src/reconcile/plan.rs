@@ -57,7 +57,7 @@ impl Plan {
         let baseline = Baseline { zookeeper, kafka, written };
         let unchanged =
             partition.baseline.is_some_and(|old| (old.zookeeper, old.kafka) == (zookeeper, kafka));
-        if !unchanged || self.zookeeper.contains_key(id) {
+        if !unchanged || partition.baseline_is_unsaved || self.zookeeper.contains_key(id) {
             self.baselines.insert(id.clone(), Some(baseline));
         }
     }
@@ -159,13 +159,21 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
         let left = (group.named && goal == Goal::Copy).then_some(left);
         return stop(after_cutover(group).into_iter().chain(left).collect());
     }
+    // As with `offsets.storage=kafka`: ZooKeeper has its members, and none of its offsets.
+    let is_only_registered = group.has_znodes
+        && (group.has_offsets(Side::Kafka) || !group.old_members.is_empty() || !group.new_members.is_empty());
     let has_source = match goal {
         Goal::Rollback => group.phase != Phase::Zookeeper || group.has_znodes && group.named,
         // Old consumers may keep their offsets in Kafka alone.
         Goal::Bridge => group.phase != Phase::Zookeeper || !group.old_members.is_empty(),
+        Goal::Cutover => group.phase == Phase::Dual || is_only_registered,
         _ => group.phase == Phase::Dual,
     };
     if !has_source && !group.has_offsets(Side::Zookeeper) {
+        if is_only_registered {
+            let left = Finding::new(Kind::LeftAlone, "it has no offsets in ZooKeeper");
+            return stop(Vec::from_iter((goal != Goal::Mirror).then_some(left)));
+        }
         let unexplained = group.named && !group.findings.iter().any(Finding::is_error);
         return stop(Vec::from_iter(
             unexplained.then(|| Finding::new(Kind::NoSuchGroup, "none in ZooKeeper")),

@@ -128,26 +128,3 @@ pub(super) fn hints(group: &Group) -> Vec<Finding> {
     }
     findings
 }
-
-/// What the operator should do next.
-pub fn next_step(group: &Group, findings: &[Finding]) -> String {
-    let (old, new) = (!group.old_consumers().is_empty(), !group.new_members.is_empty());
-    if let Some(error) =
-        findings.iter().filter(|finding| finding.is_error()).map(|finding| finding.kind).min()
-    {
-        return format!("resolve {}", error.name());
-    }
-    let step = match group.phase {
-        Phase::Zookeeper if !group.has_offsets(Side::Zookeeper) => "none: no offsets in ZooKeeper",
-        Phase::Zookeeper if old => "dual-commit",
-        Phase::Dual if old && !group.mirror_running => "dual-commit",
-        Phase::Dual if old => "stop the old consumers, then cutover",
-        Phase::Zookeeper | Phase::Dual => "cutover",
-        Phase::Bridged if old => "replace the old consumers one by one, then cutover",
-        Phase::Bridged => "cutover",
-        Phase::Kafka if new => "retire, once no rollback will be needed",
-        Phase::Kafka => "start the new consumers",
-        Phase::Retired => "none: done",
-    };
-    step.into()
-}

@@ -190,6 +190,23 @@ proptest! {
 }
 
 #[test]
+fn a_kill_just_after_a_znode_was_written_leaves_no_conflict() {
+    for side in SIDES {
+        let mut world = World::new();
+        world.commit(Side::Zookeeper, 1);
+        world.mirror();
+        world.commit(Side::Kafka, 3);
+        world.apply(&world.plan(Goal::Mirror, None), true);
+        let version = world.partition.zookeeper.unwrap().version;
+        world.commit(*side, 2);
+        assert!(world.plan(Goal::Mirror, None).has_errors(), "the baseline alone cannot tell");
+        world.partition.complete(ottla_zk_schema::ottla::migration::Intent { offset: Offset(3), version });
+        assert!(!world.mirror().has_errors());
+        assert_eq!(world.offsets(), [Some(Offset(2)); 2]);
+    }
+}
+
+#[test]
 fn a_stamp_carried_forward_to_another_offset_is_no_stamp() {
     let ours = Commit::stamped(Offset(4), 77);
     assert_eq!(ours.stamp(), Some(77));

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ottla_wire::ids::Timestamp;
 
-use super::Outcome;
+use super::{Outcome, Survey};
 use crate::reconcile::{Group, Log, Partition, Side};
 
-/// Readings that are kept for each group.
+/// Points that are kept for each group.
 const POINTS: usize = 240;
 
 /// Sums over a group's partitions. Each is `None` if no partition has it, and never 0 for "unknown".
@@ -54,23 +54,30 @@ pub(super) struct Watched {
 #[derive(Default)]
 pub struct Board {
     pub(super) groups: BTreeMap<String, Watched>,
+    pub(super) survey: Survey,
     pub(super) read_at: Option<Timestamp>,
     /// Why the last reading failed, if it did. The groups are then those of the one before.
     pub(super) failure: Option<String>,
 }
 
 impl Board {
-    pub fn post(&mut self, reading: Result<Vec<Outcome>, String>, now: Timestamp) {
+    pub fn post(&mut self, reading: Result<(Vec<Outcome>, Survey), String>, now: Timestamp) {
         self.failure = reading.as_ref().err().cloned();
-        let Ok(outcomes) = reading else { return };
-        self.read_at = Some(now);
+        let Ok((outcomes, survey)) = reading else { return };
+        (self.read_at, self.survey) = (Some(now), survey);
         let mut before = std::mem::take(&mut self.groups);
         for outcome in outcomes {
-            let mut points = before.remove(&outcome.name).map(|watched| watched.points).unwrap_or_default();
+            let mut points =
+                before.remove(&outcome.label()).map(|watched| watched.points).unwrap_or_default();
             let latest = Point::of(outcome.group.as_ref(), now);
+            // Most groups of a large estate never move, and a level stretch needs only its ends.
+            let values = |it: &Point| (it.zookeeper_lag, it.kafka_lag, it.drift);
+            if points.iter().rev().take(2).filter(|it| values(it) == values(&latest)).count() == 2 {
+                points.pop_back();
+            }
             points.drain(..(points.len() + 1).saturating_sub(POINTS));
             points.push_back(latest);
-            self.groups.insert(outcome.name.clone(), Watched { outcome, latest, points });
+            self.groups.insert(outcome.label(), Watched { outcome, latest, points });
         }
     }
 

@@ -9,19 +9,23 @@ use crate::reconcile::{Finding, Group, Log, Partition, Side};
 pub(super) const VERSION: u32 = 1;
 
 pub(super) fn render(report: &Report, now: Timestamp) -> String {
-    let groups: Vec<Value> = report.outcomes.iter().map(|outcome| group(outcome, now)).collect();
-    let report = json!({
+    let groups: Vec<Value> =
+        report.outcomes.iter().map(|outcome| group(outcome, &report.connection, now)).collect();
+    let mut all = json!({
         "version": VERSION,
         "command": report.command,
         "dry_run": report.dry_run,
         "undo_file": report.undo_file.as_ref().map(|path| path.to_string_lossy()),
         "groups": groups,
     });
-    format!("{report}\n")
+    if let Some(survey) = &report.survey {
+        all["survey"] = super::survey::json(report, survey);
+    }
+    format!("{all}\n")
 }
 
-fn group(outcome: &Outcome, now: Timestamp) -> Value {
-    let group = outcome.group.as_ref();
+fn group(outcome: &Outcome, connection: &[String], now: Timestamp) -> Value {
+    let (group, advice) = (outcome.group.as_ref(), outcome.advice.as_ref());
     let partitions = group.map(|group| {
         group
             .partitions
@@ -34,12 +38,19 @@ fn group(outcome: &Outcome, now: Timestamp) -> Value {
         "kafka_group": group.map(|group| &group.kafka_name),
         "ok": outcome.exit() == Exit::Done,
         "changed": outcome.changed(),
-        "phase": group.map(|group| group.phase),
+        "phase": group.map(Group::shown_phase),
         "new_phase": outcome.plan.phase,
         "old_members": group.map(|group| &group.old_members),
         "new_members": group.map(|group| &group.new_members),
         "mirror_running": group.map(|group| group.mirror_running),
-        "next_step": outcome.next_step,
+        "next_step": outcome.next_step(),
+        "next_command": super::steps::arguments(&[outcome], connection),
+        "state": advice.map(|advice| advice.state.name()),
+        "client": advice.and_then(|advice| advice.client.as_ref()),
+        "road": advice.and_then(|advice| Some(advice.road?.name())),
+        "reason": advice.map(|advice| &advice.reason),
+        "last_commit": group.and_then(Group::last_commit).map(time),
+        "zookeeper_path": outcome.zookeeper_path,
         "findings": outcome.plan.findings.iter().map(finding).collect::<Vec<_>>(),
         "partitions": partitions,
     })
@@ -66,7 +77,7 @@ fn partition(
         "log_end": log.map(|log| log.end()),
         "lag": lag(group, partition),
         "owner": partition.owner,
-    "owner_side": partition.owner.as_ref().map(|_| if partition.is_claimed() { "new" } else { "old" }),
+        "owner_side": partition.owner.as_ref().map(|_| if partition.is_claimed() { "new" } else { "old" }),
         "writing": writing(group, [partition].into_iter(), now),
         "zookeeper_time": partition.zookeeper.map(|znode| time(znode.written)),
         "kafka_time": partition.kafka.as_ref().and_then(|value| value.committed).map(time),

@@ -47,7 +47,11 @@ pub fn scrape(board: &Board, mirrored: Option<&Mirrored>) -> Scrape {
         scrape.gauges(name, help, series);
     };
     per_group("group_phase", "1 for the group's phase", |it| {
-        it.outcome.group.iter().map(|group| (vec![label("phase", word(&group.phase))], Some(1))).collect()
+        it.outcome
+            .group
+            .iter()
+            .map(|group| (vec![label("phase", word(&group.shown_phase()))], Some(1)))
+            .collect()
     });
     per_group("group_lag", "Records that the group has yet to read, by each store", |it| {
         let both = [("zookeeper", it.latest.zookeeper_lag), ("kafka", it.latest.kafka_lag)];

@@ -6,19 +6,24 @@ mod json;
 mod metrics;
 pub mod page;
 mod progress;
+mod steps;
+mod survey;
 mod table;
 
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
+use ottla_zk_schema::ZnodePath;
 
 pub use board::Board;
 pub use events::Event;
 pub use metrics::{Mirrored, scrape};
 pub use progress::Progress;
+pub use survey::Survey;
 
-use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Plan, Side};
+use crate::reconcile::{Advice, Finding, Group, Kind, Log, Partition, Phase, Plan, Side, State};
+use crate::stores::Target;
 
 /// A store counts as being written for this long after a consumer's commit. Old JVM consumers commit once a minute.
 const WRITING_MS: i64 = 120_000;
@@ -42,31 +47,48 @@ pub enum Exit {
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub name: String,
+    pub zookeeper_path: Option<ZnodePath>,
     /// As it was found, if it could be read.
     pub group: Option<Group>,
     /// What was written, or in a dry run would be, and the findings.
     pub plan: Plan,
     pub znodes_deleted: usize,
     pub znodes_restored: usize,
-    pub next_step: Option<String>,
+    pub advice: Option<Advice>,
 }
 
 impl Outcome {
     pub fn of(group: Group, findings: Vec<Finding>) -> Self {
         Self {
             name: group.name.clone(),
+            zookeeper_path: group.zookeeper_path.clone(),
             group: Some(group),
             plan: Plan { findings, ..Plan::default() },
             ..Self::default()
         }
     }
 
-    pub fn failed(name: &str, finding: Finding) -> Self {
-        Self {
-            name: name.into(),
-            plan: Plan { findings: vec![finding], ..Plan::default() },
-            ..Self::default()
-        }
+    pub fn new(target: &Target) -> Self {
+        let (zookeeper_path, name) = target.key();
+        Self { name, zookeeper_path, ..Self::default() }
+    }
+
+    pub fn failed(target: &Target, finding: Finding) -> Self {
+        Self { plan: Plan { findings: vec![finding], ..Plan::default() }, ..Self::new(target) }
+    }
+
+    /// `None` if it could not be read.
+    pub fn state(&self) -> Option<State> {
+        self.advice.as_ref().map(|advice| advice.state)
+    }
+
+    fn next_step(&self) -> Option<&str> {
+        self.advice.as_ref().map(|advice| advice.step.text.as_str())
+    }
+
+    /// Its name, and its chroot if it has its own, so that no two are alike.
+    fn label(&self) -> String {
+        self.zookeeper_path.as_ref().map_or(self.name.clone(), |path| format!("{} under {path}", self.name))
     }
 
     pub fn changed(&self) -> bool {
@@ -98,15 +120,23 @@ pub struct Report {
     pub dry_run: bool,
     pub undo_file: Option<PathBuf>,
     pub outcomes: Vec<Outcome>,
+    /// The options by which a suggested command reaches the same stores.
+    pub connection: Vec<String>,
+    pub survey: Option<Survey>,
 }
 
 impl Report {
     pub fn exit(&self) -> Exit {
-        self.outcomes.iter().map(Outcome::exit).max().unwrap_or(Exit::Done)
+        // To find trouble is what a survey is for.
+        let counts = |exit: &Exit| self.survey.is_none() || *exit != Exit::Attention;
+        self.outcomes.iter().map(Outcome::exit).filter(counts).max().unwrap_or(Exit::Done)
     }
 
     pub fn render(&self, output: Output) -> String {
         match output {
+            Output::Table if let Some(survey) = &self.survey => {
+                survey::render(self, survey, Timestamp::now())
+            }
             Output::Table => table::render(self, Timestamp::now()),
             Output::Json => json::render(self, Timestamp::now()),
         }
@@ -125,6 +155,10 @@ fn lag(group: &Group, partition: &Partition) -> Option<i64> {
         zookeeper.or(kafka)
     };
     Some(log.end().0.saturating_sub(offset?.max(*log.start()).0)).filter(|lag| *lag >= 0)
+}
+
+fn total_lag(group: &Group) -> Option<i64> {
+    group.partitions.values().filter_map(|partition| lag(group, partition)).reduce(i64::saturating_add)
 }
 
 /// The stores that consumers have lately written, but not the one that they have since been moved off.

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use ottla_wire::ids::{Timestamp, TopicPartition};
 use ottla_zk_schema::ottla::bridge::STAND_IN_PREFIX;
 
-use super::{Exit, Outcome, Report, lag, printable, time, writing};
+use super::{Exit, Outcome, Report, lag, printable, steps, time, total_lag, writing};
 use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Severity, Side};
 
 /// With more groups than this, partitions are left to the JSON.
@@ -35,6 +35,7 @@ pub(super) fn render(report: &Report, now: Timestamp) -> String {
         false => results(report),
     });
     sections.extend(findings(report, detailed));
+    sections.extend(steps::section(report));
     let troubled = report.outcomes.iter().filter(|outcome| outcome.exit() != Exit::Done).count();
     let mut closing = vec![format!("{}, {troubled} with errors.", count(report.outcomes.len(), "group"))];
     if status && !detailed {
@@ -47,22 +48,22 @@ pub(super) fn render(report: &Report, now: Timestamp) -> String {
     sections.join("\n\n") + "\n"
 }
 
-fn name(outcome: &Outcome) -> String {
+pub(super) fn name(outcome: &Outcome) -> String {
     match outcome.group.as_ref().filter(|group| group.kafka_name != group.name) {
         Some(group) => printable(&format!("{} (in Kafka: {})", group.name, group.kafka_name)),
         None => printable(&outcome.name),
     }
 }
 
-fn count(number: usize, thing: &str) -> String {
+pub(super) fn count(number: usize, thing: &str) -> String {
     format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }
 
-fn cell(value: Option<impl ToString>) -> String {
+pub(super) fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+pub(super) fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
     for (column, title) in table.column_iter_mut().zip(header) {
@@ -131,12 +132,9 @@ fn overview(report: &Report, now: Timestamp) -> String {
             partition.zookeeper.is_some()
                 && partition.offset(Side::Zookeeper) != partition.offset(Side::Kafka)
         };
-        let total_lag = |group: &Group| {
-            group.partitions.values().filter_map(|p| lag(group, p)).reduce(i64::saturating_add)
-        };
         vec![
             name(outcome),
-            cell(group.map(|group| group.phase)),
+            cell(group.map(Group::shown_phase)),
             cell(group.map(with_offsets)),
             cell(
                 group
@@ -147,7 +145,7 @@ fn overview(report: &Report, now: Timestamp) -> String {
             cell(group.map(|group| group.old_members.len())),
             cell(group.map(|group| group.new_members.len())),
             cell(group.and_then(|group| writing(group, group.partitions.values(), now))),
-            cell(outcome.next_step.as_ref()),
+            cell(outcome.next_step()),
         ]
     };
     let header = ["GROUP", "PHASE", "PARTITIONS", "DIFFER", "LAG", "OLD", "NEW", "WRITING", "NEXT STEP"];
@@ -170,11 +168,14 @@ fn results(report: &Report) -> String {
             .collect();
         match plan.findings.iter().filter(|finding| finding.is_error()).map(|finding| finding.kind).min() {
             Some(kind) => result.push(format!("error: {}", kind.name())),
+            None if plan.findings.iter().any(|finding| finding.kind == Kind::LeftAlone) => {
+                result.push("left alone".into())
+            }
             None if result.is_empty() => result.push("ok".into()),
             None => {}
         }
         let phase = group.map(|group| {
-            plan.phase.map_or(group.phase.to_string(), |new| format!("{} -> {new}", group.phase))
+            plan.phase.map_or(group.shown_phase().to_string(), |new| format!("{} -> {new}", group.phase))
         });
         vec![name(outcome), cell(phase), cell(group.map(with_offsets)), result.join(", ")]
     };

@@ -1,9 +1,11 @@
 //! Carrying out a plan.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::TopicPartition;
+use ottla_wire::ids::{Offset, TopicPartition, ZnodeVersion};
+use ottla_zk_schema::ottla::migration::Intent;
 use ottla_zk_schema::session::{Error, Fence, Write};
 
 use super::kafka::KafkaError;
@@ -23,7 +25,7 @@ impl Stores {
         plan: &mut Plan,
     ) -> Result<(), StoreError> {
         let mut commits = std::mem::take(&mut plan.kafka);
-        let (fence, raced) = write_znodes(snapshot, plan).await?;
+        let (fence, raced) = write_znodes(snapshot, plan, &commits).await?;
         // A partition that is to move in both stores must not move in Kafka alone.
         for failure in plan.findings.iter().filter(|finding| finding.kind == Kind::WriteFailed) {
             failure.partition.as_ref().and_then(|id| commits.remove(id));
@@ -49,7 +51,7 @@ impl Stores {
             // The znodes that were written still need their baselines.
             Err(_) => plan.baselines.retain(|id, _| !commits.contains_key(id)),
         }
-        if let Some((znodes, fence)) = snapshot.znodes.as_ref().zip(fence) {
+        if let Some((znodes, fence)) = snapshot.znodes.as_mut().zip(fence) {
             znodes.ledger.save(&snapshot.session, &fence, &plan.baselines).await?;
         }
         committed.map(drop)
@@ -116,6 +118,7 @@ impl Snapshot {
 async fn write_znodes(
     snapshot: &mut Snapshot,
     plan: &mut Plan,
+    commits: &BTreeMap<TopicPartition, Option<Commit>>,
 ) -> Result<(Option<Fence>, Option<Error>), Error> {
     let (offsets, session) = (std::mem::take(&mut plan.zookeeper), &snapshot.session);
     let recorded = snapshot.group.has_znodes || !offsets.is_empty() || !plan.is_empty();
@@ -132,6 +135,19 @@ async fn write_znodes(
     let writes: Vec<Write> = offsets.iter().map(|(id, offset)| layout.write(read, id, *offset)).collect();
     let creates = writes.iter().filter(|write| matches!(write, Write::Create { .. }));
     session.ensure_all(&creates.filter_map(|write| write.path().parent()).collect::<Vec<_>>()).await?;
+    let intent = |((id, offset), write): ((&TopicPartition, &Option<Offset>), &Write)| {
+        let is_copy =
+            snapshot.group.partitions.get(id)?.offset(Side::Kafka) == *offset && !commits.contains_key(id);
+        let agreed = (*plan.baselines.get(id)?)
+            .filter(|it| is_copy && [Some(it.zookeeper), Some(it.kafka)] == [*offset; 2])?;
+        let version = match write {
+            Write::Set { version, .. } => ZnodeVersion((*version)?.0.wrapping_add(1)),
+            _ => ZnodeVersion(0),
+        };
+        Some((id.clone(), Intent { offset: agreed.kafka, version }))
+    };
+    let intents = offsets.iter().zip(&writes).filter_map(intent).collect();
+    ledger.intend(session, &fence, &intents).await?;
     let mut raced = None;
     for ((id, offset), result) in offsets.into_iter().zip(session.write_all(&writes, Some(&fence)).await) {
         match result {

@@ -63,19 +63,29 @@ impl Stores {
     /// `roots` are the znodes that the chosen groups are under. Unless `needs_kafka`, no broker is asked.
     pub async fn connect(
         addresses: Addresses,
-        roots: &[ZnodePath],
+        roots: &[(Option<ZnodePath>, ZnodePath)],
         needs_kafka: bool,
     ) -> Result<Self, ConnectError> {
         let connect = addresses.zookeeper.connect.clone();
         let kafka = Kafka::new(addresses.bootstrap, addresses.kafka, addresses.patience);
         let identity = OptionFuture::from(needs_kafka.then(|| kafka.identity()));
         let (zookeeper, identity) = tokio::join!(Zookeeper::connect(addresses.zookeeper.clone()), identity);
-        let stores = Self { zookeeper: zookeeper?, settings: addresses.zookeeper, kafka };
-        let session = stores.session().await?;
-        let exists = async |path: &ZnodePath| {
-            session.stat(path).await.map(|stat| stat.is_some()).map_err(StoreError::from)
+        let stores = Self {
+            zookeeper: zookeeper?,
+            settings: addresses.zookeeper,
+            elsewhere: Default::default(),
+            separate: addresses.separate,
+            kafka,
         };
-        for root in roots {
+        let session = stores.session().await?;
+        for (own, root) in roots {
+            let (session, connect) = (
+                stores.zookeeper_at(own.as_ref()).await?.session().await,
+                stores.settings_at(own.as_ref()).connect,
+            );
+            let exists = async |path: &ZnodePath| {
+                session.stat(path).await.map(|stat| stat.is_some()).map_err(StoreError::from)
+            };
             // Kafka makes /consumers only from some releases on, and `retire` may have been at work.
             let excused = *root == consumers::all()
                 && (exists(&brokers::ids()).await? || exists(&ottla::root()).await?);

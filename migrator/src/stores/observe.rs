@@ -8,9 +8,9 @@ use ottla_zk_schema::ottla::migration::{Declared, Paths};
 use ottla_zk_schema::session::Session;
 
 use super::kafka::{History, KafkaError};
-use super::zookeeper::{BridgeZnodes, Layout, Ledger, Offsets, members, owners};
+use super::zookeeper::{Archive, BridgeZnodes, Layout, Ledger, Offsets, members, owners, registrations};
 use super::{StoreError, Stores, Target};
-use crate::reconcile::{Commit, Finding, Group, KafkaValue, Kind, Partition, Phase, Side};
+use crate::reconcile::{Client, Commit, Finding, Group, KafkaValue, Kind, Partition, Phase, Side};
 
 /// How much to read.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,6 +24,10 @@ pub struct Look<'a> {
     pub exhaustive: bool,
     /// Read log ranges only where the stores differ.
     pub sparing: bool,
+    /// Find out what kind of client the old consumers are.
+    pub clients: bool,
+    /// There is no offsets topic, and none is to be made. So no coordinator is asked.
+    pub no_coordinator: bool,
 }
 
 /// A group, with what is needed to write to it on the condition that it has not changed.
@@ -59,6 +63,19 @@ impl Snapshot {
         &self.session
     }
 
+    /// All of the group's znodes, and why they must not be deleted if they are not its alone.
+    pub async fn archive(&self) -> Result<(Archive, Option<Finding>), StoreError> {
+        let Some(Znodes { layout, offsets, .. }) = &self.znodes else { return Ok(Default::default()) };
+        let archive = Archive::read(&self.session, &layout.top()).await?;
+        if !offsets.agree_with(&archive) {
+            return Err(StoreError::Moved);
+        }
+        let foreign = layout.foreign(offsets, &archive).map(|path| {
+            Finding::new(Kind::TwoSources, format!("{path} would be deleted, and is not this group's"))
+        });
+        Ok((archive, foreign))
+    }
+
     /// For the commands that move a whole group.
     pub fn warn_of_left_out(&self) -> impl Iterator<Item = Finding> {
         self.left_out.iter().map(|topic| Finding::new(Kind::LeftOut, topic))
@@ -85,8 +102,10 @@ impl Stores {
             group.partitions.entry(id.clone()).or_default();
         }
 
-        let (commits, members) =
-            tokio::try_join!(self.read_commits(group, look), self.kafka.members(&group.kafka_name))?;
+        let (commits, members) = match look.no_coordinator {
+            true => Default::default(),
+            false => tokio::try_join!(self.read_commits(group, look), self.kafka.members(&group.kafka_name))?,
+        };
         for (id, commit) in commits.into_iter().filter(|(id, _)| selected(id)) {
             let value = match look.history {
                 Some(history) => history.date(&group.kafka_name, &id, commit),
@@ -117,6 +136,11 @@ impl Stores {
             let redeclared = changed_setting(&ledger.record.declared, &snapshot.declared).is_some();
             for (id, partition) in &mut group.partitions {
                 partition.baseline = ledger.baseline(id).filter(|_| !redeclared);
+                ledger
+                    .intent(id)
+                    .filter(|_| !redeclared)
+                    .into_iter()
+                    .for_each(|intent| partition.complete(intent));
                 partition.bad_znode |= layout.is_bad(offsets, id);
             }
         }
@@ -153,6 +177,7 @@ pub async fn read_zookeeper(
             name: target.name.clone(),
             kafka_name: target.kafka_name().into(),
             named: target.named,
+            zookeeper_path: target.settings.zookeeper_path.clone(),
             ..Group::default()
         },
         declared: target.declared.clone(),
@@ -182,6 +207,12 @@ pub async fn read_zookeeper(
     if let Some(registry) = layout.registry() {
         group.old_members = members(session, registry).await?;
         group.has_bridge_znodes = group.old_members.extract_if(.., |id| is_stand_in(id)).count() > 0;
+        if look.clients && stat.is_some() {
+            let registered = registrations(session, registry, &group.old_members).await?;
+            group.clients =
+                registered.into_iter().map(|(id, data)| (Client::of(&target.name, &id, &data), id)).collect();
+            group.has_had_members = session.stat(&registry.ids()).await?.is_some();
+        }
         let owners = if look.only.is_none() { owners(session, registry).await? } else { BTreeMap::new() };
         for (id, owner) in owners {
             let is_claim = is_stand_in(&owner);
@@ -206,6 +237,9 @@ pub async fn read_zookeeper(
     group.phase_zxid = ledger.stat.unwrap_or_default().mzxid;
     group.phase_time = ledger.stat.unwrap_or_default().mtime;
     group.has_znodes = stat.is_some();
+    group.is_storm = declared.storm_root.is_some();
+    group.is_partial = !offsets.left_out.is_empty();
+    group.last_bad_write = offsets.last_bad_write();
     group.last_read = declared.last_read == Some(true);
     group.mirror_running = ledger.mirror_running;
     snapshot.declared = declared;

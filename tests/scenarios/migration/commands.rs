@@ -25,7 +25,7 @@ pub fn a_copy_is_shown_made_and_verified(estate: &Estate) {
     let (group, first) = (status.group("plain"), &status.group("plain")["partitions"][0]);
     assert_eq!(
         [&group["phase"], &group["next_step"], &first["writing"]],
-        ["zookeeper", "cutover", "zookeeper"]
+        ["zookeeper", "dual-commit", "zookeeper"]
     );
     assert_eq!(
         [&first["zookeeper"], &first["kafka"], &first["log_start"], &first["log_end"], &first["lag"]],
@@ -160,6 +160,9 @@ pub fn reset_moves_both_stores_or_neither(estate: &Estate) {
     estate.znodes.set("/consumers/moved/offsets/t/1", "garbage");
     for (to, expected) in [
         ("--to-offset 7", 7),
+        ("--shift-by -3", 4),
+        ("--shift-by 500", 100),
+        ("--shift-by -60", 40),
         ("--to-latest", 100),
         ("--to-datetime 2001-01-01T00:00:00Z", 0),
         ("--to-datetime 2200-01-01T00:00:00Z", 100),
@@ -174,6 +177,7 @@ pub fn reset_moves_both_stores_or_neither(estate: &Estate) {
         );
     }
     estate.run(1, "reset --group moved --to-offset 101");
+    estate.run(1, "reset --group moved --to-offset 101 --dry-run");
     estate.run(1, "reset --group moved --to-latest --topic t --topic gone");
     estate.znodes.set("/consumers/moved/ids/one", "");
     assert_eq!(estate.json(1, "reset --group moved --to-latest").findings(), ["old-consumers"]);

@@ -50,7 +50,13 @@ fn a_store_that_is_away_is_never_taken_for_an_empty_one() {
         assert_has(&expect(3, &mut estate.bare(&arguments)).stderr, &nobody.address());
     }
     estate.write("file", "");
-    assert_has(&estate.run(2, "copy --group g --undo-dir file/below").stderr, "--undo-dir");
+    for dry_run in ["", "--dry-run"] {
+        assert_has(
+            &estate.run(2, &format!("copy --group g --undo-dir file/below {dry_run}")).stderr,
+            "--undo-dir",
+        );
+        assert_has(&estate.run(2, &format!("export file --group g {dry_run}")).stderr, "exists already");
+    }
 }
 
 /// pykafka#504 and KAFKA-1510. A minute is the shortest retention there is, so the brokers wait it out together.

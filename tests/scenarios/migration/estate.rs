@@ -221,3 +221,10 @@ impl Mirror {
 pub fn is_soak() -> bool {
     std::env::var_os("OTTLA_SOAK").is_some()
 }
+
+/// What Storm's KafkaSpout stores for a partition of `t`.
+pub fn storm_commit(topology: &str, partition: i32, offset: i64) -> String {
+    let topology = serde_json::json!({"id": format!("{topology}-7"), "name": topology});
+    serde_json::json!({"topology": topology, "offset": offset, "partition": partition, "topic": "t"})
+        .to_string()
+}

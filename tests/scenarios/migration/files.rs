@@ -73,7 +73,8 @@ fn what_kafkas_own_tools_print_is_imported() {
     estate.znodes.set("/consumers/g/ids/g_a", r#"{"version":1,"subscription":{"t":1},"pattern":"static"}"#);
     let checker = Tool::Class("kafka.tools.ConsumerOffsetChecker");
     let mut printed = vec![Kafka::V0_8.tool(checker, &format!("{by_zookeeper} --group g --broker-info"))];
-    let describe = |release: Kafka, at| release.tool(Tool::ConsumerGroups, &format!("{at} --describe --group g"));
+    let describe =
+        |release: Kafka, at| release.tool(Tool::ConsumerGroups, &format!("{at} --describe --group g"));
     printed.extend([Kafka::V0_9, Kafka::V0_10].map(|release| describe(release, &by_zookeeper)));
     estate.znodes.delete("/consumers/g");
     (0..3).for_each(|partition| estate.commit("g", "t", partition, 5 + i64::from(partition)));
@@ -123,6 +124,20 @@ fn odd_group_names_stay_text() {
     assert!(table.contains("../\\u{1b}[2J") && !table.contains('\u{1b}'), "{table}");
     estate.run(0, "export all.jsonl --all-groups");
     estate.run(0, "import all.jsonl");
+}
+
+#[test]
+fn a_group_may_be_a_pattern_unless_a_group_has_that_very_name() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    ["web-1", "web-2", "a*", "ab", "other"].iter().for_each(|name| estate.set(name, &[5]));
+    assert_eq!(estate.json(0, "copy --group web-* --group other").names(), ["other", "web-1", "web-2"]);
+    assert_eq!(estate.json(0, "status --group a*").names(), ["a*"]);
+    assert_eq!(estate.json(0, "status --group a**").names(), ["a*", "ab"]);
+    assert_has(&estate.run(2, "copy --group none-*").stderr, "no selected group");
+    estate.write("plan.yaml", "version: 1\ngroups: [{name: web-1}, {name: other}]");
+    assert_eq!(estate.json(0, "verify --plan plan.yaml --group w*").names(), ["web-1"]);
+    estate.run(0, "export all --all-groups");
+    assert_eq!(estate.json(0, "import all --group *-2").names(), ["web-2"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 use ottla_tests::{Program, text, until};
 use serde_json::json;
 
-use super::estate::{Estate, assert_has};
+use super::estate::{Estate, assert_has, storm_commit};
 
 /// flink#2580.
 #[test]
@@ -90,6 +90,30 @@ fn storm_offsets_are_read_and_written_in_both_layouts() {
     });
     let status = estate.json(1, "status --group large --storm-root /other");
     assert_eq!([0, 1].map(|p| status.group("large")["partitions"][p]["zookeeper"].as_i64().unwrap()), large);
+}
+
+#[test]
+fn two_spouts_are_never_taken_for_one_group() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    estate.znodes.set("/storm/prod/clicks/partition_0", storm_commit("clicks", 0, 10));
+    // With one spout below it, a root that is too high only gives the group another name.
+    estate.run(0, "cutover --group prod --storm-root /storm --quiet-period 0s");
+    estate.znodes.set("/storm/prod/audit/partition_0", storm_commit("audit", 0, 90));
+    assert_has(&estate.run(1, "retire --group prod --force").stdout, "give --storm-root /storm/prod");
+
+    estate.znodes.set("/storm/test/a/partition_0", storm_commit("a", 0, 10));
+    estate.znodes.set("/storm/test/b/partition_0", storm_commit("b", 0, 90));
+    estate.znodes.set("/storm/twice/partition_0", storm_commit("a", 0, 10));
+    estate.znodes.set("/storm/twice/t/partition_0", storm_commit("b", 0, 90));
+    for (group, root) in [("test", "/storm"), ("twice", "/storm"), ("storm", "/")] {
+        for command in ["copy", "cutover --quiet-period 0s", "reset --to-latest", "status"] {
+            let report = estate.json(1, &format!("{command} --group {group} --storm-root {root}"));
+            assert!(report.findings().contains(&"two-sources".into()), "{command} {group}");
+        }
+        estate.run(1, &format!("discard --idle-for 0s --group {group} --storm-root {root}"));
+        assert_eq!(estate.in_kafka(group), [-1; 3]);
+    }
+    assert_eq!(estate.znodes.children("/storm/prod"), ["audit", "clicks"]);
 }
 
 #[test]

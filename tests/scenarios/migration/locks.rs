@@ -31,13 +31,13 @@ fn zookeeper_outlives_an_instance_with_over_two_mebibytes_of_locks() {
     let creates: Vec<_> =
         names.iter().map(|name| Write::create(path(format!("/consumers/{name}")), Vec::new())).collect();
     assert!(runtime.block_on(session.write_all(&creates, None)).iter().all(Result::is_ok));
-    estate.set(&names[groups - 1], &[1, 2, 3]);
+    estate.set(&names[0], &[1, 2, 3]);
 
     let mut mirror = estate.mirror_with("zookeeper.session.timeout.ms=60000", "--all-groups");
     let held =
         || runtime.block_on(session.stat(&path("/ottla/mirrors".into()))).unwrap().map(|it| it.children);
-    until("every lock", || held() == Some(groups as i32));
-    until("the last group to be mirrored", || estate.in_kafka(&names[groups - 1]) == [1, 2, 3]);
+    until("every lock", || held() == i32::try_from(names.len()).ok());
+    until("a group to be mirrored", || estate.in_kafka(&names[0]) == [1, 2, 3]);
     let locks: Vec<_> = names.iter().map(|name| path(format!("/ottla/mirrors/{name}"))).collect();
     let mut bytes = BTreeMap::<_, usize>::new();
     for (lock, stat) in locks.iter().zip(runtime.block_on(session.stat_all(&locks))) {
@@ -51,7 +51,7 @@ fn zookeeper_outlives_an_instance_with_over_two_mebibytes_of_locks() {
     assert!(mirror.process.terminate().success());
     until("the locks to go", || held() == Some(0));
     estate.cluster.zookeeper.restart(0);
-    assert_eq!(estate.in_zookeeper(&names[groups - 1]), [1, 2, 3]);
+    assert_eq!(estate.in_zookeeper(&names[0]), [1, 2, 3]);
 }
 
 /// Release 0.1.0 takes a group by making this very znode, and stands by for as long as it is there.

@@ -57,6 +57,34 @@ fn a_change_on_both_sides_waits_until_one_side_alone_moves() {
     assert_eq!((estate.in_zookeeper("g")[0], estate.in_kafka("g")[0]), (20, 90));
 }
 
+/// The kill comes as soon as the znode is seen to change, which is mostly before the baseline is saved.
+#[test]
+fn a_kill_just_after_a_znode_was_written_settles_by_itself() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    estate.set("g", &[0; 3]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let connect = estate.cluster.zookeeper.connect_string();
+    let watcher = runtime.block_on(zookeeper_client::Client::connect(&connect)).unwrap();
+    for round in 0..8 {
+        let mut mirror = estate.mirror("--group g");
+        mirror.wait_for("mirroring g");
+        let (_, _, change) =
+            runtime.block_on(watcher.get_and_watch_data("/consumers/g/offsets/t/0")).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| estate.commit("g", "t", 0, round * 2 + 1));
+            runtime
+                .block_on(async { tokio::time::timeout(ottla_tests::patience(), change.changed()).await })
+                .unwrap();
+            mirror.process.kill();
+        });
+        estate.commit("g", "t", 0, round * 2 + 2);
+        estate.znodes.delete("/ottla/mirrors/g");
+        assert_eq!(estate.json(0, "status --group g").findings(), ["no-mirror"]);
+    }
+    estate.run(0, "rollback --group g --quiet-period 0s");
+    assert_eq!(estate.in_zookeeper("g")[0], 16);
+}
+
 /// Burrow#520.
 #[test]
 fn what_happens_while_the_session_is_lost_is_mirrored_afterwards() {

@@ -1,8 +1,10 @@
 //! The migrator, as an operator runs it.
 
+mod advice;
 mod bridge;
 mod commands;
 mod connections;
+mod discard;
 mod estate;
 mod files;
 mod layouts;
@@ -13,6 +15,7 @@ mod readers;
 mod released;
 mod releases;
 mod secured;
+mod survey;
 mod traffic;
 
 use estate::Estate;
@@ -44,6 +47,7 @@ on_every_broker! {
     commands::reset_moves_both_stores_or_neither,
     commands::a_retired_group_comes_back_from_its_archive,
     commands::status_finds_groups_that_only_kafka_has,
+    discard::a_discarded_group_is_not_copied_and_comes_back_whole,
     bridge::only_ottla_keeps_a_bridge,
     files::an_undo_file_restores_what_the_broker_can,
     mirror::commits_are_mirrored_both_ways_and_rewinds_survive,

@@ -59,7 +59,7 @@ fn the_page_shows_every_group_and_names_stay_text() {
     let hostile = browse(&port, &format!("/{}", link.split('"').next().unwrap()));
     for shown in [
         "&lt;script&gt;old()",
-        "<td class=\"n\">10</td><td class=\"n\">4</td>",
+        "\"ZooKeeper\">10</td><td class=\"n\" data-title=\"Kafka\">4</td>",
         "<path class=\"drift\" d=\"M",
         "class=\"finding\"",
     ] {
@@ -86,6 +86,42 @@ fn the_page_shows_every_group_and_names_stay_text() {
     assert_has(&http(&port, "GET /health/live"), "HTTP/1.1 200");
     assert_has(&http(&port, "GET /"), "cannot be read");
     assert!(watch.terminate().success());
+}
+
+#[test]
+fn the_page_is_searched_sorted_and_paged_and_its_progress_reaches_100() {
+    let (estate, port) = (Estate::start(Program::Ottla, &[]), Port::reserve());
+    let rows: String = (0..250).map(|number| format!("junk-{number:03},t,0,{}\n", number % 100)).collect();
+    estate.write("junk.csv", rows);
+    estate.run(0, "import junk.csv --to zookeeper");
+    estate.commit("modern", "t", 0, 99);
+    estate.znodes.set("/consumers/junk-007/ids/junk-007_a", "");
+    let mut command = estate.command(&format!("watch --http {} --interval 100ms", port.number()));
+    let _watch = Process::start(&mut command, &estate.folder.log_path());
+    await_metric(&port, "\nottla_migrator_stores_readable 1");
+    let names = |query: &str| -> Vec<String> {
+        let page = http(&port, &format!("GET /?{query}"));
+        page.split("group?name=").skip(1).map(|rest| rest.split('"').next().unwrap().into()).collect()
+    };
+    assert_eq!(
+        ["", "page=3", "page=9", "page=x&sort=%3C"].map(|query| names(query).len()),
+        [100, 51, 51, 100]
+    );
+    assert_eq!(names("search=K-24&sort=-group")[..2], ["junk-249", "junk-248"]);
+    assert_eq!(names("sort=lag")[..3], ["junk-000", "junk-100", "junk-200"]);
+    assert_eq!(
+        (&names("sort=commit")[0], names("state=off-zookeeper")),
+        (&"modern".into(), vec!["modern".into()])
+    );
+    let page = http(&port, "GET /?search=%22%3E%3Cimg");
+    assert!(!page.contains("<img"), "{page}");
+    for shown in [">0% of groups", "ZooKeeper still coordinates: 1", &estate.cluster.zookeeper.hosts()] {
+        assert_has(&page, shown);
+    }
+
+    estate.znodes.delete("/consumers/junk-007/ids");
+    estate.run(0, "discard --group junk-* --idle-for 0s");
+    until("the end", || http(&port, "GET /").contains(">100% of groups"));
 }
 
 #[test]

@@ -18,6 +18,7 @@ fn there_and_back(release: Kafka) {
     let name = |number| format!("group-{number}");
     (0..GROUPS).for_each(|number| estate.set(&name(number), &[number; 3]));
     estate.commit("only-kafka", "t", 0, 7);
+    let top_before = estate.znodes.children("/");
     let logged_before: Vec<usize> = estate.cluster.brokers.iter().map(|broker| broker.log().len()).collect();
 
     // A request that a broker drops must fail the test, and not be tried again.
@@ -45,6 +46,13 @@ fn there_and_back(release: Kafka) {
     estate.run(0, "export saved --all-groups");
     estate.run(0, "rollback --all-groups --quiet-period 0s");
     assert_eq!(estate.in_zookeeper(&name(9)), [10, 11, 99]);
+    let mut top = estate.znodes.children("/");
+    top.retain(|name| !top_before.contains(name));
+    assert_eq!(
+        [top, estate.znodes.children("/consumers/group-9")],
+        [["ottla"], ["offsets"]],
+        "what was made"
+    );
 
     for (broker, before) in estate.cluster.brokers.iter().zip(logged_before) {
         let log = broker.log();

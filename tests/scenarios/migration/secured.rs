@@ -171,5 +171,24 @@ fn zookeeper_is_reached_with_digest_sasl_and_tls() {
         &estate.run(3, "cutover --group g --quiet-period 0s").stderr,
         "check the ZooKeeper credentials",
     );
+    assert_has(
+        &estate.run(1, "cutover --group g --quiet-period 0s --dry-run").stdout,
+        "ZooKeeper credentials",
+    );
     assert_eq!(estate.json(0, "status --group g").group("g")["phase"], "zookeeper");
+}
+
+#[test]
+fn a_dry_run_meets_the_acls_that_the_real_run_would() {
+    let authorizer = ("authorizer.class.name", "kafka.security.authorizer.AclAuthorizer");
+    let mut estate = Estate::start(Program::Ottla, &[authorizer, ("allow.everyone.if.no.acl.found", "true")]);
+    let acl = r#"{"principal":"User:ANONYMOUS","permissionType":"Allow","operation":"Describe","host":"*"}"#;
+    estate.znodes.set("/kafka-acl/Group/g", format!(r#"{{"version":1,"acls":[{acl}]}}"#));
+    estate.cluster.broker(1).stop();
+    estate.cluster.broker(1).restart();
+    estate.set("g", &[1]);
+    for dry_run in ["--dry-run", ""] {
+        let report = estate.json(1, &format!("copy --group g {dry_run}"));
+        assert!(report.findings().contains(&"commits-refused t-0".into()), "{report:?}");
+    }
 }

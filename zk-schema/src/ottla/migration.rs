@@ -150,10 +150,20 @@ pub struct Baseline {
     pub written: Option<ZnodeVersion>,
 }
 
+/// Saved before Kafka's offset is copied to a znode. The baseline is saved after it, and a kill can come in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Intent {
+    pub offset: Offset,
+    /// What the znode's version will be.
+    pub version: ZnodeVersion,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Page {
     pub topic: Topic,
     pub partitions: BTreeMap<i32, Baseline>,
+    #[serde(default)]
+    pub intents: BTreeMap<i32, Intent>,
 }
 
 impl Page {
@@ -162,7 +172,10 @@ impl Page {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let known = json!({ "version": VERSION, "topic": self.topic, "partitions": self.partitions });
+        let mut known = json!({ "version": VERSION, "topic": self.topic, "partitions": self.partitions });
+        if !self.intents.is_empty() {
+            known["intents"] = json!(self.intents);
+        }
         to_json(known, &Unknown::new())
     }
 }

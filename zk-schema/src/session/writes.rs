@@ -182,6 +182,29 @@ impl Session {
         self.write(&Write::Delete { path: path.clone(), version }, None).await.map(drop)
     }
 
+    /// Deletes these znodes at these versions, in their order, and stops at the first that fails. As many as fit go in
+    /// one transaction, so a few thousand go all together or not at all.
+    pub async fn delete_together(&self, znodes: &[(&ZnodePath, ZnodeVersion)]) -> Result<(), Error> {
+        let client = self.client()?;
+        let longest = znodes.iter().map(|(path, _)| path.as_str().len()).max().unwrap_or(0);
+        let fitting = MAX_TRANSACTION_BYTES / (client.path().len() + longest + WRITE_OVERHEAD_BYTES);
+        for part in znodes.chunks(fitting.max(1)) {
+            let mut multi = client.new_multi_writer();
+            for (path, version) in part {
+                multi
+                    .add_delete(path.as_str(), Some(version.0))
+                    .map_err(|cause| Error::of_read(path, cause))?;
+            }
+            multi.commit().await.map_err(|failure| match failure {
+                zk::MultiWriteError::OperationFailed { index, source } => {
+                    Error::of_write(part.get(index).unwrap_or(&part[0]).0, source)
+                }
+                zk::MultiWriteError::RequestFailed { source } => Error::of_write(part[0].0, source),
+            })?;
+        }
+        Ok(())
+    }
+
     /// Deletes a znode and everything below it. That it does not exist is no error.
     pub async fn delete_tree(&self, top: &ZnodePath, fence: Option<&Fence>) -> Result<(), Error> {
         for _ in 0..DELETE_ROUNDS {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ottla_wire::ids::{Offset, TopicPartition, java_hash};
 use ottla_zk_schema::ottla::migration::Paths;
-use ottla_zk_schema::session::{Error, Session};
+use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use tokio::time::Instant;
 
 use super::alarms::Alarms;
@@ -20,7 +20,7 @@ use crate::reconcile::{Finding, Goal, Kind, Phase, Plan, Rules, Side, plan};
 use crate::report::Event;
 use crate::stores::files::SavedFrom;
 use crate::stores::zookeeper::{Change, Layout, WatchError, Watcher};
-use crate::stores::{Look, Snapshot, StoreError, Target};
+use crate::stores::{GroupKey, Look, Snapshot, StoreError, Target};
 
 /// Each group is also read whole this often, in case a prompt was missed.
 const SWEEP: Duration = Duration::from_secs(300);
@@ -30,8 +30,8 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// still open or was aborted. It is asked for this many times.
 const LOOKS: u8 = 12;
 
-/// Ends, with the group's name, when a group that was only matched has gone from ZooKeeper.
-pub(super) async fn run(shared: Arc<Shared>, target: Target) -> String {
+/// Ends, with the group's key, when a group that was only matched has gone from ZooKeeper.
+pub(super) async fn run(shared: Arc<Shared>, target: Target) -> GroupKey {
     let mut alarms = Alarms::new(&target.name, shared.context.output);
     let (paths, layout) = match Paths::new(&target.name)
         .and_then(|paths| Ok((paths, Layout::new(&target.name, &target.declared)?)))
@@ -44,18 +44,21 @@ pub(super) async fn run(shared: Arc<Shared>, target: Target) -> String {
     };
     let mut mirror = Mirror { shared: &shared, target: &target, alarms, saved: false };
     loop {
-        let (finding, pause) =
-            match shared.locks.reserve(&shared.context.stores.settings, paths.mirror()).await {
-                Ok(lock) => match mirror.keep(&lock, &paths, &layout).await {
-                    End::Gone => return target.name.clone(),
-                    End::TooManyWatches => (
-                        Finding::new(Kind::OverLimit, format!("it watches {MAX_WATCHES} znodes already")),
-                        SWEEP,
-                    ),
-                },
-                Err(full @ NoRoom::Full) => (Finding::new(Kind::OverLimit, full), SWEEP),
-                Err(error) => (Finding::new(Kind::Unreadable, error), LONGEST_RETRY),
-            };
+        let (stores, own) = (&shared.context.stores, target.settings.zookeeper_path.as_ref());
+        let room = async {
+            let zookeeper = stores.zookeeper_at(own).await.map_err(NoRoom::Connect)?;
+            Ok((zookeeper, shared.locks.reserve(&stores.settings_at(own), paths.mirror()).await?))
+        };
+        let (finding, pause) = match room.await {
+            Ok((zookeeper, lock)) => match mirror.keep(&zookeeper, &lock, &paths, &layout).await {
+                End::Gone => return target.key(),
+                End::TooManyWatches => {
+                    (Finding::new(Kind::OverLimit, format!("it watches {MAX_WATCHES} znodes already")), SWEEP)
+                }
+            },
+            Err(full @ NoRoom::Full) => (Finding::new(Kind::OverLimit, full), SWEEP),
+            Err(error) => (Finding::new(Kind::Unreadable, error), LONGEST_RETRY),
+        };
         mirror.alarms.update(&[finding], |_| false);
         tokio::time::sleep(pause).await;
     }
@@ -95,10 +98,10 @@ struct Backlog {
 
 impl Mirror<'_> {
     /// Holds the group through every loss of a session.
-    async fn keep(&mut self, lock: &Lock, paths: &Paths, layout: &Layout) -> End {
+    async fn keep(&mut self, zookeeper: &Zookeeper, lock: &Lock, paths: &Paths, layout: &Layout) -> End {
         let (shared, name) = (self.shared, self.target.kafka_name());
         loop {
-            let (session, holder) = (shared.context.stores.zookeeper.session().await, lock.session().await);
+            let (session, holder) = (zookeeper.session().await, lock.session().await);
             let inbox = Arc::new(Inbox::default());
             let hold = async {
                 lock.take(&holder, &session, || self.alarms.tell(&Event::Standby)).await?;

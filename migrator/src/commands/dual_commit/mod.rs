@@ -19,18 +19,19 @@ use futures::StreamExt;
 use futures::future::OptionFuture;
 use futures::stream::FuturesUnordered;
 use ottla_zk_schema::ZnodePath;
-use ottla_zk_schema::session::{Session, Watch};
+use ottla_zk_schema::session::Watch;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
 
 use super::copy::Once;
+use super::survey::Surveyor;
 use super::{Context, Failure, Outcomes, change, stop_signal, watch};
-use crate::reconcile::Goal;
+use crate::reconcile::{Goal, Periods};
 use crate::report::{Exit, Mirrored};
 use crate::stores::zookeeper::WatchBudget;
-use crate::stores::{Among, StoreError};
+use crate::stores::{Among, GroupKey, StoreError};
 use inbox::Inbox;
 use locks::Locks;
 
@@ -75,7 +76,15 @@ pub(super) async fn run(
         mirrored: Mirrored::default(),
     });
     let mut groups = Groups::default();
-    let page = socket.map(|socket| watch::serve(&shared.context, socket, interval, Some(&shared.mirrored)));
+    let page = socket.map(|socket| {
+        watch::serve(
+            &shared.context,
+            Surveyor::new(&shared.context, Periods::default(), false),
+            socket,
+            interval,
+            Some(&shared.mirrored),
+        )
+    });
     tokio::select! {
         () = groups.keep(&shared) => {}
         () = tail::follow(&shared) => {}
@@ -85,40 +94,39 @@ pub(super) async fn run(
     }
     groups.tasks.shutdown().await;
     shared.locks.close().await;
-    shared.context.stores.zookeeper.close().await;
+    shared.context.stores.close().await;
     Ok(Exit::Done)
 }
 
 #[derive(Default)]
 struct Groups {
-    tasks: JoinSet<String>,
-    running: HashSet<String>,
+    tasks: JoinSet<GroupKey>,
+    running: HashSet<GroupKey>,
 }
 
 impl Groups {
     /// Starts a task for each selected group, now and as they appear.
     async fn keep(&mut self, shared: &Arc<Shared>) {
         loop {
-            let session = shared.context.stores.zookeeper.session().await;
-            if let Err(error) = self.keep_during(shared, &session).await {
+            if let Err(error) = self.keep_until_failure(shared).await {
                 tracing::warn!("cannot list the groups: {error}; trying again");
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
     }
 
-    async fn keep_during(&mut self, shared: &Arc<Shared>, session: &Session) -> Result<(), StoreError> {
-        let selection = &shared.context.selection;
-        let fired = |root: ZnodePath, watch: Watch| async move { (watch.await, root).1 };
+    async fn keep_until_failure(&mut self, shared: &Arc<Shared>) -> Result<(), StoreError> {
+        let (selection, stores) = (&shared.context.selection, &shared.context.stores);
+        let fired = |root: (Option<ZnodePath>, ZnodePath), watch: Watch| async move { (watch.await, root).1 };
         let (mut watches, mut unwatched) = (FuturesUnordered::new(), selection.roots());
         let mut first = self.running.is_empty();
         loop {
             for root in unwatched.drain(..) {
-                let (_, watch) = session.watch_children(&root).await?;
+                let (_, watch) = stores.session_at(root.0.as_ref()).await?.watch_children(&root.1).await?;
                 watches.push(fired(root, watch));
             }
-            for target in selection.targets(session, &Among::new()).await? {
-                if self.running.insert(target.name.clone()) {
+            for target in selection.targets(stores, &Among::new()).await? {
+                if self.running.insert(target.key()) {
                     self.tasks.spawn(mirror::run(shared.clone(), target));
                 }
             }
@@ -136,7 +144,7 @@ impl Groups {
         }
     }
 
-    fn forget(&mut self, ended: Result<String, JoinError>) {
+    fn forget(&mut self, ended: Result<GroupKey, JoinError>) {
         match ended {
             Ok(name) => drop(self.running.remove(&name)),
             // To go on would leave a group unmirrored in silence, and keep a standby from it.

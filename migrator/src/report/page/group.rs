@@ -3,25 +3,37 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
+use ottla_wire::ids::Timestamp;
 use ottla_zk_schema::ottla::bridge::STAND_IN_PREFIX;
 
 use super::plot::plot;
-use super::{badge, number};
+use super::{badges, number};
 use crate::reconcile::{Finding, Group, Log, Side};
 use crate::report::board::{Watched, drift, lag_in};
-use crate::report::{printable, word};
+use crate::report::survey::last_commit;
+use crate::report::{printable, steps, word};
 
 /// Of one kind of finding.
 const DETAILS: usize = 10;
 
-pub(super) fn body(watched: &Watched) -> Markup {
+pub(super) fn body(watched: &Watched, now: Timestamp) -> Markup {
     let outcome = &watched.outcome;
     html! {
-        h1 { span.name { (printable(&outcome.name)) } " " (badge(watched)) }
+        h1 { span.name { (printable(&outcome.name)) } " " (badges(watched)) }
         @if let Some(group) = outcome.group.as_ref().filter(|group| group.kafka_name != group.name) {
             p { "In Kafka: " span.name { (printable(&group.kafka_name)) } }
         }
-        @if let Some(step) = &outcome.next_step { p { "Next step: " b { (step) } } }
+        @if let Some(advice) = &outcome.advice {
+            dl {
+                @if let Some(client) = &advice.client { dt { "Client" } dd { (client) } }
+                @if let Some(age) = last_commit(outcome, now) { dt { "Last commit" } dd { (age) } }
+                dt { "Road" } dd { (advice.road.map_or("none", |road| road.name())) ": " (printable(&advice.reason)) }
+                dt { "Next step" } dd { b { (advice.step.text) } }
+                @if let Some(arguments) = steps::arguments(&[outcome], &[]) {
+                    dt { "Command" } dd { code { (steps::command_line(&arguments)) } " with your addresses or plan" }
+                }
+            }
+        }
         (findings(&outcome.plan.findings))
         (plot(&watched.points))
         @if let Some(group) = &outcome.group {
@@ -54,24 +66,24 @@ fn findings(findings: &[Finding]) -> Markup {
 
 fn partitions(group: &Group) -> Markup {
     html! {
-        table {
+        table.partitions {
             thead { tr {
                 th { "Topic" } th.n { "Partition" } th.n { "ZooKeeper" } th.n { "Kafka" } th.n { "Log end" }
                 th.n { "Lag in ZooKeeper" } th.n { "Lag in Kafka" } th.n { "Drift" } th { "Owner" }
             } }
             tbody { @for (id, partition) in &group.partitions {
                 tr {
-                    td { (id.topic) } td.n { (id.partition) }
+                    td.name { (id.topic) } td.n data-title="Partition" { (id.partition) }
                     @for side in [Side::Zookeeper, Side::Kafka] {
-                        td.n {
+                        td.n data-title=(side) {
                             @if side == Side::Zookeeper && partition.bad_znode { "?" }
                             @else { (number(partition.offset(side).map(|offset| offset.0))) }
                         }
                     }
-                    td.n { (number(if let Log::Range(log) = &partition.log { Some(log.end().0) } else { None })) }
-                    @for side in [Side::Zookeeper, Side::Kafka] { td.n { (number(lag_in(partition, side))) } }
-                    td.n { (number(drift(partition))) }
-                    td.name {
+                    td.n data-title="Log end" { (number(if let Log::Range(log) = &partition.log { Some(log.end().0) } else { None })) }
+                    @for side in [Side::Zookeeper, Side::Kafka] { td.n data-title={ "Lag in " (side) } { (number(lag_in(partition, side))) } }
+                    td.n data-title="Drift" { (number(drift(partition))) }
+                    td.name.step {
                         @if let Some(owner) = partition.owner.as_ref().filter(|_| !partition.is_claimed()) {
                             span.badge.zookeeper { "old" } " " (printable(owner)) " "
                         }

@@ -56,7 +56,8 @@ pub(super) fn lines(text: &str, separator: Separator) -> impl Iterator<Item = Re
 
 fn delimited(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Line, Cause>> {
     let bytes = text.as_bytes().chain(&b"\n"[..]).chain(END.as_bytes());
-    let reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(bytes);
+    let reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(bytes);
     reader.into_records().map(move |record| {
         let record = record.map_err(std::io::Error::from)?;
         // The position is before any empty lines that the reader passed over.

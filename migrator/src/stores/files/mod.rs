@@ -142,7 +142,7 @@ impl Format {
     }
 }
 
-/// The file appears whole or not at all. Every format but ours holds one `side`.
+/// Every format but ours holds one `side`.
 pub fn write(
     file: &Path,
     format: Format,
@@ -165,18 +165,35 @@ pub fn write(
         Format::KafkaUtils => Ok(kafka_utils::write(&groups_rows)),
         Format::Csv => csv::write(&groups_rows, several),
     };
-    let save = |text: Vec<u8>| {
-        let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
-        temporary.write_all(&text)?;
+    text.map_err(|cause| FileError { file: file.into(), cause }).and_then(|text| create(file, &text))
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The file appears whole or not at all, and never in place of another.
+pub fn create(file: &Path, text: &[u8]) -> Result<(), FileError> {
+    let save = || {
+        let mut temporary = tempfile::NamedTempFile::new_in(folder_of(file))?;
+        temporary.write_all(text)?;
         temporary.as_file().sync_all()?;
         temporary.persist_noclobber(file).map_err(|failure| match failure.error.kind() {
             std::io::ErrorKind::AlreadyExists => Cause::Exists,
             _ => failure.error.into(),
         })?;
-        Ok(std::fs::File::open(folder)?.sync_all()?)
+        Ok(std::fs::File::open(folder_of(file))?.sync_all()?)
     };
-    text.and_then(save).map_err(|cause| FileError { file: file.into(), cause })
+    save().map_err(|cause| FileError { file: file.into(), cause })
+}
+
+/// Fails where [`create`] would, and leaves nothing.
+pub fn check_new(file: &Path) -> Result<(), FileError> {
+    let checked = match file.symlink_metadata() {
+        Ok(_) => Err(Cause::Exists),
+        Err(_) => tempfile::tempfile_in(folder_of(file)).map(drop).map_err(Cause::from),
+    };
+    checked.map_err(|cause| FileError { file: file.into(), cause })
 }
 
 /// A group to be saved, with what was declared about it.

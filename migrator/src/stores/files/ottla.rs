@@ -33,6 +33,8 @@ struct Header {
 #[serde(deny_unknown_fields)]
 struct GroupLine {
     group: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    zookeeper_path: Option<ZnodePath>,
     #[serde(default)]
     declared: Declared,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -87,9 +89,10 @@ enum ZnodeEntry {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SavedGroup {
     pub name: String,
+    pub zookeeper_path: Option<ZnodePath>,
     pub declared: Declared,
     pub wanted: Wanted,
-    /// From `retire`, parents first.
+    /// From `retire` or `discard`, parents first.
     pub znodes: Vec<(ZnodePath, Vec<u8>)>,
 }
 
@@ -124,7 +127,14 @@ pub(super) fn export(groups: &[SavedFrom<'_>]) -> Result<Vec<u8>, Cause> {
         };
         let partitions = saved.group.partitions.iter().filter_map(entry).collect();
         let (group, declared) = (saved.group.name.clone(), saved.declared.clone());
-        text.extend(line(&GroupLine { group, declared, phase: None, partitions, znodes: Vec::new() })?);
+        text.extend(line(&GroupLine {
+            group,
+            zookeeper_path: saved.group.zookeeper_path.clone(),
+            declared,
+            phase: None,
+            partitions,
+            znodes: Vec::new(),
+        })?);
     }
     Ok(text)
 }
@@ -163,6 +173,7 @@ pub(super) fn undo(
     };
     line(&GroupLine {
         group: saved.group.name.clone(),
+        zookeeper_path: saved.group.zookeeper_path.clone(),
         declared: saved.declared.clone(),
         phase: plan.phase.map(|became| PhaseChange { was: saved.group.phase, became }),
         partitions: saved.group.partitions.iter().filter_map(entry).collect(),
@@ -185,7 +196,7 @@ pub(super) fn parse(text: &str) -> Result<Contents, Cause> {
     // With the header blanked, errors keep their line numbers.
     let (head, rest) = text.split_at(values.byte_offset());
     let body = "\n".repeat(head.matches('\n').count()) + rest;
-    let (mut groups, mut found) = (BTreeMap::<String, SavedGroup>::new(), 0);
+    let (mut groups, mut found) = (BTreeMap::<_, SavedGroup>::new(), 0);
     let mut lines = serde_json::Deserializer::from_str(&body).into_iter::<GroupLine>();
     while let Some(entry) = lines.next() {
         let entry = match entry {
@@ -198,7 +209,7 @@ pub(super) fn parse(text: &str) -> Result<Contents, Cause> {
             entry => entry?,
         };
         found += 1;
-        let group = groups.entry(entry.group.clone()).or_default();
+        let group = groups.entry((entry.group.clone(), entry.zookeeper_path.clone())).or_default();
         add(group, entry)
             .map_err(|problem| Cause::Line { line: body[..lines.byte_offset()].lines().count(), problem })?;
     }
@@ -216,7 +227,7 @@ fn add(group: &mut SavedGroup, entry: GroupLine) -> Result<(), String> {
             .map(|n| i64::try_from(n).map(Offset).map_err(|_| format!("{n} is too large for an offset")))
             .transpose()
     };
-    (group.name, group.declared) = (entry.group, entry.declared);
+    (group.name, group.zookeeper_path, group.declared) = (entry.group, entry.zookeeper_path, entry.declared);
     if let Some(PhaseChange { was, became }) = entry.phase {
         group.wanted.phase = Some((group.wanted.phase.map_or(was, |(first, _)| first), became));
     }

@@ -13,7 +13,8 @@ const EXPECTED: &str = "expected topic,partition,offset or group,topic,partition
 const MAX_TITLE_ROWS: usize = 100;
 
 // Titles, in lower case and with letters and digits alone.
-const GROUP: &[&str] = &["group", "groupid", "groupname", "consumergroup", "consumergroupid", "consumergroupname"];
+const GROUP: &[&str] =
+    &["group", "groupid", "groupname", "consumergroup", "consumergroupid", "consumergroupname"];
 const TOPIC: &[&str] = &["topic", "topicname"];
 const PARTITION: &[&str] = &["partition", "partitionid", "pid"];
 const OFFSET: &[&str] = &["offset", "newoffset", "currentoffset", "committedoffset"];
@@ -50,7 +51,9 @@ pub(super) fn parse(text: &str, named: Option<&str>) -> Result<Vec<Row>, Cause> 
     for line in lines(text, columns.separator) {
         let line = line?;
         let row = match columns.row(&line, named) {
-            Ok(_) if line.number < first => return Err(line.wrong("it is a row, and stands above the header")),
+            Ok(_) if line.number < first => {
+                return Err(line.wrong("it is a row, and stands above the header"));
+            }
             Ok(row) => row,
             Err(_) if starts_with_any(&line, FAILURES) => {
                 let problem = "the tool that printed this failed here, so offsets may be missing";
@@ -60,7 +63,9 @@ pub(super) fn parse(text: &str, named: Option<&str>) -> Result<Vec<Row>, Cause> 
             Err(_) if titles(&line) == columns.titles && columns.group.is_some() => None,
             Err(_) if titles(&line) == columns.titles && line.number == first => None,
             Err(_) if titles(&line) == columns.titles => {
-                return Err(line.wrong("a second table starts, and no column says whose it is; split the file"));
+                return Err(
+                    line.wrong("a second table starts, and no column says whose it is; split the file")
+                );
             }
             Err(problem) => return Err(line.wrong(problem)),
         };
@@ -82,9 +87,12 @@ fn find_table(text: &str) -> Result<Option<(Columns, usize)>, Cause> {
     let found = CSV.into_iter().filter_map(first_row).min_by_key(|(line, _)| line.number);
     // With no header, a line above is a title only if it could not be a damaged row.
     let above = |line: &Line| found.as_ref().is_none_or(|(first, _)| line.number < first.number);
-    let doubtful = top(Separator::Spaces).take_while(above).find(|line| found.is_none() || holds_figures(line));
+    let doubtful =
+        top(Separator::Spaces).take_while(above).find(|line| found.is_none() || holds_figures(line));
     if let Some(line) = doubtful {
-        return Err(line.wrong(format_args!("{EXPECTED}, a header that names those columns, or another format")));
+        return Err(
+            line.wrong(format_args!("{EXPECTED}, a header that names those columns, or another format"))
+        );
     }
     let Some((line, separator)) = found else { return Ok(None) };
     let span = line.filled().next().unwrap_or(0)..line.filled().next_back().map_or(0, |last| last + 1);
@@ -92,8 +100,15 @@ fn find_table(text: &str) -> Result<Option<(Columns, usize)>, Cause> {
         return Err(line.wrong(format_args!("{EXPECTED}, or a header that names those columns")));
     }
     let (group, end) = ((span.len() == 4).then_some(span.start), span.end);
-    let columns =
-        Columns { separator, titles: Vec::new(), span, group, topic: end - 3, partition: end - 2, offset: end - 1 };
+    let columns = Columns {
+        separator,
+        titles: Vec::new(),
+        span,
+        group,
+        topic: end - 3,
+        partition: end - 2,
+        offset: end - 1,
+    };
     Ok(Some((columns, line.number)))
 }
 
@@ -147,7 +162,8 @@ impl Columns {
                 (one, _) => Ok(one),
             }
         };
-        let needed = |what, names: &[&str]| only(what, &|title| names.contains(&title))?.ok_or(EXPECTED.to_owned());
+        let needed =
+            |what, names: &[&str]| only(what, &|title| names.contains(&title))?.ok_or(EXPECTED.to_owned());
         let group = only("group", &|title| {
             !CONSUMER.contains(&title) && GROUP_SIGNS.iter().any(|sign| title.contains(sign))
         })?;
@@ -181,7 +197,8 @@ impl Columns {
             return Err("it has no group; if cells are merged, fill each one in".into());
         }
         let partition = number.parse().ok().filter(|number| *number >= 0);
-        let partition = partition.ok_or_else(|| format!("{number:?} is not a partition number; {EXPECTED}"))?;
+        let partition =
+            partition.ok_or_else(|| format!("{number:?} is not a partition number; {EXPECTED}"))?;
         let topic = Topic::new(line.cell(self.topic)).map_err(|error| format!("{error}; {EXPECTED}"))?;
         let offset = match line.cell(self.offset) {
             "" if line.filled().all(|column| column < self.offset) => {
@@ -234,7 +251,8 @@ impl Columns {
         for (column, title) in self.titles.iter().enumerate().filter(|(column, _)| !self.is_read(*column)) {
             let (cell, title) = (line.cell(column), title.as_str());
             let is_known = FIGURES.contains(&title) || CONSUMER.contains(&title);
-            if !is_known && (Some(cell) == named || title.is_empty() && !cell.is_empty() && !is_number(cell)) {
+            if !is_known && (Some(cell) == named || title.is_empty() && !cell.is_empty() && !is_number(cell))
+            {
                 return Err(might_name_group(&(column + 1).to_string()));
             }
         }

@@ -2,7 +2,8 @@ use super::*;
 
 /// Each offset as `group topic-partition offset`.
 fn rows(text: &str) -> Result<Vec<String>, String> {
-    let Contents::Plain { groups, .. } = parse_for(text, Some("g")).map_err(|error| error.to_string())? else {
+    let Contents::Plain { groups, .. } = parse_for(text, Some("g")).map_err(|error| error.to_string())?
+    else {
         panic!("ours")
     };
     let row = |group: &Option<String>, id, offset: &Option<Offset>| {
@@ -74,7 +75,10 @@ fn what_could_be_misread_is_refused_with_its_cause() {
 
 #[test]
 fn an_empty_cell_keeps_its_column() {
-    assert_eq!(rows("note,partition,offset,lag,topic,related\n,1,2,40,orders,refunds\n").unwrap(), ["? orders-1 2"]);
+    assert_eq!(
+        rows("note,partition,offset,lag,topic,related\n,1,2,40,orders,refunds\n").unwrap(),
+        ["? orders-1 2"]
+    );
 }
 
 #[test]

@@ -27,6 +27,14 @@ impl UndoFile {
         Ok(Self { command, folder: folder.into(), opened: Mutex::default() })
     }
 
+    /// Fails where [`Self::new`] would, and makes no folder.
+    pub fn check(folder: &Path) -> Result<(), FileError> {
+        let nearest = folder.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."));
+        tempfile::tempfile_in(nearest)
+            .map(drop)
+            .map_err(|cause| FileError { file: folder.into(), cause: cause.into() })
+    }
+
     pub fn path(&self) -> Option<PathBuf> {
         self.opened.lock().as_ref().map(|(path, _)| path.clone())
     }

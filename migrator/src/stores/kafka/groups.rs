@@ -27,6 +27,11 @@ use crate::reconcile::Commit;
 /// A commit is one batch in the offsets topic, and must fit `message.max.bytes`.
 const COMMIT_PARTITIONS: usize = 1000;
 
+/// The generation of a commit from outside the group.
+const OUTSIDE: i32 = -1;
+/// One that no group has, so that a commit in it is always refused.
+const NO_SUCH_GENERATION: i32 = i32::MAX;
+
 /// Error codes by partition.
 type Codes = Vec<(TopicPartition, i16)>;
 
@@ -121,12 +126,39 @@ impl Kafka {
             commits.iter().filter(|(_, commit)| commit.is_none()).map(|(id, _)| id).collect();
         let mut refused = BTreeMap::new();
         for part in sets.chunks(COMMIT_PARTITIONS) {
-            refused
-                .extend(self.at_coordinator(group, |broker| commit(broker, group, part, retention)).await?);
+            refused.extend(
+                self.at_coordinator(group, |broker| commit(broker, group, part, retention, OUTSIDE)).await?,
+            );
         }
         for part in deletes.chunks(COMMIT_PARTITIONS) {
             refused.extend(self.at_coordinator(group, |broker| delete(broker, group, part)).await?);
         }
+        Ok(refused)
+    }
+
+    /// The commits that an ACL would refuse. Nothing is committed.
+    pub async fn denials(
+        &self,
+        group: &str,
+        commits: &BTreeMap<TopicPartition, Option<Commit>>,
+    ) -> Result<BTreeMap<TopicPartition, KafkaError>, KafkaError> {
+        use ResponseError::{GroupAuthorizationFailed, TopicAuthorizationFailed};
+        let mut sets: Vec<_> =
+            commits.iter().filter_map(|(id, commit)| Some((id, commit.as_ref()?))).collect();
+        sets.dedup_by_key(|(id, _)| id.topic.clone());
+        let try_out = async |broker: Broker| match broker.version::<DescribeGroupsRequest>(0..=2) {
+            // 0.8.2 has no ACLs, and would take a commit in any generation.
+            Err(_) => Ok(BTreeMap::new()),
+            Ok(_) => commit(broker, group, &sets, Duration::ZERO, NO_SUCH_GENERATION).await,
+        };
+        let mut refused =
+            if sets.is_empty() { BTreeMap::new() } else { self.at_coordinator(group, &try_out).await? };
+        refused.retain(|_, error| {
+            matches!(
+                error,
+                KafkaError::Answer { error: GroupAuthorizationFailed | TopicAuthorizationFailed, .. }
+            )
+        });
         Ok(refused)
     }
 
@@ -257,6 +289,7 @@ async fn commit(
     group: &str,
     commits: &[(&TopicPartition, &Commit)],
     retention: Duration,
+    generation: i32,
 ) -> Result<BTreeMap<TopicPartition, KafkaError>, KafkaError> {
     let version = broker.version::<OffsetCommitRequest>(1..=4)?;
     let retention_ms = i64::try_from(retention.as_millis()).unwrap_or(i64::MAX);
@@ -278,7 +311,7 @@ async fn commit(
     );
     let request = OffsetCommitRequest::default()
         .with_group_id(GroupId(text(group)))
-        .with_generation_id_or_member_epoch(-1)
+        .with_generation_id_or_member_epoch(generation)
         .with_retention_time_ms(if version == 1 { -1 } else { retention_ms })
         .with_topics(topics.collect());
     let mut codes = Codes::new();

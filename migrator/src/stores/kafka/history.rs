@@ -30,20 +30,23 @@ type Sink<'a> = &'a (dyn Fn(Entry) + Sync);
 
 /// The last record for each group and partition.
 #[derive(Debug, Default)]
-pub struct History(HashMap<String, BTreeMap<TopicPartition, ottla_wire::offsets_topic::Commit>>);
+pub struct History {
+    commits: HashMap<String, BTreeMap<TopicPartition, ottla_wire::offsets_topic::Commit>>,
+    positions: Positions,
+}
 
 impl History {
     pub fn groups(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().filter(|(_, commits)| !commits.is_empty()).map(|(group, _)| group)
+        self.commits.iter().filter(|(_, commits)| !commits.is_empty()).map(|(group, _)| group)
     }
 
     pub fn partitions(&self, group: &str) -> impl Iterator<Item = &TopicPartition> {
-        self.0.get(group).into_iter().flat_map(BTreeMap::keys)
+        self.commits.get(group).into_iter().flat_map(BTreeMap::keys)
     }
 
     /// Adds the times to a commit, if it is the one that was read.
     pub fn date(&self, group: &str, id: &TopicPartition, commit: Commit) -> KafkaValue {
-        let record = self.0.get(group).and_then(|commits| commits.get(id));
+        let record = self.commits.get(group).and_then(|commits| commits.get(id));
         let (committed, expires) =
             match record.filter(|r| r.offset == commit.offset && r.metadata == commit.metadata) {
                 Some(record) if record.committed_at.0 > Timestamp::now().0 + FUTURE_MS => {
@@ -57,8 +60,13 @@ impl History {
 }
 
 impl Kafka {
-    /// Reads the partitions that hold these groups, or with `None` the whole topic.
-    pub async fn history(&self, groups: Option<&BTreeSet<String>>) -> Result<History, KafkaError> {
+    /// Reads what is new in the partitions that hold these groups, or with `None` in the whole topic. What was read is
+    /// kept even if this is cancelled.
+    pub async fn catch_up(
+        &self,
+        history: &mut History,
+        groups: Option<&BTreeSet<String>>,
+    ) -> Result<(), KafkaError> {
         let mut partitions = self.partitions(Some(&[Topic::offsets()].into())).await?;
         let count = u32::try_from(partitions.len()).ok().and_then(NonZeroU32::new);
         if let Some((groups, count)) = groups.zip(count) {
@@ -66,12 +74,14 @@ impl Kafka {
             partitions.retain(|id| wanted.contains(&id.partition));
         }
         let ends = self.points(&partitions, Point::End).await?;
-        let positions = Mutex::new(self.points(&partitions, Point::Start).await?);
-        let history = Mutex::new(History::default());
+        let (positions, all) = (&history.positions, Mutex::new(&mut history.commits));
+        partitions.retain(|id| !positions.lock().contains_key(&id.partition));
+        let starts = self.points(&partitions, Point::Start).await?;
+        positions.lock().extend(starts);
         let note = |entry| {
             if let Entry::Offset { group, partition, commit } = entry {
-                let mut history = history.lock();
-                let commits = history.0.entry(group).or_default();
+                let mut all = all.lock();
+                let commits = all.entry(group).or_default();
                 match commit {
                     Some(commit) => commits.insert(partition, commit),
                     None => commits.remove(&partition),
@@ -79,10 +89,10 @@ impl Kafka {
             }
         };
         let mut retry = self.retry();
-        while let Err(error) = self.read(&positions, Some(&ends), &note).await {
+        while let Err(error) = self.read(positions, Some(&ends), &note).await {
             retry.after(error).await?;
         }
-        Ok(history.into_inner())
+        Ok(())
     }
 
     /// Starts at the end of each partition that has no position yet, and says whether there was one.

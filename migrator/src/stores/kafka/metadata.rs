@@ -23,6 +23,8 @@ pub(super) type Leaders = Result<BTreeMap<i32, Option<BrokerId>>, KafkaError>;
 pub(super) struct View {
     identity: Identity,
     topics: HashMap<Topic, (Instant, Leaders)>,
+    /// When every topic was last asked for.
+    all_read: Option<Instant>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -77,6 +79,7 @@ impl Kafka {
             Some(topics) => {
                 self.learn(&Vec::from_iter(topics.iter().map(|topic| topic.partition(0))), false).await?
             }
+            None if self.view.lock().all_read.is_some_and(|read| read.elapsed() < DOUBT) => {}
             None => self.refresh(None).await?,
         }
         let view = self.view.lock();
@@ -86,6 +89,13 @@ impl Kafka {
             leaders.into_iter().flat_map(BTreeMap::keys).map(move |number| topic.partition(*number))
         };
         Ok(topics.cloned().unwrap_or_else(all).into_iter().flat_map(of).collect())
+    }
+
+    /// Whether the brokers say that there is no such topic.
+    pub async fn lacks(&self, topic: &Topic) -> Result<bool, KafkaError> {
+        let first = topic.partition(0);
+        self.learn(std::slice::from_ref(&first), false).await?;
+        Ok(self.view.lock().leader(&first).is_none())
     }
 
     /// Brings the view up to date for these partitions. `doubt` says that a leader has just failed us.
@@ -141,6 +151,10 @@ impl Kafka {
                 .map(|b| (BrokerId(b.node_id.0), address(&b.host, b.port)))
                 .collect(),
         };
+        if topics.is_none() || version < 4 {
+            view.all_read = Some(now);
+            view.topics.values_mut().for_each(|known| *known = (now, Ok(BTreeMap::new())));
+        }
         view.topics
             .extend(topics.into_iter().flatten().map(|topic| (topic.clone(), (now, Ok(BTreeMap::new())))));
         for topic in answer.topics {

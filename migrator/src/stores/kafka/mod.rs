@@ -6,6 +6,7 @@ mod groups;
 mod history;
 mod logs;
 mod metadata;
+mod old_clients;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub use error::KafkaError;
 pub use history::{History, Positions};
 pub use logs::Point;
 pub use metadata::Identity;
+pub use old_clients::OldClient;
 
 /// A broker answers one request at a time on a connection, so groups are spread over several.
 const LANES: u32 = 4;

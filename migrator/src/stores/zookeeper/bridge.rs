@@ -12,7 +12,7 @@ use ottla_zk_schema::session::{Error, Mode, Session, Write};
 use ottla_zk_schema::topics::{self, Assignment};
 use ottla_zk_schema::{PayloadError, ZnodePath};
 
-use super::{members, owners};
+use super::{members, owners, registrations};
 use crate::stores::StoreError;
 
 async fn read<T>(
@@ -41,7 +41,7 @@ impl BridgeZnodes {
     }
 
     /// The brokers that could come to coordinate the group and are not known to be Ottla, with the
-    /// reason. `None` if this ZooKeeper has no offsets topic.
+    /// reason. `None` if this ZooKeeper has no brokers.
     pub async fn unfit_brokers(
         &self,
         session: &Session,
@@ -51,7 +51,17 @@ impl BridgeZnodes {
             let count = NonZeroU32::new(assignment.partitions.len().try_into().ok()?)?;
             assignment.partitions.remove(&offsets_partition(&self.name, count))
         });
-        let Some(replicas) = replicas else { return Ok(None) };
+        let replicas = match replicas {
+            Some(replicas) => replicas,
+            // The topic is yet to be made, and may go to any.
+            None => {
+                let ids = session.children(&brokers::ids()).await?.unwrap_or_default();
+                ids.iter().filter_map(|id| id.parse().ok().map(BrokerId)).collect()
+            }
+        };
+        if replicas.is_empty() {
+            return Ok(None);
+        }
         let mut unfit = Vec::new();
         for id in replicas {
             match read(session, brokers::registration(id), Registration::decode).await? {
@@ -65,12 +75,9 @@ impl BridgeZnodes {
 
     /// What each old consumer has registered.
     pub async fn registrations(&self, session: &Session) -> Result<BTreeMap<String, Vec<u8>>, Error> {
-        let mut found = BTreeMap::new();
-        for id in members(session, &self.group).await?.into_iter().filter(|id| !is_stand_in(id)) {
-            let Ok(path) = self.group.ids().child(&id) else { continue };
-            found.extend(session.get(&path).await?.map(|znode| (id, znode.data)));
-        }
-        Ok(found)
+        let mut ids = members(session, &self.group).await?;
+        ids.retain(|id| !is_stand_in(id));
+        registrations(session, &self.group, &ids).await
     }
 
     pub async fn owners(

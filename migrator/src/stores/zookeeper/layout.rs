@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use ottla_wire::ids::{Offset, Topic, TopicPartition};
+use ottla_wire::ids::{Offset, Timestamp, Topic, TopicPartition};
 use ottla_zk_schema::ottla::migration::{Declared, OffsetsZnode};
 use ottla_zk_schema::session::{Error, Session, Write, Znode};
-use ottla_zk_schema::{InvalidName, Unknown, ZnodePath, consumers, storm};
+use ottla_zk_schema::{InvalidName, ZnodePath, consumers, storm};
 
+use super::Archive;
+use super::spouts::two_sources;
 use crate::reconcile::{Finding, Kind, Partition, ZookeeperValue};
 
 #[derive(Clone, Debug)]
@@ -32,8 +34,9 @@ pub struct Offsets {
     paths: BTreeMap<TopicPartition, ZnodePath>,
     znodes: HashMap<ZnodePath, Znode>,
     bad: BTreeSet<ZnodePath>,
-    /// What Storm keeps beside each offset.
-    storm: BTreeMap<TopicPartition, Unknown>,
+    last_disputed_write: Option<Timestamp>,
+    /// For what Storm keeps beside each offset.
+    storm: BTreeMap<ZnodePath, storm::Commit>,
 }
 
 impl Layout {
@@ -111,6 +114,15 @@ impl Layout {
                 (None, Ok(_)) => {}
             }
         }
+        if let Place::Storm(spout) = &self.place {
+            let deeper = offsets.znodes.iter().filter(|(_, znode)| znode.stat.children > 0);
+            if let Some(detail) = two_sources(spout, &offsets.storm, deeper.map(|(path, _)| path).min()) {
+                let unknown = Partition { bad_znode: true, ..Partition::default() };
+                offsets.partitions.values_mut().for_each(|partition| partition.clone_from(&unknown));
+                offsets.findings.push(Finding::new(Kind::TwoSources, detail));
+                offsets.last_disputed_write = offsets.znodes.values().map(|znode| znode.stat.mtime).max();
+            }
+        }
         Ok(offsets)
     }
 
@@ -143,7 +155,7 @@ impl Layout {
         &self,
         path: &ZnodePath,
         znode: &Znode,
-        extras: &mut BTreeMap<TopicPartition, Unknown>,
+        extras: &mut BTreeMap<ZnodePath, storm::Commit>,
     ) -> (Option<TopicPartition>, Result<Option<ZookeeperValue>, String>) {
         let (id, number) = match self.place {
             Place::Consumers(..) => match consumers::partition_of(path) {
@@ -152,7 +164,7 @@ impl Layout {
             },
             Place::Storm(_) => match storm::Commit::decode(&znode.data) {
                 Ok(Some(commit)) => {
-                    extras.insert(commit.partition.clone(), commit.unknown);
+                    extras.insert(path.clone(), commit.clone());
                     (Some(commit.partition), Ok(commit.offset))
                 }
                 other => (None, other.map(|_| None)),
@@ -188,6 +200,7 @@ impl Layout {
                 format!("offsets/ has {first}, offset/ has {}", value.offset),
             ));
             partition.bad_znode |= clash;
+            offsets.last_disputed_write = offsets.last_disputed_write.max(clash.then_some(value.written));
         }
         if partition.bad_znode {
             partition.zookeeper = None;
@@ -220,6 +233,29 @@ impl Layout {
         !offsets.bad.is_empty() && offsets.bad.contains(&self.path(offsets, id))
     }
 
+    /// The topic that a znode belongs to by its path, and the partition if it holds an offset.
+    pub fn subject(&self, path: &ZnodePath, data: &[u8]) -> (Option<Topic>, Option<TopicPartition>) {
+        let roots = self.roots();
+        let Some(below) = roots.iter().find_map(|root| path.as_str().strip_prefix(&format!("{root}/")))
+        else {
+            return (None, None);
+        };
+        let commit = || Some(storm::Commit::decode(data).ok()??.partition);
+        let id = if self.registry().is_some() { self.partition_of(path) } else { commit() };
+        let by_path = || Topic::new(below.split('/').next()?).ok();
+        (id.as_ref().map(|id| id.topic.clone()).or_else(by_path), id)
+    }
+
+    /// A znode that shows that the tree is not this group's alone, and so must not be deleted as the group's.
+    pub fn foreign<'a>(&self, offsets: &Offsets, archive: &'a Archive) -> Option<&'a ZnodePath> {
+        let top = self.top();
+        let is_foreign = |path: &ZnodePath, data: &[u8]| match storm::is_commit(path) {
+            true => !offsets.znodes.contains_key(path) && matches!(storm::Commit::decode(data), Ok(Some(_))),
+            false => self.registry().is_none() && *path != top && path.parent().as_ref() != Some(&top),
+        };
+        archive.iter().find(|(path, data, _)| is_foreign(path, data)).map(|(path, ..)| path)
+    }
+
     /// Conditional on what was read. A new znode is made with its value, so no consumer sees it empty.
     pub fn write(&self, offsets: &Offsets, id: &TopicPartition, offset: Option<Offset>) -> Write {
         let path = self.path(offsets, id);
@@ -229,8 +265,8 @@ impl Layout {
         let data = match self.place {
             Place::Consumers(..) => consumers::encode_offset(number),
             Place::Storm(_) => {
-                let unknown =
-                    offsets.storm.get(id).or(offsets.storm.values().next()).cloned().unwrap_or_default();
+                let model = offsets.storm.get(&path).or(offsets.storm.values().next());
+                let unknown = model.map(|commit| commit.unknown.clone()).unwrap_or_default();
                 storm::Commit { partition: id.clone(), offset: number, unknown }.encode()
             }
         };
@@ -239,6 +275,19 @@ impl Layout {
 }
 
 impl Offsets {
+    /// When a znode was last written that could not be understood, or that is one of two for a partition.
+    pub fn last_bad_write(&self) -> Option<Timestamp> {
+        let bad = self.bad.iter().filter_map(|path| Some(self.znodes.get(path)?.stat.mtime));
+        bad.chain(self.last_disputed_write).max()
+    }
+
+    /// Whether the archive has each offset as it was read here.
+    pub fn agree_with(&self, archive: &Archive) -> bool {
+        archive
+            .iter()
+            .all(|(path, _, stat)| self.znodes.get(path).is_none_or(|it| it.stat.mzxid == stat.mzxid))
+    }
+
     fn note_bad(&mut self, path: &ZnodePath, id: Option<TopicPartition>, cause: &str) {
         if let Some(id) = &id {
             self.partitions.insert(id.clone(), Partition { bad_znode: true, ..Partition::default() });

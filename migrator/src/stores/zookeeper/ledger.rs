@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ottla_wire::ids::{Timestamp, TopicPartition, ZnodeVersion};
 use ottla_zk_schema::ZnodePath;
-use ottla_zk_schema::ottla::migration::{self, Baseline, Declared, Page, Paths, Phase, Record};
+use ottla_zk_schema::ottla::migration::{self, Baseline, Declared, Intent, Page, Paths, Phase, Record};
 use ottla_zk_schema::session::{Error, Fence, Mode, Session, Stat, Write};
 
 use crate::stores::StoreError;
@@ -62,6 +62,14 @@ impl Ledger {
         self.pages.get(&self.paths.page(id))?.1.partitions.get(&id.partition).copied()
     }
 
+    pub fn intent(&self, id: &TopicPartition) -> Option<Intent> {
+        self.pages.get(&self.paths.page(id))?.1.intents.get(&id.partition).copied()
+    }
+
+    pub fn path(&self) -> ZnodePath {
+        self.paths.record()
+    }
+
     /// Fails if another command has changed the record since it was read.
     pub async fn confirm(&self, session: &Session) -> Result<(), Error> {
         let path = self.paths.record();
@@ -101,33 +109,67 @@ impl Ledger {
         Ok(())
     }
 
+    pub async fn intend(
+        &mut self,
+        session: &Session,
+        fence: &Fence,
+        intents: &BTreeMap<TopicPartition, Intent>,
+    ) -> Result<(), Error> {
+        self.edit(session, fence, intents, |page, number, intent| _ = page.intents.insert(number, *intent))
+            .await
+    }
+
     pub async fn save(
-        &self,
+        &mut self,
         session: &Session,
         fence: &Fence,
         baselines: &BTreeMap<TopicPartition, Option<Baseline>>,
     ) -> Result<(), Error> {
+        let put = |page: &mut Page, number, baseline: &Option<Baseline>| {
+            page.intents.remove(&number);
+            match baseline {
+                Some(baseline) => page.partitions.insert(number, *baseline),
+                None => page.partitions.remove(&number),
+            };
+        };
+        self.edit(session, fence, baselines, put).await
+    }
+
+    async fn edit<T>(
+        &mut self,
+        session: &Session,
+        fence: &Fence,
+        values: &BTreeMap<TopicPartition, T>,
+        put: impl Fn(&mut Page, i32, &T),
+    ) -> Result<(), Error> {
         let mut changed = BTreeMap::<ZnodePath, Page>::new();
-        for (id, baseline) in baselines {
+        for (id, value) in values {
             let page =
                 changed.entry(self.paths.page(id)).or_insert_with_key(|path| match self.pages.get(path) {
                     Some((_, page)) => page.clone(),
-                    None => Page { topic: id.topic.clone(), partitions: BTreeMap::new() },
+                    None => Page {
+                        topic: id.topic.clone(),
+                        partitions: BTreeMap::new(),
+                        intents: BTreeMap::new(),
+                    },
                 });
-            match baseline {
-                Some(baseline) => page.partitions.insert(id.partition, *baseline),
-                None => page.partitions.remove(&id.partition),
-            };
+            put(page, id.partition, value);
         }
-        let write = |(path, page): (ZnodePath, Page)| match self.pages.get(&path) {
-            Some((version, _)) => Write::Set { path, data: page.encode(), version: Some(*version) },
-            None => Write::create(path, page.encode()),
+        let write = |(path, page): (&ZnodePath, &Page)| match self.pages.get(path) {
+            Some((version, _)) => {
+                Write::Set { path: path.clone(), data: page.encode(), version: Some(*version) }
+            }
+            None => Write::create(path.clone(), page.encode()),
         };
-        let writes: Vec<Write> = changed.into_iter().map(write).collect();
+        let writes: Vec<Write> = changed.iter().map(write).collect();
         if self.pages.is_empty() && !writes.is_empty() {
             session.ensure(&self.paths.pages()).await?;
         }
-        session.write_all(&writes, Some(fence)).await.into_iter().try_for_each(|result| result.map(drop))
+        for ((path, page), written) in changed.into_iter().zip(session.write_all(&writes, Some(fence)).await)
+        {
+            self.pages.insert(path, (written?.version().unwrap_or_default(), page));
+        }
+        Ok(())
     }
 }
 

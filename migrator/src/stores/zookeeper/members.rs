@@ -11,6 +11,20 @@ pub async fn members(session: &Session, group: &Group) -> Result<Vec<String>, Er
     Ok(session.children(&group.ids()).await?.unwrap_or_default())
 }
 
+/// What each of these members has registered.
+pub async fn registrations(
+    session: &Session,
+    group: &Group,
+    members: &[String],
+) -> Result<BTreeMap<String, Vec<u8>>, Error> {
+    let paths: Vec<_> = members.iter().filter_map(|id| group.ids().child(id).ok()).collect();
+    let mut found = BTreeMap::new();
+    for (path, znode) in paths.iter().zip(session.get_all(&paths).await) {
+        found.extend(znode?.map(|znode| (path.name().to_owned(), znode.data)));
+    }
+    Ok(found)
+}
+
 pub async fn owners(session: &Session, group: &Group) -> Result<BTreeMap<TopicPartition, String>, Error> {
     let top = group.owners();
     let topics = session.children(&top).await?.unwrap_or_default();
