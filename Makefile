@@ -29,7 +29,9 @@ lint: peers
 	shellcheck .ci/run tests/peers/*.sh packaging/build.sh packaging/debian/p*
 	"$$(tests/peers/fetch.sh python)/bin/ruff" check tests/peers/python
 	"$$(tests/peers/fetch.sh python)/bin/ruff" format --check tests/peers/python
-	export NODE_PATH="$$(tests/peers/fetch.sh node)/node_modules" && cd tests/peers/node && "$$NODE_PATH/.bin/eslint" .
+	export NODE_PATH="$$(tests/peers/fetch.sh node)/node_modules" && cd tests/peers/node && "$$NODE_PATH/.bin/eslint" . \
+		&& cd ../kafkajs && "$$NODE_PATH/.bin/eslint" --config ../node/eslint.config.js .
+	cd tests/peers/go && go vet . && test -z "$$(gofmt -l .)"
 
 # Runs that are too long for `make test`.
 soak: peers
@@ -39,7 +41,7 @@ soak: peers
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 	$(CARGO) test --locked --workspace --test scenarios only_disk_is_full -- --ignored
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
-		migration::releases migration::locks
+		migration::releases migration::locks migration::bridge::go_and_kafkajs
 
 # Needs `cargo install cargo-fuzz`. There is no unsafe code of ours, so it runs on stable Rust with no sanitizer.
 FUZZ_SECONDS ?= 300

@@ -59,9 +59,13 @@ jvm_drivers() {
 }
 
 node_modules() {
-    cp node/package.json node/package-lock.json "$1"
+    cp "$2/package.json" "$2/package-lock.json" "$1"
     # The optional snappy module would need a native build against Node's headers.
     (cd "$1" && npm ci --ignore-scripts --omit=optional --no-audit --no-fund --loglevel=error)
+}
+
+go_driver() {
+    (cd go && go build -buildvcs=false -o "$1/driver" .)
 }
 
 python_packages() {
@@ -69,13 +73,14 @@ python_packages() {
     "$1/bin/pip" install -q --disable-pip-version-check -r python/requirements.txt
 }
 
-[ $# -gt 0 ] || set -- "${releases[@]/#/kafka-}" "${brokers[@]/#/kafka-}" "${releases[@]/#/drivers-}" node python
+[ $# -gt 0 ] || set -- "${releases[@]/#/kafka-}" "${brokers[@]/#/kafka-}" "${releases[@]/#/drivers-}" node kafkajs go python
 for peer; do
     case $peer in
     kafka-0.9.0.1) provide "$peer" kafka_0_9_jars /dev/null ;;
     kafka-*) provide "$peer" kafka_jars jvm/pom.xml ;;
     drivers-*) provide "$peer" jvm_drivers jvm/pom.xml jvm/*.java ;;
-    node) provide node node_modules node/package-lock.json ;;
+    node | kafkajs) provide "$peer" node_modules "$peer/package-lock.json" ;;
+    go) provide go go_driver go/* ;;
     python) provide python python_packages python/requirements.txt <(python3 --version) ;;
     *)
         echo "There is no peer named $peer" >&2

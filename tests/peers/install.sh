@@ -31,6 +31,7 @@ if [ "${1:-}" = --for-tests ]; then
     need chromium command -v chromium
     need dpkg-dev command -v dpkg-shlibdeps
     need openssl command -v openssl
+    need golang-go command -v go
     need shellcheck command -v shellcheck
 fi
 

@@ -22,6 +22,9 @@ pub enum Client {
     /// With its BalancedConsumer.
     Pykafka,
     Librdkafka,
+    /// "sarama", "franz-go" or "kafka-go". Like the next, only a consumer that commits by itself.
+    Go(&'static str),
+    Kafkajs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +101,17 @@ impl Client {
             Self::KafkaPython(_) => python("kafka_python"),
             Self::Pykafka => python("pykafka"),
             Self::Librdkafka => python("librdkafka"),
+            Self::Go(library) => {
+                let mut driver = Command::new(peers::fetched("go").join("driver"));
+                driver.arg(library);
+                driver
+            }
+            Self::Kafkajs => {
+                let mut node = Command::new("node");
+                node.env("NODE_PATH", peers::fetched("kafkajs").join("node_modules"));
+                node.arg(peers::source("kafkajs/driver.js"));
+                node
+            }
         }
     }
 }
@@ -158,6 +172,7 @@ impl Setup {
             Client::ScalaSimple(_) | Client::Java(_) | Client::Librdkafka => {
                 format!("bootstrap.servers={bootstrap}")
             }
+            Client::Go(_) | Client::Kafkajs => format!("brokers={bootstrap}"),
             Client::Node("5.0.0") => format!("kafkaHost={bootstrap}"),
             Client::Node(_) | Client::NodeHighLevel(_) => format!("host={zookeeper}"),
             Client::KafkaPython(None) => {
@@ -183,6 +198,7 @@ impl Setup {
             }
             Client::KafkaPython(_) if self.codec == Codec::None => "acks=all".into(),
             Client::KafkaPython(_) => format!("acks=all\nlinger_ms=5\ncompression_type={name}"),
+            Client::Go(_) | Client::Kafkajs => panic!("{:?} has no producer here", self.client),
             Client::Pykafka => format!("required_acks=-1\nlinger_ms=20\ncompression={number}"),
         }
     }
@@ -199,6 +215,7 @@ impl Setup {
                 "group.id={group}\nauto.offset.reset=earliest\nenable.auto.commit={auto}\nauto.commit.interval.ms=200
                  heartbeat.interval.ms=300"
             ),
+            Client::Go(_) | Client::Kafkajs => format!("group={group}"),
             Client::NodeHighLevel(_) => format!("groupId={group}\nautoCommit={auto}\nautoCommitIntervalMs=200"),
             Client::Node(_) => format!(
                 "groupId={group}\nfromOffset=earliest\nautoCommit={auto}\nautoCommitIntervalMs=200\nheartbeatInterval=300"

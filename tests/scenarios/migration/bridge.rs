@@ -9,7 +9,7 @@ use ottla_tests::{
 };
 use serde_json::json;
 
-use super::estate::{Estate, assert_has};
+use super::estate::{Estate, assert_has, is_soak};
 use super::readers::{PARTITIONS, Readers, under_traffic};
 use crate::storage::metrics::http;
 
@@ -227,6 +227,32 @@ fn kafka_node_consumers_roll_to_the_new_side_and_back() {
     }));
 }
 
+/// sarama's sticky strategy hands the assignment's user data back in its next join, and cannot read an empty one.
+#[test]
+fn go_and_kafkajs_consumers_share_a_group_under_each_of_their_strategies() {
+    let all = [
+        (Client::Go("sarama"), &["sticky", "range", "roundrobin"][..]),
+        (Client::Go("franz-go"), &["cooperative-sticky", "sticky", "range", "roundrobin"]),
+        (Client::Go("kafka-go"), &["range", "roundrobin", "rack-affinity"]),
+        (Client::Kafkajs, &["roundrobin"]),
+    ];
+    let cases = all.iter().flat_map(|(client, strategies)| strategies.iter().map(move |it| (client, it)));
+    for (client, strategy) in cases.take(if is_soak() { usize::MAX } else { 1 }) {
+        eprintln!("{client:?}, {strategy}");
+        assert_none_lost(under_traffic(
+            Cluster::single(Program::Ottla, &[]),
+            Client::Librdkafka,
+            |readers| {
+                let at = readers.estate.cluster.endpoints();
+                let mut roll = Roll::begin(readers, "live", |_| scala(&at));
+                roll.replace_all(|_| client.at(&at).with("strategy", strategy), true);
+                roll.end("cutover", "kafka");
+                roll.overlaps();
+            },
+        ));
+    }
+}
+
 #[test]
 fn a_roll_with_consumers_and_the_coordinator_killed_loses_nothing() {
     let cluster = Cluster::start(
@@ -291,6 +317,17 @@ fn trouble_is_reported_and_a_bridge_comes_down_with_no_broker_running() {
     assert!(!http(&metrics, "GET /metrics").contains("ottla_unbridged_joins_total 0"));
     intruder.stop();
     drop(pykafka);
+
+    // As wvanbergen/kafka registers. Its owners look like kafka-node's.
+    let (go, registration) = (
+        "app1:0f8fad5b-d9cb-469f-a165-70867728950e",
+        r#"{"pattern":"static","subscription":{"t":1},"timestamp":1456812000,"version":1}"#,
+    );
+    estate.set("go", &[1, 2, 3]);
+    estate.znodes.set(&format!("/consumers/go/ids/{go}"), registration);
+    (0..3).for_each(|partition| estate.znodes.set(&format!("/consumers/go/owners/t/{partition}"), go));
+    assert_has(&estate.run(1, "bridge --group go --strategy range").stdout, "is wvanbergen/kafka's");
+    assert_eq!(estate.json(0, "survey --group go").group("go")["road"], "dual-commit");
 
     // An old consumer that has given up: it is registered, and claims nothing.
     estate.set("g", &[10, 20, 30]);

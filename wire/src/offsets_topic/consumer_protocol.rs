@@ -79,7 +79,8 @@ impl Assignment {
                 blob.i32(*partition);
             }
         }
-        blob.bytes(&[])?;
+        // Null user data. sarama sends whatever else is here back in its next join, and cannot read it if it is empty.
+        blob.i32(-1);
         Ok(blob.finish())
     }
 }
