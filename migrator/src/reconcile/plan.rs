@@ -172,7 +172,7 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
     if !has_source && !group.has_offsets(Side::Zookeeper) {
         if is_only_registered {
             let left = Finding::new(Kind::LeftAlone, "it has no offsets in ZooKeeper");
-            return stop(Vec::from_iter((goal != Goal::Mirror).then_some(left)));
+            return stop(Vec::from_iter(group.both_live().or((goal != Goal::Mirror).then_some(left))));
         }
         let unexplained = group.named && !group.findings.iter().any(Finding::is_error);
         return stop(Vec::from_iter(

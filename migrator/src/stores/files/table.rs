@@ -87,8 +87,12 @@ fn find_table(text: &str) -> Result<Option<(Columns, usize)>, Cause> {
     let found = CSV.into_iter().filter_map(first_row).min_by_key(|(line, _)| line.number);
     // With no header, a line above is a title only if it could not be a damaged row.
     let above = |line: &Line| found.as_ref().is_none_or(|(first, _)| line.number < first.number);
-    let doubtful =
-        top(Separator::Spaces).take_while(above).find(|line| found.is_none() || holds_figures(line));
+    let mut spaced = top(Separator::Spaces).take_while(above);
+    let doubtful = match &found {
+        Some((_, separator)) => (top(*separator).take_while(above).find(|line| line.filled().count() > 1))
+            .or_else(|| spaced.find(holds_figures)),
+        None => spaced.next(),
+    };
     if let Some(line) = doubtful {
         return Err(
             line.wrong(format_args!("{EXPECTED}, a header that names those columns, or another format"))
@@ -125,6 +129,11 @@ fn is_header(line: &Line) -> bool {
 
 fn is_number(cell: &str) -> bool {
     cell.parse::<i64>().is_ok()
+}
+
+/// A column that once had a gap is saved as floats, which are exact up to 15 digits. `1.000` may be a thousand.
+fn whole(cell: &str) -> &str {
+    cell.strip_suffix(".0").filter(|digits| digits.len() <= 15).unwrap_or(cell)
 }
 
 fn is_figure(cell: &str) -> bool {
@@ -196,7 +205,7 @@ impl Columns {
         if group.as_ref().is_some_and(String::is_empty) {
             return Err("it has no group; if cells are merged, fill each one in".into());
         }
-        let partition = number.parse().ok().filter(|number| *number >= 0);
+        let partition = whole(number).parse().ok().filter(|number| *number >= 0);
         let partition =
             partition.ok_or_else(|| format!("{number:?} is not a partition number; {EXPECTED}"))?;
         let topic = Topic::new(line.cell(self.topic)).map_err(|error| format!("{error}; {EXPECTED}"))?;
@@ -205,7 +214,7 @@ impl Columns {
                 return Err("it has no offset; write -1 for none".into());
             }
             none if NONE.contains(&none) => None,
-            number => offset(number)?,
+            number => offset(whole(number))?,
         };
         if group.is_none() {
             self.check_ignored(line, named)?;

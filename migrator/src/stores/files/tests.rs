@@ -31,7 +31,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
     ] {
         assert_eq!(rows(text).unwrap(), ["007 t-0 9007199254740993", "007 t-1 -1"], "{text}");
     }
-    assert_eq!(rows("t,0,5").unwrap(), ["? t-0 5"]);
+    assert_eq!(rows("t,0.0,5.0").unwrap(), ["? t-0 5"]);
     assert_eq!(rows("/consumers/a:b/offsets/t/0:5").unwrap(), ["a:b t-0 5"]);
 }
 
@@ -58,6 +58,8 @@ fn what_could_be_misread_is_refused_with_its_cause() {
         ("note,partition,offset,lag,topic,related\n1,2,40,t,u\n", "line 2: it has 5 values"),
         ("topic,partition,offset,note\nt,0,1,\"oops\nt,1,2,\n", "line 2: a quote is never closed"),
         ("t,0,5\ntopic,partition,offset\nt,1,6\n", "line 1: it is a row"),
+        ("t,0,\nt,1,6\n", "line 1: expected"),
+        ("t,0,9007199254740992.0\n", "line 1: not a valid offset"),
         ("t 0 5\nt,1,6\n", "line 1: expected"),
         ("TOPIC PARTITION OFFSET\nt 0 5\nTOPIC PARTITION OFFSET\nt 1 5\n", "line 3: a second table"),
         ("GROUP TOPIC PARTITION OFFSET LAG OWNER\na b 7 0 5 9 none\n", "line 2: its values do not line up"),
