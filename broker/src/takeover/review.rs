@@ -21,10 +21,7 @@ pub(super) fn review(config: &Config, evidence: &Evidence, outcome: &Outcome, us
         // What the cluster has come to lack is no reason to keep one of its brokers down.
         findings.refuse_nothing();
     }
-    if outcome.to_store.replaced.is_some() {
-        findings.missing_replicas(config, evidence, usage);
-    }
-    findings.emptied(evidence, usage);
+    findings.missing_replicas(config, evidence, usage);
     findings
 }
 
@@ -102,43 +99,31 @@ impl Findings {
         disk.faults.iter().for_each(|fault| self.add(Level::Warning, "data", fault));
     }
 
-    /// A mistyped `log.dirs` looks like a new disk. It may pass for one only among Ottla's own brokers, and only
-    /// if every record is also elsewhere.
+    /// A mistyped `log.dirs` looks like a new disk. In a cluster that was Kafka's it may pass for one only among
+    /// Ottla's own brokers, and only if every record is also elsewhere.
     fn missing_replicas(&mut self, config: &Config, evidence: &Evidence, usage: &Usage) {
         let disk = &evidence.disk;
-        let missing =
-            usage.own_replicas.iter().filter(|(partition, _)| !disk.partitions.contains_key(partition));
-        let (missing, is_sole): (Vec<_>, Vec<bool>) = missing.cloned().unzip();
-        if missing.is_empty() || disk.blank.is_empty() {
-            return;
-        }
         let blank: Vec<_> = disk.blank.iter().map(|dir| dir.display()).collect();
-        let text = format!(
-            "no broker has used {}, and this broker's replicas of {} are not in log.dirs; check that key",
-            some(&blank),
-            some(&missing)
-        );
-        if evidence.is_takeover() || is_sole.contains(&true) {
-            self.lacks(config, Lack::Records, "data", text);
-        } else {
-            self.add(Level::Warning, "data", text);
-        }
-    }
-
-    /// Says what a new or emptied log directory has cost, in any cluster.
-    fn emptied(&mut self, Evidence { disk, .. }: &Evidence, usage: &Usage) {
-        let blank: Vec<_> = disk.blank.iter().map(|dir| dir.display()).collect();
-        let missing =
-            usage.own_replicas.iter().filter(|(partition, _)| !disk.partitions.contains_key(partition));
         for (is_sole, fate) in
             [(false, "are copied from other brokers"), (true, "no other broker has their records")]
         {
-            let named: Vec<_> =
-                missing.clone().filter(|it| it.1 == is_sole).map(|(partition, _)| partition).collect();
-            if !blank.is_empty() {
-                let text =
-                    format!("{} is empty, so these replicas start with nothing, and {fate}", some(&blank));
-                self.add_list(Level::Warning, "data", text, &named);
+            let missing = usage
+                .own_replicas
+                .iter()
+                .filter(|(id, sole)| *sole == is_sole && !disk.partitions.contains_key(id));
+            let missing: Vec<_> = missing.map(|(id, _)| id).collect();
+            if blank.is_empty() || missing.is_empty() {
+                continue;
+            }
+            let text = format!(
+                "{} is empty, so these replicas start with nothing, and {fate}: {}",
+                some(&blank),
+                some(&missing)
+            );
+            if config.replaced.is_some() && (is_sole || evidence.is_takeover()) {
+                self.lacks(config, Lack::Records, "data", format!("{text}; check log.dirs"));
+            } else {
+                self.add(Level::Warning, "data", text);
             }
         }
     }

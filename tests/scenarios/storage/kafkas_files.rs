@@ -12,13 +12,12 @@ use serde_json::Value;
 use super::requests::{contents, fetch, fetch_request, fetched, list_offset};
 
 /// Runs that release's DumpLogSegments on the files of these logs that it knows, and gives its output.
-pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
+pub fn assert_kafka_accepts(kafka: Kafka, files: impl Iterator<Item = PathBuf>) -> String {
     let kinds: &[&str] = match kafka {
         Kafka::V0_8 | Kafka::V0_9 => &["log", "index"],
         Kafka::V0_10 => &["log", "index", "timeindex"],
         _ => &["log", "index", "timeindex", "snapshot"],
     };
-    let files = logs.iter().flat_map(|log| fs::read_dir(log).unwrap()).map(|entry| entry.unwrap().path());
     let files: Vec<_> = files
         .filter(|path| path.extension().is_some_and(|ending| kinds.iter().any(|kind| ending == *kind)))
         .map(|path| path.display().to_string())
@@ -36,11 +35,13 @@ pub fn assert_kafka_accepts(kafka: Kafka, logs: &[PathBuf]) -> String {
         "Exception",
         "corrupt",
     ] {
-        // These say so of the time index entries that they write themselves, and Ottla keeps those.
-        let is_its_own = (Kafka::V1_1..=Kafka::V3_6).contains(&kafka) && complaint == "are not found";
-        assert!(is_its_own || !said.contains(complaint), "{complaint}: {said}");
+        assert!(!said.contains(complaint), "{complaint}: {said}");
     }
     said
+}
+
+pub fn files_in(folders: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path())
 }
 
 #[test]
@@ -151,7 +152,7 @@ fn kafka_accepts_the_segments_indexes_and_snapshots_that_ottla_wrote_and_compact
     let broker = cluster.broker(1);
     assert!(broker.stop().success());
 
-    let said = assert_kafka_accepts(Kafka::V3_9, &[broker.data_folder().join("t-0")]);
+    let said = assert_kafka_accepts(Kafka::V3_9, files_in(&[broker.data_folder().join("t-0")]));
     assert!(["lastSequence: 299", "timestamp: "].iter().all(|sign| said.contains(sign)), "{said}");
 
     broker.set_program(Program::Kafka(Kafka::V3_9));

@@ -9,4 +9,4 @@ pub mod requests;
 mod restarts;
 mod sessions;
 
-pub use kafkas_files::assert_kafka_accepts;
+pub use kafkas_files::{assert_kafka_accepts, files_in};

@@ -131,7 +131,7 @@ fn a_mistyped_log_directory_is_refused_unless_the_operator_gives_up_its_records(
     let broker = cluster.broker(1);
     until("the logs", || broker.data_folder().join("orders-1").exists());
     let typo = format!("--override log.dirs={}-typo", broker.data_folder().display());
-    let missing = "replicas of orders-0, orders-1 are not in log.dirs";
+    let missing = "no other broker has their records: orders-0, orders-1; check log.dirs";
     assert_says(&broker.run_ottla(&format!("--check {typo}")), 1, &[missing, "not on these log directories"]);
 
     broker.stop();

@@ -1,7 +1,7 @@
 //! Three brokers whose programs are swapped under clients that never restart.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread::{JoinHandle, sleep, spawn};
@@ -15,7 +15,7 @@ use serde_json::json;
 use super::librdkafka;
 use super::requests::commit;
 use super::secured::Security;
-use crate::storage::assert_kafka_accepts;
+use crate::storage::{assert_kafka_accepts, files_in};
 
 const PARTITIONS: i32 = 6;
 /// A group that commits once, at the start, and then sleeps.
@@ -33,6 +33,8 @@ pub struct Stage {
     pub znodes: Znodes,
     pub kafka: Kafka,
     pub security: Option<Security>,
+    /// Kafka's tool finds fault with entries that Kafka wrote itself, so it is not shown these.
+    kafkas_indexes: BTreeSet<PathBuf>,
     groups: BTreeMap<&'static str, Group>,
     acked: Arc<AtomicU64>,
     done: Arc<AtomicBool>,
@@ -75,7 +77,17 @@ impl Stage {
         });
         let znodes = cluster.zookeeper.znodes();
         commit(&cluster, PARKED, "live", 7, 1);
-        Self { cluster, znodes, kafka, security, groups: BTreeMap::new(), acked, done, sender: Some(sender) }
+        Self {
+            cluster,
+            znodes,
+            kafka,
+            security,
+            kafkas_indexes: BTreeSet::new(),
+            groups: BTreeMap::new(),
+            acked,
+            done,
+            sender: Some(sender),
+        }
     }
 
     /// Starts a group, or hands one that was stopped to another consumer.
@@ -115,9 +127,16 @@ impl Stage {
         if broker.program() == Program::Ottla {
             assert!(stopped.success());
         }
-        if let (Program::Ottla, Program::Kafka(kafka)) = (broker.program(), program) {
-            let folders = fs::read_dir(broker.data_folder()).unwrap().map(|entry| entry.unwrap().path());
-            assert_kafka_accepts(kafka, &folders.filter(|path| path.is_dir()).collect::<Vec<_>>());
+        let logs: Vec<_> = files_in(&[broker.data_folder()]).filter(|path| path.is_dir()).collect();
+        match (broker.program(), program) {
+            (Program::Kafka(_), _) => {
+                let is_index = |path: &PathBuf| path.to_string_lossy().ends_with("index");
+                self.kafkas_indexes.extend(files_in(&logs).filter(is_index));
+            }
+            (Program::Ottla, Program::Kafka(kafka)) => {
+                assert_kafka_accepts(kafka, files_in(&logs).filter(|it| !self.kafkas_indexes.contains(it)));
+            }
+            _ => {}
         }
         broker.set_program(program);
         broker.restart();
