@@ -1,5 +1,6 @@
 //! Keys and certificates, from the `ssl.*` keys.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use ottla_client::Tls;
@@ -59,12 +60,15 @@ impl TlsKeys<'_, '_> {
         read.map_err(|SslError { key, problem }| self.reader.unusable(&key, problem))
     }
 
-    fn listeners_stores(&mut self) -> Result<Ssl, ConfigError> {
-        let has_own =
-            self.find("ssl.truststore.location").or(self.find("ssl.truststore.certificates")).is_some();
+    /// Like Java, it passes over a trust store of Java's that is not there.
+    fn listeners_stores(&mut self, needs_trust: bool) -> Result<Ssl, ConfigError> {
+        let own = self.find("ssl.truststore.location").or(self.find("ssl.truststore.certificates"));
+        let takes_javas = needs_trust
+            && own.is_none()
+            && self.reader.system.get(JAVA_TRUST_STORE).is_some_and(|file| Path::new(file).is_file());
         self.stores(|name| match name {
-            "ssl.truststore.location" if !has_own => Some(JAVA_TRUST_STORE.into()),
-            "ssl.truststore.password" if !has_own => Some(format!("{JAVA_TRUST_STORE}Password")),
+            "ssl.truststore.location" if takes_javas => Some(JAVA_TRUST_STORE.into()),
+            "ssl.truststore.password" if takes_javas => Some(format!("{JAVA_TRUST_STORE}Password")),
             _ => None,
         })
     }
@@ -73,18 +77,19 @@ impl TlsKeys<'_, '_> {
     pub fn server(&mut self, has_sasl: bool) -> Result<TlsSettings, ConfigError> {
         let missing =
             |key: &str, why: &str| ConfigError::Missing { key: key.into(), expected: Expected(why.into()) };
-        let Ssl { identity, trusted, .. } = self.listeners_stores()?;
-        let (chain, own_key) = identity
-            .ok_or_else(|| missing("ssl.keystore.location", "the broker's key and certificate, for TLS"))?;
-        let versions = self.versions()?;
         let choices = [("none", None), ("requested", Some(false)), ("required", Some(true))];
         let applies =
             !has_sasl || self.find("ssl.client.auth").is_some_and(|(key, _)| key.starts_with("listener."));
         let required =
             self.parsed("ssl.client.auth", "none", |text| value::choice(&text.to_lowercase(), &choices))?;
+        let required = required.filter(|_| applies);
+        let Ssl { identity, trusted, .. } = self.listeners_stores(required.is_some())?;
+        let (chain, own_key) = identity
+            .ok_or_else(|| missing("ssl.keystore.location", "the broker's key and certificate, for TLS"))?;
+        let versions = self.versions()?;
 
         let provider = Arc::new(self.provider(&versions, &own_key));
-        let verifier = match (required.filter(|_| applies), trusted) {
+        let verifier = match (required, trusted) {
             (None, _) => WebPkiClientVerifier::no_client_auth(),
             // Java would take the public authorities, and so let in anyone who has bought a certificate.
             (Some(_), None) => {
@@ -154,7 +159,7 @@ impl TlsKeys<'_, '_> {
 
     /// For reaching the same listener of another broker.
     pub fn client(&mut self) -> Result<Tls, ConfigError> {
-        Tls::new(self.listeners_stores()?)
+        Tls::new(self.listeners_stores(true)?)
             .map_err(|error| self.reader.unusable("ssl.truststore.location", error))
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use ottla_tests::{Broker, Port, Program, SECRET, Scratch, ZooKeeper, ZooKeeperRelease, run};
+use ottla_tests::{Broker, Port, Program, SECRET, Scratch, ZooKeeper, ZooKeeperRelease, broker_command, run};
 
 use super::{assert_refused, ottla};
 
@@ -116,6 +116,14 @@ fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_other
         String::from_utf8_lossy(&client.unwrap().stdout).contains("Cipher is ECDHE-ECDSA-AES128-GCM-SHA256")
     );
     broker.stop();
+    // With no trust store in the file, Java's option names one.
+    let file = std::fs::read_to_string(broker.config_file()).unwrap();
+    std::fs::write(broker.config_file(), file.replace("ssl.truststore.location", "#")).unwrap();
+    let mut check = broker_command();
+    check.arg("--check").arg(broker.config_file());
+    assert_ne!(run(&mut check, "").code, Some(0));
+    run(check.env("KAFKA_OPTS", format!("-Djavax.net.ssl.trustStore={}", stores.path("ca.crt"))), "")
+        .success();
     // Clients may accept what brokers would not.
     let _port = stores.secure(&mut broker, "self-signed.p12");
     broker.set("security.inter.broker.protocol", "PLAINTEXT");
