@@ -276,6 +276,7 @@ impl Pass<'_> {
         })?;
         // Retention has been here in the meantime, so the pass must start again.
         let first = first.ok_or(LogError::Closed)?;
+        files::check_descriptors(&dir)?;
         let mut steps = || {
             copy.rename(SWAP)?;
             files::sync(&dir)?;

@@ -62,6 +62,11 @@ pub(super) fn open_or_create(path: &Path) -> Result<File, LogError> {
     File::options().read(true).write(true).create(true).truncate(false).open(path).doing("open", path)
 }
 
+/// Fails unless a few more files could be opened now, for work that must not fail half way.
+pub(super) fn check_descriptors(dir: &Path) -> Result<(), LogError> {
+    (0..4).map(|_| File::open(dir)).collect::<io::Result<Vec<_>>>().map(drop).doing("open", dir)
+}
+
 /// Syncs a file or a folder, if it is there.
 pub(super) fn sync(path: &Path) -> Result<(), LogError> {
     if_present(File::open(path).and_then(|file| file.sync_all())).map(drop).doing("sync", path)

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use ottla_wire::ids::Offset;
 
 use super::checkpoint::Mark;
+use super::files;
 use super::state::State;
 use super::{Log, LogError};
 
@@ -56,6 +57,7 @@ impl Log {
         // No checkpoint may vouch for offsets that are about to hold other records.
         self.lower_marks(&[Mark::RecoveryPoint, Mark::HighWatermark, Mark::Cleaned], from)?;
         let end = self.with_state(|state| {
+            files::check_descriptors(&state.dir)?;
             self.truncations.fetch_add(1, Ordering::SeqCst);
             // Half done, it leaves files and memory apart, so even a passing error is the end of the log.
             change(state).inspect_err(|error| self.take_offline(error))?;

@@ -4,8 +4,17 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
+use ottla_tests::until;
+use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::{Resource, getrlimit};
+
+use super::clients::limit_open_files;
 use super::network::Node;
 use super::stage::{BROKERS, SESSION, Stage, segments};
+use crate::storage::requests::fetch_request;
+
+pub const TOPIC: &str = "events";
+pub const PARTITIONS: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -26,11 +35,17 @@ pub enum Fault {
     PauseZooKeeperLeader,
     LoseZooKeeperQuorum,
     RollZooKeeper,
+    /// Its checkpoints stand still while it loses its place and has to truncate, until it is killed.
+    StallDisk,
+    /// It can open no file and take no connection.
+    DescriptorShortage,
+    /// Old consumers ask for far more than their sockets hold, and read none of it.
+    StallReaders,
 }
 
 use Fault::*;
 
-pub const FAULTS: [Fault; 14] = [
+pub const FAULTS: [Fault; 17] = [
     KillBroker,
     KillAllBrokers,
     PowerLoss,
@@ -45,6 +60,9 @@ pub const FAULTS: [Fault; 14] = [
     PauseZooKeeperLeader,
     LoseZooKeeperQuorum,
     RollZooKeeper,
+    StallDisk,
+    DescriptorShortage,
+    StallReaders,
 ];
 
 pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
@@ -114,6 +132,33 @@ pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
                 cluster.zookeeper.process(index).terminate();
                 cluster.zookeeper.restart(index);
             }
+        }
+        StallDisk => {
+            let pipe = cluster.broker(id).data_folder().join("replication-offset-checkpoint.tmp");
+            until("a moment between checkpoints", || mkfifoat(CWD, &pipe, Mode::RWXU).is_ok());
+            [others[0], others[1], Node::ZooKeeper].into_iter().for_each(|other| network.cut(victim, other));
+            sleep(time);
+            network.heal();
+            sleep(time);
+            cluster.broker(id).kill();
+            fs::remove_file(pipe).unwrap();
+            cluster.broker(id).restart();
+        }
+        DescriptorShortage => {
+            limit_open_files(cluster, id, 3);
+            sleep(time);
+            limit_open_files(cluster, id, getrlimit(Resource::Nofile).maximum.unwrap());
+        }
+        StallReaders => {
+            let stall = |partition: u64| {
+                let (mut wire, mut request) =
+                    (cluster.broker(id).connect(), fetch_request(TOPIC, 0, 1 << 20));
+                request.topics[0].partitions[0].partition = partition as i32;
+                (0..200).for_each(|_| wire.send(&request, 0).unwrap());
+                wire
+            };
+            let _stalled: Vec<_> = (0..PARTITIONS).map(stall).collect();
+            sleep(time);
         }
     }
     if (Isolate..=CutOneLink).contains(&fault) {

@@ -14,11 +14,9 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use ottla_tests::{Client, Codec, Kafka, Producer, Wire, text, until};
 
 use super::history::{Logs, PER_PRODUCER, numbers_in};
-use super::nemesis::{FAULTS, deal};
+use super::nemesis::{FAULTS, PARTITIONS, TOPIC, deal};
 use super::stage::{Stage, stored};
 
-const TOPIC: &str = "events";
-const PARTITIONS: u64 = 6;
 const FOR_EVER_MS: i32 = 900_000;
 
 fn setting(name: &str) -> Option<u64> {
