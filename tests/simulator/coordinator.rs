@@ -63,15 +63,14 @@ impl Coordinator {
             committed_at: None,
         }];
         let request = Request::Commit { caller: Caller::default(), retention: None, offsets };
-        self.handle(Event::Request { ticket: Ticket(token), group: "g".into(), request }, partition, around);
+        self.handle(Event::Request { ticket: Ticket(token), key: "g".into(), request }, partition, around);
     }
 
     /// The numbers of the commits that a client would be given now.
     pub fn offsets(&mut self, around: &Surroundings) -> Vec<i32> {
         let request = Request::Fetch { partitions: None, require_stable: false };
-        let effects = self
-            .machine
-            .handle(Event::Request { ticket: Ticket(0), group: "g".into(), request }, now(around));
+        let effects =
+            self.machine.handle(Event::Request { ticket: Ticket(0), key: "g".into(), request }, now(around));
         let [Effect::Reply(_, Ok(Answer::Offsets(fetched)))] = &effects[..] else { panic!("{effects:?}") };
         fetched
             .iter()
@@ -106,7 +105,7 @@ impl Coordinator {
                     let end = entries.into_iter().try_fold(0, |_, entry| append(entry).map(|at| at + 1));
                     self.handle(Event::Appended(id, end.map(offset)), partition, around);
                 }
-                Effect::Entered { .. } => {}
+                Effect::Report(_) => {}
             }
         }
     }

@@ -67,18 +67,24 @@ fn every_seed_of_the_bridge_has_one_owner_for_each_partition_and_skips_nothing()
     let all = seeds();
     let seeds = all.start..all.start + (all.end - all.start).div_ceil(5);
     let read = |seed| {
-        bridge::run(seed).unwrap_or_else(|violation| panic!("{violation}\nreplay: OTTLA_SEEDS={seed}"))
+        bridge::run(seed, None).unwrap_or_else(|violation| panic!("{violation}\nreplay: OTTLA_SEEDS={seed}"))
     };
-    let records: i64 = seeds.clone().map(read).sum();
+    let outcomes: Vec<_> = seeds.clone().map(read).collect();
+    let records: i64 = outcomes.iter().map(|it| it.records).sum();
+    // A member lets go, its claim is released, and the coordinator fails before the round ends.
+    let withheld: u32 = outcomes.iter().map(|it| it.assignments_withheld).sum();
+    assert!(withheld > 0 || all != QUICK_SEEDS, "no new coordinator had to hold a stored assignment back");
     println!("bridge seeds {seeds:?}: {records} records read");
     assert!(records > 0);
 }
 
-/// In these a member lets go, its claim is released, and the coordinator fails before the round ends.
 #[test]
-fn a_new_coordinator_hands_out_no_partition_that_the_last_one_gave_back() {
-    for seed in [1012, 1102, 1444, 2776] {
-        assert!(bridge::run(seed).expect("one owner") > 0);
+fn each_bug_planted_in_the_bridge_is_caught() {
+    for bug in [bridge::Bug::ForcedClaim, bridge::Bug::LostReport] {
+        let caught = QUICK_SEEDS.clone().find_map(|seed| Some((seed, bridge::run(seed, Some(bug)).err()?)));
+        let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
+        println!("seed {seed} catches {bug:?}: {violation:.100}");
+        assert!(bridge::run(seed, None).is_ok(), "seed {seed} fails without the bug too");
     }
 }
 

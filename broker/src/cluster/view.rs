@@ -47,6 +47,10 @@ impl Metadata {
         self.0.borrow()
     }
 
+    pub fn changes(&self) -> watch::Receiver<View> {
+        self.0.subscribe()
+    }
+
     /// Whether the condition came to hold in time.
     pub async fn wait_for(&self, timeout: Duration, condition: impl FnMut(&View) -> bool) -> bool {
         let mut changes = self.0.subscribe();

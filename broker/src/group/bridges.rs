@@ -1,230 +1,181 @@
-//! The bridge's shell: which groups are bridged, and for those coordinated here, their znodes.
+//! The bridge's shell: shows the machine a group's znodes, and makes the changes that it asks for.
+//!
+//! The znodes are read again only after a watch has fired or a change was made, so a group at rest costs
+//! ZooKeeper nothing. When only the members or the topic have changed, the machine is shown the last reading.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ottla_wire::ids::{LeaderEpoch, Timestamp, TopicPartition};
+use ottla_wire::ids::{LeaderEpoch, Topic};
 use ottla_zk_schema::ZnodePath;
-use ottla_zk_schema::consumers::{self, Group, Member};
-use ottla_zk_schema::ottla::bridge::{self, Bridge, is_stand_in};
-use ottla_zk_schema::rebalance::{self, PartitionCounts, Slot, Strategy};
-use ottla_zk_schema::session::{Error, Fence, Session, Write};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use ottla_zk_schema::consumers::Group;
+use ottla_zk_schema::ottla::bridge::{self, Bridge};
+use ottla_zk_schema::rebalance::{PartitionCounts, Strategy};
+use ottla_zk_schema::session::{Fence, Session, Zookeeper};
+use ottla_zk_schema::topics::{self, PartitionState};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Coordinator;
-use super::machine::bridge::{Change, OffsetZnode, Owner, Seen};
+use super::application::{BridgeSignals, Groups};
+use super::bridge_znodes::{BridgeZnodes, Reading};
+use super::machine::bridge::Plan;
 use super::machine::{Answer, Request};
-use crate::cluster::Watches;
 use crate::cluster::znodes::{self, RETRY_PAUSE, ZnodeError};
+use crate::coordinator::Runtime;
 
-/// Between looks at a group in which a partition is changing hands, and at one that is at rest.
-const BUSY_PAUSE: Duration = Duration::from_millis(25);
-const IDLE_PAUSE: Duration = Duration::from_secs(1);
-/// Between checks of whether this broker has become a bridged group's coordinator.
-const STANDBY_PAUSE: Duration = Duration::from_millis(200);
+/// The least time between two plans.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+/// Offsets alone are copied this often at most, unless a partition is changing hands.
+const COPY_PAUSE: Duration = Duration::from_secs(1);
 
 /// One bridged group, whichever broker coordinates it.
-pub(super) struct Crossing {
+pub(super) struct BridgeShell {
     name: String,
-    paths: Group,
     znode: ZnodePath,
-    /// Told when a member comes or goes.
-    pub stirred: Notify,
-    /// How many of its partitions lack their owner. `None` unless this broker coordinates it.
-    pub stranded: Mutex<Option<usize>>,
+    znodes: BridgeZnodes,
+    signals: Arc<BridgeSignals>,
+    runtime: Arc<Runtime<Groups>>,
+    zookeeper: Zookeeper,
+    counts: watch::Receiver<Arc<PartitionCounts>>,
+    /// The later coordinator that was last logged.
+    deposed_by: Option<LeaderEpoch>,
 }
 
-impl Crossing {
-    pub fn new(name: &str) -> Option<Self> {
-        let (paths, znode) = (Group::new(name).ok()?, bridge::path(name).ok()?);
-        Some(Self { name: name.into(), paths, znode, stirred: Notify::new(), stranded: Mutex::new(None) })
+impl BridgeShell {
+    pub fn new(
+        name: &str,
+        signals: Arc<BridgeSignals>,
+        runtime: Arc<Runtime<Groups>>,
+        zookeeper: Zookeeper,
+        counts: watch::Receiver<Arc<PartitionCounts>>,
+    ) -> Option<Self> {
+        let (znodes, znode) = (BridgeZnodes::new(Group::new(name).ok()?), bridge::path(name).ok()?);
+        Some(Self { name: name.into(), znode, znodes, signals, runtime, zookeeper, counts, deposed_by: None })
     }
 
-    /// Until a look succeeds the members keep what they have, and are given nothing new.
-    pub async fn run(self: Arc<Self>, coordinator: Arc<Coordinator>) {
-        let mut last_failure = String::new();
+    /// Until a reading succeeds the members keep what they have, and are given nothing new.
+    pub async fn run(mut self) {
+        let (runtime, mut last_failure) = (self.runtime.clone(), String::new());
         loop {
-            let mut pause = STANDBY_PAUSE;
-            if let Some(epoch) = coordinator.epoch_of(&self.name).await {
-                let session = coordinator.zookeeper.session().await;
-                if let Err(error) = self.serve(&coordinator, &session, epoch).await {
-                    if std::mem::replace(&mut last_failure, error.to_string()) != last_failure {
-                        tracing::warn!("the bridge of group {:?} is waiting: {error}", self.name);
-                    }
-                    pause = RETRY_PAUSE;
-                }
+            let leadership = runtime.leadership_of(&self.name).await;
+            let served = tokio::select! {
+                biased;
+                () = runtime.end_of(leadership) => Ok(()),
+                served = self.serve(leadership) => served,
+            };
+            *self.signals.stranded.lock() = None;
+            if let Err(error) = &served
+                && std::mem::replace(&mut last_failure, error.to_string()) != last_failure
+            {
+                tracing::warn!("the bridge of group {:?} is waiting: {error}", self.name);
             }
-            *self.stranded.lock() = None;
-            tokio::time::sleep(pause).await;
+            sleep(if served.is_ok() { SHORTEST_PAUSE } else { RETRY_PAUSE }).await;
         }
     }
 
-    /// Returns when this broker's epoch as coordinator is over, or the bridge's znode has changed.
-    async fn serve(
-        &self,
-        coordinator: &Coordinator,
+    /// Returns when the bridge's znode has changed.
+    async fn serve(&mut self, leadership: (i32, LeaderEpoch)) -> Result<(), ZnodeError> {
+        let session = &self.zookeeper.session().await;
+        let Some((strategy, fence)) = self.take_over(session, leadership).await? else {
+            // The end of this broker's epoch, or of the bridge, is on its way.
+            sleep(RETRY_PAUSE).await;
+            return Ok(());
+        };
+        let mut last: Option<Reading> = None;
+        loop {
+            let counts = self.counts.borrow_and_update().clone();
+            let reading = match last.take().and_then(|reading| reading.with_counts(counts.clone())) {
+                Some(reading) => reading,
+                None => {
+                    let reading = self.znodes.read(session, strategy, counts).await?;
+                    if self.znodes.version_of(session, &self.znode).await? != Some(fence.version) {
+                        return Ok(());
+                    }
+                    reading
+                }
+            };
+            let request = Request::Bridge(Box::new(reading.seen.clone()));
+            // Any other answer says that the group is loading, and the machine reports when that is over.
+            let mut plan = match self.runtime.ask(&self.name, request).await {
+                Ok(Answer::Bridge(plan)) => self.note(plan, &reading),
+                _ => Plan::default(),
+            };
+            let (planned, has_changes) = (Instant::now(), !plan.changes.is_empty());
+            self.znodes.apply(session, std::mem::take(&mut plan.changes), &fence).await?;
+            let znodes_changed = self.wait(&plan, planned, has_changes).await;
+            last = Some(reading).filter(|_| !has_changes && !znodes_changed);
+        }
+    }
+
+    /// Raises the version of the bridge's znode, which fences earlier coordinators. `None` if the bridge
+    /// is gone, or is a later coordinator's.
+    async fn take_over(
+        &mut self,
         session: &Session,
-        epoch: LeaderEpoch,
-    ) -> Result<(), ZnodeError> {
+        (partition, epoch): (i32, LeaderEpoch),
+    ) -> Result<Option<(Strategy, Fence)>, ZnodeError> {
         session.sync().await?;
         let Some((settings, stat)) = znodes::read(session, &self.znode, Bridge::decode).await? else {
-            return Ok(());
+            return Ok(None);
         };
-        if settings.coordinator_epoch > Some(epoch) {
-            // This broker is deposed, and has yet to hear of it.
-            return Ok(());
+        if let Some(stored) = settings.coordinator_epoch.filter(|stored| *stored > epoch) {
+            let (name, id) = (&self.name, Topic::offsets().partition(partition));
+            let state = znodes::read(session, &topics::state(&id), PartitionState::decode).await?;
+            if state.is_none_or(|(state, _)| state.leader_epoch != epoch) {
+                if self.deposed_by.replace(stored) != Some(stored) {
+                    tracing::warn!(
+                        "the bridge of group {name:?} has passed to the leader of {id} in epoch {stored}"
+                    );
+                }
+                return Ok(None);
+            }
+            tracing::warn!(
+                "the bridge of group {name:?} was last served in epoch {stored}, but {id} is only at epoch {epoch}, \
+                 as after that topic is made anew; this broker takes the bridge over"
+            );
         }
         let taken = Bridge { coordinator_epoch: Some(epoch), ..settings };
-        let fence = Fence {
-            path: self.znode.clone(),
-            version: session.set(&self.znode, &taken.encode(), Some(stat.version)).await?.version,
-        };
-        let mut watches = Watches::default();
+        let version = session.set(&self.znode, &taken.encode(), Some(stat.version)).await?.version;
+        Ok(Some((taken.strategy, Fence { path: self.znode.clone(), version })))
+    }
+
+    fn note(&self, plan: Plan, Reading { seen, .. }: &Reading) -> Plan {
+        *self.signals.stranded.lock() = Some(plan.stranded.len());
+        if plan.prompted {
+            let shown: Vec<String> = plan.stranded.iter().take(10).map(ToString::to_string).collect();
+            let unreadable: Vec<_> = seen.members.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
+            tracing::warn!(
+                "group {:?}: {} partitions lack their owner ({}), so the old consumers are prompted to rebalance; if this \
+                 repeats, check the bridge's strategy ({:?}) and the offset znodes. Members that cannot be read: {unreadable:?}",
+                self.name,
+                plan.stranded.len(),
+                shown.join(", "),
+                seen.strategy
+            );
+        }
+        plan
+    }
+
+    /// Waits for a reason to plan again, and says whether the znodes may have changed.
+    async fn wait(&mut self, plan: &Plan, planned: Instant, has_changes: bool) -> bool {
+        sleep_until(planned + SHORTEST_PAUSE).await;
+        let copy_time = if plan.is_busy { planned } else { planned + COPY_PAUSE };
+        let timer = plan.review_in.map(|delay| planned + delay);
+        // A change may have failed with no watch to tell of that.
+        let mut due = timer.into_iter().chain(has_changes.then_some(copy_time)).min();
+        let (mut offsets_changed, signals) = (false, &self.signals);
         loop {
-            let counts = coordinator.partition_counts();
-            let seen = self.look(session, taken.strategy, counts, &mut watches).await?;
-            let is_ours = session.stat(&fence.path).await?.is_some_and(|stat| stat.version == fence.version);
-            if !is_ours || coordinator.epoch_of(&self.name).await != Some(epoch) {
-                return Ok(());
-            }
-            let unreadable: Vec<String> = seen
-                .members
-                .iter()
-                .filter(|(_, threads)| threads.is_none())
-                .map(|(id, _)| id.clone())
-                .collect();
-            // Any other answer says that the group is still loading, or has moved.
-            let Ok(Answer::Bridge(plan)) = coordinator.ask(&self.name, Request::Bridge(Box::new(seen))).await
-            else {
-                return Ok(());
-            };
-            *self.stranded.lock() = Some(plan.stranded.len());
-            if plan.prompted {
-                let shown: Vec<String> = plan.stranded.iter().take(10).map(ToString::to_string).collect();
-                tracing::warn!(
-                    "group {:?}: {} partitions lack their owner ({}), so the old consumers are prompted to rebalance; if this \
-                     repeats, check the bridge's strategy ({:?}) and the offset znodes. Members that cannot be read: {unreadable:?}",
-                    self.name,
-                    plan.stranded.len(),
-                    shown.join(", "),
-                    taken.strategy
-                );
-            }
-            self.apply(session, plan.changes, &fence).await?;
+            let (layout, offsets) = self.znodes.changes();
             tokio::select! {
-                () = watches.fired() => {}
-                () = self.stirred.notified() => {}
-                () = tokio::time::sleep(if plan.is_busy { BUSY_PAUSE } else { IDLE_PAUSE }) => {}
+                biased;
+                () = layout => return true,
+                () = offsets, if !offsets_changed => offsets_changed = true,
+                () = signals.members_changed.notified() => return offsets_changed,
+                Ok(()) = self.counts.changed() => return offsets_changed,
+                () = sleep_until(due.unwrap_or(planned)), if due.is_some() => return offsets_changed,
+                () = signals.offsets_changed.notified() => {}
             }
+            due = Some(due.map_or(copy_time, |due| due.min(copy_time)));
         }
-    }
-
-    async fn look(
-        &self,
-        session: &Session,
-        strategy: Strategy,
-        counts: PartitionCounts,
-        watches: &mut Watches,
-    ) -> Result<Seen, Error> {
-        let below = |parent: &ZnodePath, names: Vec<String>| -> Vec<ZnodePath> {
-            names.iter().filter_map(|name| parent.child(name).ok()).collect()
-        };
-        let ids = below(&self.paths.ids(), watches.children(session, &self.paths.ids()).await?);
-        let mut members = BTreeMap::new();
-        for (path, found) in ids.iter().zip(znodes::read_all(session, &ids, Member::decode).await?) {
-            let threads = |(member, _)| rebalance::threads(&member, &counts).ok();
-            members.extend(
-                found.transpose().map(|found| (path.name().to_owned(), found.ok().and_then(threads))),
-            );
-        }
-
-        let mut owned = Vec::new();
-        for topic in below(&self.paths.owners(), watches.children(session, &self.paths.owners()).await?) {
-            owned.extend(below(&topic, watches.children(session, &topic).await?));
-        }
-        let mut owners = BTreeMap::new();
-        for (path, znode) in owned.iter().zip(session.get_all(&owned).await) {
-            let (Ok(id), Some(znode)) = (consumers::partition_of(path), znode?) else { continue };
-            let value = consumers::decode_owner(&znode.data);
-            let stand_in =
-                value.strip_suffix("-0").filter(|name| is_stand_in(name) && znode.stat.owner.is_none());
-            owners.insert(
-                id,
-                stand_in.map_or(Owner::Old, |name| Owner::Claim {
-                    stand_in: name.into(),
-                    version: znode.stat.version,
-                }),
-            );
-        }
-
-        let read: BTreeSet<_> = members.values().flatten().flat_map(|threads| threads.keys()).collect();
-        let all = read.into_iter().flat_map(|topic| (0..counts[topic]).map(|number| topic.partition(number)));
-        let partitions: BTreeSet<TopicPartition> = all.chain(owners.keys().cloned()).collect();
-        let paths: Vec<_> = partitions.iter().map(|id| self.paths.offset(id)).collect();
-        let mut offsets = BTreeMap::new();
-        for (id, znode) in partitions.into_iter().zip(session.get_all(&paths).await) {
-            let found = znode?.map(|znode| {
-                let offset = consumers::decode_offset(&znode.data);
-                OffsetZnode {
-                    version: Some(znode.stat.version),
-                    damaged: offset.is_err(),
-                    offset: offset.ok().flatten(),
-                }
-            });
-            offsets.insert(id, found.unwrap_or_default());
-        }
-        Ok(Seen { strategy, counts, members, owners, offsets })
-    }
-
-    async fn apply(&self, session: &Session, changes: Vec<Change>, fence: &Fence) -> Result<(), Error> {
-        let writes: Vec<Write> = changes.into_iter().filter_map(|change| self.write_for(change)).collect();
-        let created = writes.iter().filter(|write| matches!(write, Write::Create { .. }));
-        let parents: BTreeSet<ZnodePath> = created.filter_map(|write| write.path().parent()).collect();
-        session.ensure_all(&parents.into_iter().collect::<Vec<_>>()).await?;
-        // Losing a race with an old consumer is ordinary, and shows at the next look.
-        let is_race = |error: &Error| {
-            matches!(error, Error::Exists(_) | Error::NoNode(_) | Error::BadVersion(_) | Error::Fenced(_))
-        };
-        session
-            .write_all(&writes, Some(fence))
-            .await
-            .into_iter()
-            .filter_map(Result::err)
-            .find(|error| !is_race(error))
-            .map_or(Ok(()), Err)
-    }
-
-    fn write_for(&self, change: Change) -> Option<Write> {
-        let owner = |member: String| Slot { member, thread: 0 }.to_string().into_bytes();
-        Some(match change {
-            Change::AddStandIn(name, threads) => {
-                let subscription =
-                    threads.into_iter().map(|(topic, threads)| (topic.to_string(), threads)).collect();
-                Write::create(
-                    self.paths.ids().child(&name).ok()?,
-                    Member { subscription, timestamp: Timestamp::now(), ..Member::default() }.encode(),
-                )
-            }
-            Change::RemoveStandIn(name) => {
-                Write::Delete { path: self.paths.ids().child(&name).ok()?, version: None }
-            }
-            Change::Claim(id, stand_in) => Write::create(self.paths.owner(&id), owner(stand_in)),
-            Change::Confirm(id, stand_in, version) => {
-                Write::Set { path: self.paths.owner(&id), data: owner(stand_in), version: Some(version) }
-            }
-            Change::Release(id, version) => {
-                Write::Delete { path: self.paths.owner(&id), version: Some(version) }
-            }
-            Change::SetOffset(id, offset, None) => {
-                Write::create(self.paths.offset(&id), consumers::encode_offset(Some(offset)))
-            }
-            Change::SetOffset(id, offset, version) => Write::Set {
-                path: self.paths.offset(&id),
-                data: consumers::encode_offset(Some(offset)),
-                version,
-            },
-        })
     }
 }

@@ -1,49 +1,38 @@
-//! The shards that this broker leads, and the way from a group's name to its shard.
+//! The group coordinator as requests see it, and the tasks that it runs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{self, LeaderEpoch, OFFSETS_TOPIC, Topic};
+use ottla_wire::ids::Topic;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::ottla::bridge;
 use ottla_zk_schema::rebalance::PartitionCounts;
 use ottla_zk_schema::session::{Watch, Zookeeper};
-use ottla_zk_schema::topics::{self, Assignment};
-use parking_lot::RwLock;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::bridges::Crossing;
-use super::machine::{Listed, Reply, Request};
-use super::shard::{self, Message};
+use super::application::Groups;
+use super::bridges::BridgeShell;
+use super::machine::{Answer, Listed, Notice, Reply, Request};
 use super::unbridged::Lookout;
 use crate::cluster::Metadata;
 use crate::cluster::znodes::RETRY_PAUSE;
 use crate::config::GroupSettings;
+use crate::coordinator::Runtime;
 use crate::replica::Leadership;
 
 pub struct Coordinator {
-    settings: GroupSettings,
-    version: ClusterVersion,
+    groups: Arc<Groups>,
+    runtime: Arc<Runtime<Groups>>,
     metadata: Metadata,
-    pub(super) zookeeper: Zookeeper,
-    /// Of the offsets topic, once it is known.
-    partition_count: RwLock<Option<NonZeroU32>>,
-    shards: RwLock<BTreeMap<i32, Shard>>,
-    /// Every bridged group of the cluster, with the task that serves it whenever it is coordinated here.
-    bridges: RwLock<BTreeMap<String, (Arc<Crossing>, AbortHandle)>>,
+    zookeeper: Zookeeper,
+    /// Of every topic, shared by all bridges. It is kept up only while there are any.
+    counts: watch::Sender<Arc<PartitionCounts>>,
     lookout: Lookout,
-}
-
-/// Dropping it ends the shard. Its queue holds a bounded number of messages for each connection.
-struct Shard {
-    epoch: LeaderEpoch,
-    messages: mpsc::UnboundedSender<Message>,
 }
 
 impl Coordinator {
@@ -53,34 +42,38 @@ impl Coordinator {
         metadata: Metadata,
         zookeeper: Zookeeper,
     ) -> Self {
+        let (patience, buffer) = (settings.commit_timeout, settings.load_buffer_bytes);
+        let groups = Arc::new(Groups { settings, version, bridged: Default::default() });
+        let runtime =
+            Arc::new(Runtime::new(groups.clone(), metadata.clone(), zookeeper.clone(), patience, buffer));
         Self {
-            settings,
-            version,
+            groups,
+            runtime,
             metadata,
             zookeeper,
-            partition_count: RwLock::default(),
-            shards: RwLock::default(),
-            bridges: RwLock::default(),
+            counts: watch::Sender::default(),
             lookout: Lookout::default(),
         }
     }
 
-    /// Starts and ends shards as leadership moves. Returns only if one of them has panicked.
-    pub async fn run(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<Leadership>) {
-        let mut running = JoinSet::new();
+    /// Returns only if one of its tasks has panicked.
+    pub async fn run(self: Arc<Self>, changes: mpsc::UnboundedReceiver<Leadership>) {
+        let (mut running, mut shells) = (JoinSet::new(), BTreeMap::new());
         let this = self.clone();
         running.spawn(async move { this.lookout.run(&this.zookeeper).await });
         let mut listings =
             std::pin::pin!(futures::stream::unfold(None, |watch| self.list_bridges(watch).map(Some)));
         // No group is served before it is known whether it is bridged.
         let mut listed = listings.next().await;
+        let (mut shards, mut views) = (std::pin::pin!(self.runtime.run(changes)), self.metadata.changes());
         loop {
             if let Some(names) = listed.take() {
-                self.follow_bridges(names, &mut running);
+                self.follow_bridges(names, &mut shells, &mut running);
             }
             tokio::select! {
                 names = listings.next() => listed = names,
-                Some(change) = changes.recv() => self.follow(change, &mut running),
+                Ok(()) = views.changed(), if !shells.is_empty() => self.count_partitions(),
+                () = &mut shards => return,
                 Some(ended) = running.join_next() => if ended.is_err_and(|error| error.is_panic()) { return },
             }
         }
@@ -98,46 +91,55 @@ impl Coordinator {
         }
     }
 
-    fn follow_bridges(self: &Arc<Self>, names: BTreeSet<String>, running: &mut JoinSet<()>) {
-        for shard in self.shards.read().values() {
-            // One that has ended has no groups.
-            let _ = shard.messages.send(Message::Bridged(names.clone()));
+    /// Each bridged group has a task, which serves it whenever it is coordinated here.
+    fn follow_bridges(
+        &self,
+        names: BTreeSet<String>,
+        shells: &mut BTreeMap<String, AbortHandle>,
+        running: &mut JoinSet<()>,
+    ) {
+        if shells.is_empty() && !names.is_empty() {
+            self.count_partitions();
         }
-        let mut bridges = self.bridges.write();
-        bridges.extract_if(.., |name, _| !names.contains(name)).for_each(|(_, (_, task))| task.abort());
-        for name in names {
-            if let Some(crossing) =
-                Crossing::new(&name).filter(|_| !bridges.contains_key(&name)).map(Arc::new)
+        shells.extract_if(.., |name, _| !names.contains(name)).for_each(|(_, task)| task.abort());
+        let mut bridged = self.groups.bridged.write();
+        bridged.retain(|name, _| names.contains(name));
+        let new: Vec<_> = names.iter().filter(|name| !bridged.contains_key(*name)).collect();
+        let new: Vec<_> =
+            new.into_iter().map(|name| (name, bridged.entry(name.clone()).or_default().clone())).collect();
+        drop(bridged);
+        self.runtime.tell_all(&Notice::Bridged(names.clone()));
+        for (name, signals) in new {
+            let (runtime, zookeeper) = (self.runtime.clone(), self.zookeeper.clone());
+            if let Some(shell) = BridgeShell::new(name, signals, runtime, zookeeper, self.counts.subscribe())
             {
-                bridges.insert(name, (crossing.clone(), running.spawn(crossing.run(self.clone()))));
+                shells.insert(name.clone(), running.spawn(shell.run()));
             }
         }
     }
 
-    /// The leader epoch in which this broker coordinates a group, if it does.
-    pub(super) async fn epoch_of(&self, group: &str) -> Option<LeaderEpoch> {
-        let index = self.partition_of(group).await?;
-        self.shards.read().get(&index).map(|shard| shard.epoch)
-    }
-
-    pub(super) fn partition_counts(&self) -> PartitionCounts {
+    fn count_partitions(&self) {
         let count = |partitions: &BTreeMap<i32, _>| {
             partitions.keys().next_back().map_or(0, |last| last.saturating_add(1))
         };
-        self.metadata
+        let counts: PartitionCounts = self
+            .metadata
             .view()
             .topics
             .iter()
             .map(|(topic, partitions)| (topic.clone(), count(partitions)))
-            .collect()
+            .collect();
+        if **self.counts.borrow() != counts {
+            self.counts.send_replace(counts.into());
+        }
     }
 
     /// For each bridged group that is coordinated here, how many partitions lack their owner.
     pub fn stranded(&self) -> Vec<(String, usize)> {
-        self.bridges
-            .read()
+        let bridged = self.groups.bridged.read();
+        bridged
             .iter()
-            .filter_map(|(name, (crossing, _))| Some((name.clone(), (*crossing.stranded.lock())?)))
+            .filter_map(|(name, signals)| Some((name.clone(), (*signals.stranded.lock())?)))
             .collect()
     }
 
@@ -146,91 +148,38 @@ impl Coordinator {
         self.lookout.clashes.load(Ordering::Relaxed)
     }
 
-    fn follow(&self, Leadership { partition, epoch }: Leadership, running: &mut JoinSet<()>) {
-        let (index, mut shards) = (partition.id.partition, self.shards.write());
-        let before = shards.remove(&index);
-        let Some(epoch) = epoch else { return };
-        // With no epoch in between, no other broker has led, and the groups need not notice.
-        let kept = before.filter(|shard| {
-            epoch <= shard.epoch.next() && shard.messages.send(Message::Epoch(epoch)).is_ok()
-        });
-        let messages = kept.map(|shard| shard.messages).unwrap_or_else(|| {
-            let (messages, inbox) = mpsc::unbounded_channel();
-            let bridged = self.bridges.read().keys().cloned().collect();
-            running.spawn(shard::run(partition, epoch, self.settings.clone(), self.version, bridged, inbox));
-            messages
-        });
-        shards.insert(index, Shard { epoch, messages });
-    }
-
     /// The partition of the offsets topic that holds a group, or `None` while that cannot be told.
     pub async fn partition_of(&self, group: &str) -> Option<i32> {
-        if self.partition_count.read().is_none() {
-            let count = self.read_partition_count().await?;
-            *self.partition_count.write() = Some(count);
-        }
-        self.partition_count.read().map(|count| ids::offsets_partition(group, count))
-    }
-
-    /// From the topic's znode, since the controller may not have told of every partition yet.
-    async fn read_partition_count(&self) -> Option<NonZeroU32> {
-        self.metadata.view().topics.get(OFFSETS_TOPIC)?;
-        let read = async {
-            let session = self.zookeeper.session().await;
-            session.sync().await.ok()?;
-            session.get(&topics::assignment(&Topic::offsets())).await.ok()?
-        };
-        let znode = tokio::time::timeout(self.settings.commit_timeout, read).await.ok()??;
-        let assignment =
-            Assignment::decode(&znode.data).inspect_err(|error| tracing::error!("{OFFSETS_TOPIC}: {error}"));
-        NonZeroU32::new(assignment.ok()?.partitions.len().try_into().ok()?)
+        self.runtime.partition_of(group).await
     }
 
     pub async fn ask(&self, group: &str, request: Request) -> Reply {
-        let index = self.partition_of(group).await.ok_or(ResponseError::NotCoordinator)?;
-        let (reply, answer) = oneshot::channel();
         let is_newcomer = matches!(&request, Request::Join(join) if join.name.id.is_empty());
-        let moves_members = matches!(request, Request::Join(_) | Request::Leave(_));
-        if let Some(shard) = self.shards.read().get(&index) {
-            // If it has ended, the reply is dropped.
-            let _ = shard.messages.send(Message::Request { group: group.into(), request, reply });
-        } else {
-            return Err(ResponseError::NotCoordinator);
+        if is_newcomer
+            && self.runtime.coordinates(group).await
+            && !self.groups.bridged.read().contains_key(group)
+        {
+            self.lookout.joined(group);
         }
-        match self.bridges.read().get(group) {
-            Some((crossing, _)) if moves_members => crossing.stirred.notify_one(),
-            None if is_newcomer => self.lookout.joined(group),
-            _ => {}
-        }
-        answer.await.unwrap_or(Err(ResponseError::NotCoordinator))
+        self.runtime.ask(group, request).await
     }
 
     /// The groups that this broker coordinates, and an error if some are missing from the list.
     pub async fn list(&self) -> (Vec<Listed>, Result<(), ResponseError>) {
-        let ask = |shard: &Shard| {
-            let (reply, answer) = oneshot::channel();
-            shard.messages.send(Message::List(reply)).ok().map(|()| answer)
-        };
-        let answers: Vec<_> = self.shards.read().values().filter_map(ask).collect();
-        let mut outcome =
-            self.metadata.view().controller.map(drop).ok_or(ResponseError::CoordinatorLoadInProgress);
-        let mut groups = Vec::new();
-        for answer in answers {
-            match answer.await.unwrap_or(Err(ResponseError::CoordinatorLoadInProgress)) {
-                Ok(listed) => groups.extend(listed),
-                Err(error) => outcome = Err(error),
+        let (mut groups, mut is_whole) = (Vec::new(), self.metadata.view().controller.is_some());
+        for reply in self.runtime.ask_all(|| Request::List).await {
+            match reply {
+                Ok(Answer::Listed(listed)) => groups.extend(listed),
+                _ => is_whole = false,
             }
         }
-        (groups, outcome)
+        (groups, is_whole.then_some(()).ok_or(ResponseError::CoordinatorLoadInProgress))
     }
 
     pub fn topic_deleted(&self, topic: &Topic) {
         if topic.is_offsets() {
-            *self.partition_count.write() = None;
+            self.runtime.forget_partition_count();
         }
-        for shard in self.shards.read().values() {
-            // One that has ended holds no offsets.
-            let _ = shard.messages.send(Message::TopicDeleted(topic.clone()));
-        }
+        self.runtime.tell_all(&Notice::TopicDeleted(topic.clone()));
     }
 }

@@ -8,6 +8,7 @@ use ottla_wire::records::{self, Batch, BatchBuilder, Codec, Record, RecordError}
 use ottla_wire::version::{ClusterVersion, Format};
 
 use super::machine::Logged;
+use crate::coordinator::Unreadable;
 
 /// Far below any usual `max.message.bytes`, so that no number of entries is too many for one write.
 const BATCH_BYTES: usize = 64 << 10;
@@ -27,13 +28,6 @@ impl RecordsError {
             Self::Entry(_) => ResponseError::MessageTooLarge,
         }
     }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("at offset {offset}: {cause}")]
-pub struct Unreadable {
-    pub offset: Offset,
-    pub cause: RecordsError,
 }
 
 /// The batches of one write. There are none if this cluster version can store none of the entries.
@@ -65,7 +59,7 @@ pub fn encode(
 pub fn decode(bytes: &[u8], from: Offset) -> Result<(Vec<Logged>, Offset), Unreadable> {
     let (mut logged, mut next) = (Vec::new(), from);
     for batch in records::batches(bytes) {
-        let unreadable = |cause| Unreadable { offset: next, cause };
+        let unreadable = |cause: RecordsError| Unreadable { offset: next, cause: cause.into() };
         let batch = batch.map_err(|error| unreadable(error.into()))?;
         decode_batch(&batch, &mut logged).map_err(unreadable)?;
         next = batch.header.next_offset();

@@ -1,5 +1,6 @@
 //! Consumer groups and their offsets, on running brokers.
 
+mod bridges;
 mod failover;
 mod membership;
 mod offsets_topic;

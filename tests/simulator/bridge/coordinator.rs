@@ -1,14 +1,19 @@
-//! The coordinator's shell: a log that replicates late, failovers, and a look at ZooKeeper in three steps.
+//! The coordinator's shell: a log that replicates late, failovers, and a reading of ZooKeeper in three steps.
+//!
+//! Like the real one it rests until a watch, a report or the plan's timer wakes it, and reads only after a watch.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use ottla_broker::group::machine::bridge::{Change, OffsetZnode, Owner, Seen};
-use ottla_broker::group::machine::{Answer, Effect, Event, Logged, Machine, Now, Reply, Request, Ticket};
+use ottla_broker::group::machine::{
+    Answer, Effect, Event, Logged, Machine, Notice, Now, Reply, Report, Request, Ticket,
+};
 use ottla_wire::ids::Timestamp;
 use ottla_wire::version::ClusterVersion;
 
+use super::Bug;
 use super::tree::{Tree, counts};
 use crate::coordinator::SETTINGS;
 use crate::log::offset;
@@ -19,11 +24,20 @@ enum Shell {
     ReadingMembers,
     ReadingOwners(Seen),
     ReadingOffsets(Seen),
+    Planning(Seen),
     Writing(VecDeque<Change>),
+    /// With the time at which the plan is to be reviewed.
+    Resting(Seen, Option<u64>),
 }
 
 pub struct Coordinator {
     pub cut_off_until: u64,
+    /// How often a stored assignment was held back, as its claims could not be vouched for.
+    pub assignments_withheld: u32,
+    bug: Option<Bug>,
+    is_stirred: bool,
+    /// The znodes as they were when the last reading began.
+    watched: Option<Tree>,
     machine: Machine,
     log: Vec<Logged>,
     replicated: usize,
@@ -36,11 +50,15 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new() -> Self {
+    pub fn new(bug: Option<Bug>) -> Self {
         let (log, replies, stale_writes) = Default::default();
         let machine = Machine::new(SETTINGS.clone(), ClusterVersion::CURRENT, 0);
         let mut this = Self {
             cut_off_until: 0,
+            assignments_withheld: 0,
+            bug,
+            is_stirred: false,
+            watched: None,
             machine,
             log,
             replicated: 0,
@@ -62,7 +80,11 @@ impl Coordinator {
         self.log.truncate(self.replicated);
         self.machine =
             Machine::new(SETTINGS.clone(), ClusterVersion::CURRENT, u128::from(self.tickets) << 64);
-        for event in [Event::Bridged(["g".into()].into()), Event::Replay(self.log.clone()), Event::Loaded] {
+        for event in [
+            Event::Notice(Notice::Bridged(["g".into()].into())),
+            Event::Replay(self.log.clone()),
+            Event::Loaded,
+        ] {
             self.handle(event, now);
         }
     }
@@ -70,7 +92,7 @@ impl Coordinator {
     pub fn ask(&mut self, request: Request, now: u64) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        self.handle(Event::Request { ticket, group: "g".into(), request }, now);
+        self.handle(Event::Request { ticket, key: "g".into(), request }, now);
         ticket
     }
 
@@ -89,7 +111,10 @@ impl Coordinator {
                     self.log.extend(entries.into_iter().map(Logged::Entry));
                     self.handle(Event::Appended(id, Ok(offset(self.log.len()))), now);
                 }
-                Effect::Entered { .. } => {}
+                Effect::Report(Report::Entered { reason, .. }) => {
+                    self.assignments_withheld += u32::from(reason.contains("may have given partitions back"));
+                }
+                Effect::Report(_) => self.is_stirred = self.bug != Some(Bug::LostReport),
             }
         }
     }
@@ -117,11 +142,12 @@ impl Coordinator {
                 Shell::ReadingMembers
             }
             Shell::ReadingMembers => {
+                self.watched = Some(tree.clone());
                 let members =
                     tree.ids.iter().map(|(id, threads)| (id.clone(), Some(threads.clone()))).collect();
                 Shell::ReadingOwners(Seen {
                     strategy: tree.strategy,
-                    counts: counts(),
+                    counts: counts().into(),
                     members,
                     owners: BTreeMap::new(),
                     offsets: BTreeMap::new(),
@@ -141,15 +167,33 @@ impl Coordinator {
                         OffsetZnode { version: Some(*version), offset: Some(*offset), damaged: false },
                     )
                 });
-                let ticket =
-                    self.ask(Request::Bridge(Box::new(Seen { offsets: offsets.collect(), ..seen })), now);
+                Shell::Planning(Seen { offsets: offsets.collect(), ..seen })
+            }
+            Shell::Planning(seen) => {
+                self.is_stirred = false;
+                let ticket = self.ask(Request::Bridge(Box::new(seen.clone())), now);
                 let Some(Ok(Answer::Bridge(plan))) = self.reply(ticket) else {
                     panic!("the bridge answers at once")
                 };
-                Shell::Writing(plan.changes.into())
+                if plan.changes.is_empty() {
+                    Shell::Resting(seen, plan.review_in.map(|delay| now + delay.as_millis() as u64))
+                } else {
+                    Shell::Writing(plan.changes.into())
+                }
             }
+            // A watch may be late, and the machine is then shown what no longer holds.
+            Shell::Resting(..) if self.watched.as_ref() != Some(tree) && random.u8(..3) == 0 => {
+                Shell::ReadingMembers
+            }
+            Shell::Resting(seen, review) if self.is_stirred || review.is_some_and(|at| at <= now) => {
+                Shell::Planning(seen)
+            }
+            resting @ Shell::Resting(..) => resting,
             Shell::Writing(mut changes) => match changes.pop_front() {
                 Some(change) => {
+                    if let (Change::Claim(id, _), Some(Bug::ForcedClaim)) = (&change, self.bug) {
+                        tree.owners.remove(&id.partition);
+                    }
                     tree.apply(change, self.fence);
                     Shell::Writing(changes)
                 }

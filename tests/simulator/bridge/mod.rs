@@ -22,6 +22,20 @@ const HEALING_MS: u64 = 400_000;
 /// The next offset to read, for each partition that a consumer is reading.
 type Positions = BTreeMap<i32, i64>;
 
+/// A mistake planted in the coordinator's shell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bug {
+    /// A claim replaces whatever owner there is.
+    ForcedClaim,
+    /// The machine's reports wake nobody.
+    LostReport,
+}
+
+pub struct Outcome {
+    pub records: i64,
+    pub assignments_withheld: u32,
+}
+
 struct World {
     random: fastrand::Rng,
     now: u64,
@@ -133,7 +147,7 @@ impl World {
     }
 }
 
-pub fn run(seed: u64) -> Result<i64, String> {
+pub fn run(seed: u64, bug: Option<Bug>) -> Result<Outcome, String> {
     let mut random = fastrand::Rng::with_seed(seed);
     let (cooperative, may_rob) = (random.bool(), random.u8(..4) == 0);
     let tree = Tree::new(random.choice([Strategy::Range, Strategy::RoundRobin]).unwrap());
@@ -142,7 +156,7 @@ pub fn run(seed: u64) -> Result<i64, String> {
         random,
         now: 0,
         tree,
-        coordinator: Coordinator::new(),
+        coordinator: Coordinator::new(bug),
         old,
         new,
         started: 0,
@@ -164,5 +178,8 @@ pub fn run(seed: u64) -> Result<i64, String> {
     world.start(true, cooperative);
     world.new.iter_mut().for_each(NewConsumer::stop);
     world.run_until("the old side alone", |world| world.new.is_empty() && world.is_shared_out())?;
-    Ok(world.unread.iter().sum())
+    Ok(Outcome {
+        records: world.unread.iter().sum(),
+        assignments_withheld: world.coordinator.assignments_withheld,
+    })
 }

@@ -9,7 +9,7 @@ use ottla_zk_schema::rebalance::{PartitionCounts, Strategy, Threads};
 use super::PARTITIONS;
 use crate::world::topic;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct OwnerZnode {
     pub value: String,
     /// The old consumer whose ephemeral it is.
@@ -17,7 +17,7 @@ pub struct OwnerZnode {
     pub version: ZnodeVersion,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tree {
     pub strategy: Strategy,
     pub ids: BTreeMap<String, Threads>,

@@ -5,10 +5,11 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use ottla_wire::offsets_topic::MemberRecord;
 
+use super::context::Context;
 use super::membership::{Group, Member, Phase, Waiting};
-use super::turn::Turn;
+use super::messages::{Answer, Join};
 use super::writes::{self, Waiter};
-use super::{Answer, Join, Ticket};
+use crate::coordinator::Ticket;
 
 /// Clients offer a handful; choosing among them takes time that grows with the square.
 const MAX_PROTOCOLS: usize = 100;
@@ -16,13 +17,13 @@ const MAX_PROTOCOLS: usize = 100;
 const MAX_PROMISED_IDS: usize = 10_000;
 
 impl Group {
-    pub fn join(&mut self, ticket: Ticket, join: Join, turn: &mut Turn) -> Result<(), ResponseError> {
+    pub fn join(&mut self, ticket: Ticket, join: Join, context: &mut Context) -> Result<(), ResponseError> {
         let holder =
             join.name.instance_id.as_ref().and_then(|instance| self.instances.get(instance)).cloned();
         let replaced = holder.filter(|_| join.name.id.is_empty());
-        if !self.has_room_for(replaced.as_ref().unwrap_or(&join.name.id), turn) {
+        if !self.has_room_for(replaced.as_ref().unwrap_or(&join.name.id), context) {
             self.promised.remove(&join.name.id);
-            self.evict(&join.name.id, "is beyond group.max.size", turn);
+            self.evict(&join.name.id, "is beyond group.max.size", context);
             return Err(ResponseError::GroupMaxSizeReached);
         }
         if !self.can_speak_with(&join) {
@@ -30,30 +31,30 @@ impl Group {
         }
         if !join.name.id.is_empty() {
             if join.name.instance_id.is_none() && self.promised.remove(&join.name.id).is_some() {
-                self.admit(ticket, join.name.id.clone(), join, turn);
+                self.admit(ticket, join.name.id.clone(), join, context);
                 return Ok(());
             }
-            return self.rejoin(ticket, join, turn);
+            return self.rejoin(ticket, join, context);
         }
-        let id = turn.new_member_id(join.name.instance_id.as_ref().unwrap_or(&join.client_id));
+        let id = context.new_member_id(join.name.instance_id.as_ref().unwrap_or(&join.client_id));
         if let Some(old) = replaced.and_then(|id| self.remove(&id)) {
-            self.replace(ticket, old, id, join, turn);
+            self.replace(ticket, old, id, join, context);
         } else if join.name.instance_id.is_some() || !join.can_join_again {
-            self.admit(ticket, id, join, turn);
+            self.admit(ticket, id, join, context);
         } else if self.promised.len() < MAX_PROMISED_IDS {
-            self.promised.insert(id.clone(), turn.after_ms(join.session_timeout_ms));
-            turn.answer(ticket, Answer::JoinAgainAs(id));
+            self.promised.insert(id.clone(), context.after_ms(join.session_timeout_ms));
+            context.answer(ticket, Answer::JoinAgainAs(id));
         } else {
             return Err(ResponseError::CoordinatorLoadInProgress);
         }
         Ok(())
     }
 
-    fn has_room_for(&self, id: &str, turn: &Turn) -> bool {
+    fn has_room_for(&self, id: &str, context: &Context) -> bool {
         // During a round only those who have joined count, so a group that is too large shrinks.
         let counts = |member: &&Member| member.has_joined() || !matches!(self.phase, Phase::Joining { .. });
         self.members.get(id).filter(counts).is_some()
-            || self.members.values().filter(counts).count() < turn.settings.max_size
+            || self.members.values().filter(counts).count() < context.settings.max_size
     }
 
     fn can_speak_with(&self, join: &Join) -> bool {
@@ -63,20 +64,20 @@ impl Group {
             && join.protocols.iter().any(|(name, _)| self.all_have(name))
     }
 
-    fn admit(&mut self, ticket: Ticket, id: String, join: Join, turn: &mut Turn) {
+    fn admit(&mut self, ticket: Ticket, id: String, join: Join, context: &mut Context) {
         let reason = format!("member {id} joined");
         if self.members.is_empty() {
             self.protocol_type.clone_from(&join.protocol_type);
             self.leader.clone_from(&id);
         }
-        self.insert(newcomer(ticket, id, join, turn));
+        self.insert(newcomer(ticket, id, join, context));
         if let Phase::Joining { deadline, gather_until: Some(until) } = &mut self.phase {
-            *until = Duration::min(*deadline, turn.now.uptime + turn.settings.initial_rebalance_delay);
+            *until = Duration::min(*deadline, context.now.uptime + context.settings.initial_rebalance_delay);
         }
-        self.rebalance(&reason, turn);
+        self.rebalance(&reason, context);
     }
 
-    fn rejoin(&mut self, ticket: Ticket, join: Join, turn: &mut Turn) -> Result<(), ResponseError> {
+    fn rejoin(&mut self, ticket: Ticket, join: Join, context: &mut Context) -> Result<(), ResponseError> {
         let (phase, leads) = (self.phase, join.name.id == self.leader);
         let member = self.member(&join.name)?;
         // A leader joins a stable group when it wants to assign anew, as for a new partition.
@@ -86,36 +87,39 @@ impl Group {
             Phase::Empty | Phase::Joining { .. } => false,
         };
         if lost_its_answer {
-            member.renew_session(turn);
-            turn.answer(ticket, Answer::Joined(self.joined(&join.name.id)));
+            member.renew_session(context);
+            context.answer(ticket, Answer::Joined(self.joined(&join.name.id)));
             return Ok(());
         }
         member.protocols = join.protocols;
         member.record.session_timeout_ms = join.session_timeout_ms;
         member.record.rebalance_timeout_ms = join.rebalance_timeout_ms;
-        member.wait(Waiting::Join(ticket), turn);
-        self.rebalance(&format!("member {} joined again", join.name.id), turn);
+        member.wait(Waiting::Join(ticket), context);
+        self.rebalance(&format!("member {} joined again", join.name.id), context);
         Ok(())
     }
 
     /// A restarted static member gets a new id, which fences whatever still uses the old one.
-    fn replace(&mut self, ticket: Ticket, mut old: Member, id: String, join: Join, turn: &mut Turn) {
-        old.release(Err(ResponseError::FencedInstanceId), turn);
+    fn replace(&mut self, ticket: Ticket, mut old: Member, id: String, join: Join, context: &mut Context) {
+        old.release(Err(ResponseError::FencedInstanceId), context);
         let leader_before = self.leader.clone();
         if leader_before == old.record.id {
             self.leader.clone_from(&id);
         }
         let can_skip_assignment = join.can_skip_assignment;
-        let mut member = newcomer(ticket, id.clone(), join, turn);
+        let mut member = newcomer(ticket, id.clone(), join, context);
         member.record.subscription = member.subscription(&self.protocol).cloned().unwrap_or_default();
         member.record.assignment = old.record.assignment;
         let same_topics =
             self.topics_in(&member.record.subscription) == self.topics_in(&old.record.subscription);
         self.insert(member);
         if self.phase == Phase::Stable && same_topics && self.elect_protocol() == self.protocol {
-            self.store(Some(Waiter::Replacement { member_id: id, leader_before, can_skip_assignment }), turn);
+            self.store(
+                Some(Waiter::Replacement { member_id: id, leader_before, can_skip_assignment }),
+                context,
+            );
         } else {
-            self.rebalance(&format!("member {id} replaced {}", old.record.id), turn);
+            self.rebalance(&format!("member {id} replaced {}", old.record.id), context);
         }
     }
 
@@ -125,7 +129,7 @@ impl Group {
         leader_before: String,
         can_skip_assignment: bool,
         outcome: Result<(), ResponseError>,
-        turn: &mut Turn,
+        context: &mut Context,
     ) {
         // If a round has begun meanwhile, its end answers the member.
         if self.phase != Phase::Stable {
@@ -140,12 +144,12 @@ impl Group {
         }
         let reply = outcome.map(|()| Answer::Joined(joined)).map_err(writes::for_member);
         if let Some(member) = self.members.get_mut(&id).filter(|member| member.has_joined()) {
-            member.release(reply, turn);
+            member.release(reply, context);
         }
     }
 }
 
-fn newcomer(ticket: Ticket, id: String, join: Join, turn: &Turn) -> Member {
+fn newcomer(ticket: Ticket, id: String, join: Join, context: &Context) -> Member {
     let record = MemberRecord {
         id,
         instance_id: join.name.instance_id,
@@ -155,5 +159,5 @@ fn newcomer(ticket: Ticket, id: String, join: Join, turn: &Turn) -> Member {
         session_timeout_ms: join.session_timeout_ms,
         ..MemberRecord::default()
     };
-    Member { waiting: Some(Waiting::Join(ticket)), ..Member::new(record, join.protocols, turn) }
+    Member { waiting: Some(Waiting::Join(ticket)), ..Member::new(record, join.protocols, context) }
 }

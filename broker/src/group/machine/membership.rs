@@ -9,12 +9,22 @@ use ottla_wire::ids::Timestamp;
 use ottla_wire::offsets_topic::consumer_protocol::{self, Subscription};
 use ottla_wire::offsets_topic::{Entry, GroupRecord, MemberRecord};
 
-use super::turn::Turn;
+use super::context::Context;
+use super::messages::{Answer, Caller, Description, Effect, Joined, MemberName, Report, State, Sync, Synced};
 use super::writes::{self, Waiter};
-use super::{Answer, Caller, Description, Effect, Joined, MemberName, State, Sync, Synced, Ticket};
+use crate::coordinator::Ticket;
 
 /// How often a round looks again when only absent static members are left.
 const RECHECK_MS: i32 = 1000;
+
+/// Has the last word on a group's assignments, as the bridge does.
+pub trait Arbiter {
+    /// Whether a stored assignment may still be handed out.
+    fn covers(&self, assignment: &[u8]) -> bool;
+
+    /// Gives what members are to be told, in place of what their leader `proposed`.
+    fn assign(&mut self, group: &Group, proposed: BTreeMap<String, Bytes>) -> BTreeMap<String, Bytes>;
+}
 
 #[derive(Debug, Default)]
 pub struct Group {
@@ -71,8 +81,8 @@ pub enum Waiting {
 }
 
 impl Member {
-    pub fn new(record: MemberRecord, protocols: Vec<(String, Bytes)>, turn: &Turn) -> Self {
-        let session_ends = turn.after_ms(record.session_timeout_ms);
+    pub fn new(record: MemberRecord, protocols: Vec<(String, Bytes)>, context: &Context) -> Self {
+        let session_ends = context.after_ms(record.session_timeout_ms);
         Self { record, protocols, waiting: None, session_ends, sync_by: None }
     }
 
@@ -88,28 +98,28 @@ impl Member {
         self.waiting.is_none().then(|| self.sync_by.map_or(self.session_ends, |by| by.min(self.session_ends)))
     }
 
-    pub fn renew_session(&mut self, turn: &Turn) {
-        self.session_ends = turn.after_ms(self.record.session_timeout_ms);
+    pub fn renew_session(&mut self, context: &Context) {
+        self.session_ends = context.after_ms(self.record.session_timeout_ms);
     }
 
     /// Answers the request that it waits on, if any, and starts its session anew.
-    pub fn release(&mut self, reply: Result<Answer, ResponseError>, turn: &mut Turn) {
+    pub fn release(&mut self, reply: Result<Answer, ResponseError>, context: &mut Context) {
         if let Some(Waiting::Join(ticket) | Waiting::Sync(ticket)) = self.waiting.take() {
-            turn.effects.push(Effect::Reply(ticket, reply));
-            self.renew_session(turn);
+            context.effects.push(Effect::Reply(ticket, reply));
+            self.renew_session(context);
         }
     }
 
     /// A client has given up on a request when it sends the next.
-    pub fn wait(&mut self, waiting: Waiting, turn: &mut Turn) {
-        self.release(Err(ResponseError::RebalanceInProgress), turn);
+    pub fn wait(&mut self, waiting: Waiting, context: &mut Context) {
+        self.release(Err(ResponseError::RebalanceInProgress), context);
         self.waiting = Some(waiting);
     }
 }
 
 impl Group {
     /// Takes up a stored generation. Every member gets a whole session to find the new coordinator.
-    pub fn restore(&mut self, record: &GroupRecord, turn: &mut Turn) {
+    pub fn restore(&mut self, record: &GroupRecord, context: &mut Context) {
         self.since = record.since;
         self.generation = record.generation;
         self.protocol_type.clone_from(&record.protocol_type);
@@ -117,11 +127,11 @@ impl Group {
         self.leader = record.leader.clone().unwrap_or_default();
         for member in &record.members {
             let protocols = vec![(self.protocol.clone(), member.subscription.clone())];
-            self.insert(Member::new(member.clone(), protocols, turn));
+            self.insert(Member::new(member.clone(), protocols, context));
             self.phase = Phase::Stable;
         }
-        if self.members.len() > turn.settings.max_size {
-            self.rebalance("it is larger than group.max.size", turn);
+        if self.members.len() > context.settings.max_size {
+            self.rebalance("it is larger than group.max.size", context);
         }
     }
 
@@ -170,81 +180,92 @@ impl Group {
     }
 
     /// Checks that the caller is a member of this generation, and takes its call as a sign of life.
-    pub fn hear_from(&mut self, caller: &Caller, turn: &Turn) -> Result<&mut Member, ResponseError> {
+    pub fn hear_from(&mut self, caller: &Caller, context: &Context) -> Result<&mut Member, ResponseError> {
         let current = caller.generation == Some(self.generation);
         let member = self.member(&caller.name)?;
         if !current {
             return Err(ResponseError::IllegalGeneration);
         }
-        member.renew_session(turn);
+        member.renew_session(context);
         Ok(member)
     }
 
-    pub fn heartbeat(&mut self, caller: &Caller, turn: &Turn) -> Result<(), ResponseError> {
-        self.hear_from(caller, turn)?;
+    pub fn heartbeat(&mut self, caller: &Caller, context: &Context) -> Result<(), ResponseError> {
+        self.hear_from(caller, context)?;
         match self.phase {
             Phase::Joining { .. } => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
         }
     }
 
-    pub fn sync(&mut self, ticket: Ticket, sync: Sync, turn: &mut Turn) -> Result<(), ResponseError> {
+    pub fn sync(
+        &mut self,
+        ticket: Ticket,
+        sync: Sync,
+        arbiter: Option<&mut impl Arbiter>,
+        context: &mut Context,
+    ) -> Result<(), ResponseError> {
         let agrees = sync.protocol_type.is_none_or(|name| name == self.protocol_type)
             && sync.protocol.is_none_or(|name| name == self.protocol);
         let phase = self.phase;
-        let member = self.hear_from(&sync.caller, turn)?;
+        let member = self.hear_from(&sync.caller, context)?;
         if !agrees {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         if matches!(phase, Phase::Joining { .. }) {
             return Err(ResponseError::RebalanceInProgress);
         }
-        let is_stale = turn.bridge.as_ref().is_some_and(|bridge| !bridge.covers(&member.record.assignment));
+        let is_stale = arbiter.as_ref().is_some_and(|arbiter| !arbiter.covers(&member.record.assignment));
         member.sync_by = None;
-        member.wait(Waiting::Sync(ticket), turn);
+        member.wait(Waiting::Sync(ticket), context);
         match phase {
             // An earlier coordinator may have given partitions back in a round that it never stored.
-            Phase::Stable if is_stale => self.rebalance("the bridge may have given partitions back", turn),
-            Phase::Stable => self.hand_out_assignments(turn),
+            Phase::Stable if is_stale => self.rebalance("the bridge may have given partitions back", context),
+            Phase::Stable => self.hand_out_assignments(context),
             Phase::Syncing { assigned: false } if sync.caller.name.id == self.leader => {
-                self.assign(sync.assignments.into_iter().collect(), turn);
+                self.assign(sync.assignments.into_iter().collect(), arbiter, context);
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// The one place where a generation's assignment is settled. Members see it once it is replicated.
-    fn assign(&mut self, assignments: BTreeMap<String, Bytes>, turn: &mut Turn) {
-        let assignments = match &mut turn.bridge {
-            Some(bridge) => bridge.assign(self, assignments),
+    /// The one place where a generation's assignment is decided. Members see it once it is replicated.
+    fn assign(
+        &mut self,
+        assignments: BTreeMap<String, Bytes>,
+        arbiter: Option<&mut impl Arbiter>,
+        context: &mut Context,
+    ) {
+        let assignments = match arbiter {
+            Some(arbiter) => arbiter.assign(self, assignments),
             None => assignments,
         };
         for (id, member) in &mut self.members {
             member.record.assignment = assignments.get(id).cloned().unwrap_or_default();
         }
         self.phase = Phase::Syncing { assigned: true };
-        self.store(Some(Waiter::Generation(self.generation)), turn);
+        self.store(Some(Waiter::Generation(self.generation)), context);
     }
 
     pub fn generation_stored(
         &mut self,
         generation: i32,
         outcome: Result<(), ResponseError>,
-        turn: &mut Turn,
+        context: &mut Context,
     ) {
         if generation != self.generation || self.phase != (Phase::Syncing { assigned: true }) {
             return;
         }
         if let Err(error) = outcome {
-            self.release_all(writes::for_member(error), turn);
-            return self.rebalance(&format!("its assignment could not be stored: {error}"), turn);
+            self.release_all(writes::for_member(error), context);
+            return self.rebalance(&format!("its assignment could not be stored: {error}"), context);
         }
-        self.enter(Phase::Stable, "its assignment is stored", turn);
-        self.hand_out_assignments(turn);
+        self.enter(Phase::Stable, "its assignment is stored", context);
+        self.hand_out_assignments(context);
     }
 
-    fn hand_out_assignments(&mut self, turn: &mut Turn) {
+    fn hand_out_assignments(&mut self, context: &mut Context) {
         for member in
             self.members.values_mut().filter(|member| matches!(member.waiting, Some(Waiting::Sync(_))))
         {
@@ -253,18 +274,18 @@ impl Group {
                 protocol: self.protocol.clone(),
                 assignment: member.record.assignment.clone(),
             };
-            member.release(Ok(Answer::Synced(synced)), turn);
+            member.release(Ok(Answer::Synced(synced)), context);
         }
     }
 
-    pub fn leave(&mut self, name: &MemberName, turn: &mut Turn) -> Result<(), ResponseError> {
+    pub fn leave(&mut self, name: &MemberName, context: &mut Context) -> Result<(), ResponseError> {
         if self.promised.remove(&name.id).is_none() {
             let by_instance = name.instance_id.as_ref().filter(|_| name.id.is_empty());
             let id = match by_instance.and_then(|instance| self.instances.get(instance)) {
                 Some(id) => id.clone(),
                 None => self.member(name)?.record.id.clone(),
             };
-            self.evict(&id, "left", turn);
+            self.evict(&id, "left", context);
         }
         Ok(())
     }
@@ -284,46 +305,46 @@ impl Group {
         Some(member)
     }
 
-    pub fn evict(&mut self, id: &str, why: &str, turn: &mut Turn) {
+    pub fn evict(&mut self, id: &str, why: &str, context: &mut Context) {
         if let Some(mut member) = self.remove(id) {
-            member.release(Err(ResponseError::UnknownMemberId), turn);
-            self.rebalance(&format!("member {id} {why}"), turn);
+            member.release(Err(ResponseError::UnknownMemberId), context);
+            self.rebalance(&format!("member {id} {why}"), context);
         }
     }
 
-    pub fn release_all(&mut self, error: ResponseError, turn: &mut Turn) {
-        self.members.values_mut().for_each(|member| member.release(Err(error), turn));
+    pub fn release_all(&mut self, error: ResponseError, context: &mut Context) {
+        self.members.values_mut().for_each(|member| member.release(Err(error), context));
     }
 
     /// Starts a round of joining, unless one is under way.
-    pub fn rebalance(&mut self, reason: &str, turn: &mut Turn) {
+    pub fn rebalance(&mut self, reason: &str, context: &mut Context) {
         if matches!(self.phase, Phase::Joining { .. }) {
             return;
         }
         for member in self.members.values_mut() {
             member.sync_by = None;
             if !member.has_joined() {
-                member.release(Err(ResponseError::RebalanceInProgress), turn);
+                member.release(Err(ResponseError::RebalanceInProgress), context);
             }
         }
-        let deadline = turn.after_ms(self.rebalance_timeout_ms());
-        let delay = turn.settings.initial_rebalance_delay;
-        let gather_until = (self.phase == Phase::Empty).then(|| deadline.min(turn.now.uptime + delay));
-        self.enter(Phase::Joining { deadline, gather_until }, reason, turn);
+        let deadline = context.after_ms(self.rebalance_timeout_ms());
+        let delay = context.settings.initial_rebalance_delay;
+        let gather_until = (self.phase == Phase::Empty).then(|| deadline.min(context.now.uptime + delay));
+        self.enter(Phase::Joining { deadline, gather_until }, reason, context);
     }
 
     /// Does what is due by now, and returns when to come again. Heartbeats only make that time later.
-    pub fn advance(&mut self, turn: &mut Turn) -> Option<Duration> {
-        let now = turn.now.uptime;
+    pub fn advance(&mut self, context: &mut Context) -> Option<Duration> {
+        let now = context.now.uptime;
         self.promised.retain(|_, lapses| *lapses > now);
         for id in self.ids_where(|member| member.deadline().is_some_and(|deadline| deadline <= now)) {
-            self.evict(&id, "timed out", turn);
+            self.evict(&id, "timed out", context);
         }
         if let Phase::Joining { deadline, gather_until } = self.phase {
             let all_in = self.promised.is_empty() && self.members.values().all(Member::has_joined);
             if self.members.is_empty() || gather_until.map_or(all_in, |until| until <= now) || deadline <= now
             {
-                self.end_round(turn);
+                self.end_round(context);
             }
         }
         let round = match self.phase {
@@ -338,7 +359,7 @@ impl Group {
             .min()
     }
 
-    fn end_round(&mut self, turn: &mut Turn) {
+    fn end_round(&mut self, context: &mut Context) {
         // A static member keeps its place for as long as its session lasts.
         for id in self.ids_where(|member| !member.has_joined() && member.record.instance_id.is_none()) {
             self.remove(&id);
@@ -346,28 +367,28 @@ impl Group {
         let joined = self.ids_where(Member::has_joined);
         let Some(first) = joined.first() else {
             if !self.members.is_empty() {
-                self.phase = Phase::Joining { deadline: turn.after_ms(RECHECK_MS), gather_until: None };
+                self.phase = Phase::Joining { deadline: context.after_ms(RECHECK_MS), gather_until: None };
                 return;
             }
             self.generation = self.generation.checked_add(1).unwrap_or(1);
             (self.protocol, self.leader) = Default::default();
-            self.enter(Phase::Empty, "no member is left", turn);
-            return self.store(None, turn);
+            self.enter(Phase::Empty, "no member is left", context);
+            return self.store(None, context);
         };
         if !joined.contains(&self.leader) {
             self.leader.clone_from(first);
         }
         self.generation = self.generation.checked_add(1).unwrap_or(1);
         self.protocol = self.elect_protocol();
-        self.enter(Phase::Syncing { assigned: false }, &format!("{} joined", joined.len()), turn);
-        let sync_by = turn.after_ms(self.rebalance_timeout_ms());
+        self.enter(Phase::Syncing { assigned: false }, &format!("{} joined", joined.len()), context);
+        let sync_by = context.after_ms(self.rebalance_timeout_ms());
         for member in self.members.values_mut() {
             member.record.subscription = member.subscription(&self.protocol).cloned().unwrap_or_default();
             member.sync_by = Some(sync_by);
         }
         for id in joined {
             let answer = Answer::Joined(self.joined(&id));
-            self.members.entry(id).and_modify(|member| member.release(Ok(answer), turn));
+            self.members.entry(id).and_modify(|member| member.release(Ok(answer), context));
         }
     }
 
@@ -401,7 +422,7 @@ impl Group {
         }
     }
 
-    pub fn store(&self, waiter: Option<Waiter>, turn: &mut Turn) {
+    pub fn store(&self, waiter: Option<Waiter>, context: &mut Context) {
         let if_members = |text: &String| (!self.members.is_empty()).then(|| text.clone());
         let record = GroupRecord {
             protocol_type: self.protocol_type.clone(),
@@ -411,13 +432,18 @@ impl Group {
             since: self.since,
             members: self.member_records(),
         };
-        turn.write(vec![Entry::Group { group: turn.group.into(), record: Some(record) }], waiter);
+        context.write(vec![Entry::Group { group: context.group.into(), record: Some(record) }], waiter);
     }
 
-    fn enter(&mut self, phase: Phase, reason: &str, turn: &mut Turn) {
-        (self.phase, self.since) = (phase, Some(turn.now.clock));
-        let (group, state, generation) = (turn.group.into(), self.state(), self.generation);
-        turn.effects.push(Effect::Entered { group, state, generation, reason: reason.into() });
+    fn enter(&mut self, phase: Phase, reason: &str, context: &mut Context) {
+        (self.phase, self.since) = (phase, Some(context.now.clock));
+        let (group, state, generation) = (context.group.into(), self.state(), self.generation);
+        context.effects.push(Effect::Report(Report::Entered {
+            group,
+            state,
+            generation,
+            reason: reason.into(),
+        }));
     }
 
     fn rebalance_timeout_ms(&self) -> i32 {

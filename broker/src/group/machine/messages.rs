@@ -1,13 +1,40 @@
 //! What clients ask of a coordinator and what it answers, free of protocol versions.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, TopicPartition};
-use ottla_wire::offsets_topic::{Commit, MemberRecord};
+use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic, TopicPartition};
+use ottla_wire::offsets_topic::{Commit, Entry, MemberRecord};
 
-use super::bridge::{Plan, Seen};
+use super::committed::Logged;
+use super::znodes::{Plan, Seen};
+use crate::coordinator;
+
+pub type Event = coordinator::Event<Logged, Request, Notice>;
+pub type Effect = coordinator::Effect<Answer, Entry, Report>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    TopicDeleted(Topic),
+    /// Every group of the cluster that is bridged. It must come before `Loaded`, and with each change.
+    Bridged(BTreeSet<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// For the operator's log.
+    Entered {
+        group: String,
+        state: State,
+        generation: i32,
+        reason: String,
+    },
+    /// These are for the shell of a bridged group, which is to ask for a new plan.
+    MembersChanged(String),
+    OffsetsChanged(String),
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -29,6 +56,8 @@ pub enum Request {
     Delete,
     /// Answered with [`Answer::Each`].
     DeleteOffsets(Vec<TopicPartition>),
+    /// Answered with [`Answer::Listed`], for all groups whatever the key.
+    List,
     /// From the bridge's shell, and no client. Answered with [`Answer::Bridge`].
     Bridge(Box<Seen>),
 }
@@ -45,6 +74,7 @@ pub enum Answer {
     Each(Vec<Result<(), ResponseError>>),
     Offsets(Vec<Fetched>),
     Description(Description),
+    Listed(Vec<Listed>),
     Bridge(Plan),
 }
 

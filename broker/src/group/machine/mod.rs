@@ -1,86 +1,38 @@
-//! The decisions of the coordinator for one partition of the offsets topic, for one spell as its leader.
+//! The decisions of the group coordinator for one partition of the offsets topic, while this broker leads it.
 //!
-//! An [`Event`] and the time go in, and [`Effect`]s come out, to be carried out in their order. The
-//! same events give the same effects. Every request gets exactly one reply.
-//!
-//! The [`ledger`] is what the replicated log says; [`membership`] runs ahead of it, in memory.
+//! [`committed`] is what the replicated log says; [`membership`] runs ahead of it, in memory.
 
 pub mod bridge;
+mod committed;
+mod context;
 mod join;
-mod ledger;
 mod membership;
 mod messages;
 mod offsets;
 #[cfg(test)]
 mod tests;
-mod turn;
 mod writes;
+mod znodes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{Offset, Timestamp, Topic};
+use ottla_wire::ids::Topic;
 use ottla_wire::offsets_topic::{Entry, GroupRecord, MAX_TEXT_BYTES};
 use ottla_wire::version::ClusterVersion;
 
-pub use ledger::Logged;
+pub use crate::coordinator::{Now, Ticket};
+pub use committed::Logged;
 pub use messages::*;
-pub use writes::WriteId;
 
 use crate::config::GroupSettings;
+use crate::coordinator::{self, Write};
 use bridge::Bridge;
-use ledger::Ledger;
+use committed::Committed;
+use context::Context;
 use membership::{Group, Phase};
-use turn::Turn;
-use writes::{Waiter, Write, Writes};
-
-/// Timeouts go by `uptime`, so that setting the clock ends no session.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Now {
-    pub uptime: Duration,
-    pub clock: Timestamp,
-}
-
-/// Pairs a reply with its request. The caller chooses it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub u64);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// The next part of the log, which is read to its end before `Loaded`.
-    Replay(Vec<Logged>),
-    Loaded,
-    Request {
-        ticket: Ticket,
-        group: String,
-        request: Request,
-    },
-    /// The offset after a write's last record, or why the log took none of it.
-    Appended(WriteId, Result<Offset, ResponseError>),
-    HighWatermark(Offset),
-    TopicDeleted(Topic),
-    /// Every group of the cluster that is bridged. It must come before `Loaded`, and with each change.
-    Bridged(BTreeSet<String>),
-    /// [`Machine::deadline`] has come.
-    Tick,
-    /// This broker no longer leads the partition. The next spell needs a new machine.
-    Resigned,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Reply(Ticket, Reply),
-    /// Append all of these or none, after every earlier write, and report with [`Event::Appended`].
-    Append(WriteId, Vec<Entry>),
-    /// For the operator's log.
-    Entered {
-        group: String,
-        state: State,
-        generation: i32,
-        reason: String,
-    },
-}
+use writes::{Waiter, Writes};
 
 #[derive(Debug)]
 enum Status {
@@ -94,15 +46,25 @@ pub struct Machine {
     settings: GroupSettings,
     version: ClusterVersion,
     status: Status,
-    ledger: Ledger,
+    committed: Committed,
     writes: Writes,
-    /// While serving: the groups in the ledger, and those with members, promised ids or writes.
+    /// While serving: the groups that are committed, and those with members, promised ids or writes.
     groups: BTreeMap<String, Slot>,
     /// Exactly the `wake` times of the slots.
     alarms: BTreeSet<(Duration, String)>,
     bridges: BTreeMap<String, Bridge>,
     last_id: u128,
     effects: Vec<Effect>,
+}
+
+/// What an event may change in a group. A change of members may move its deadlines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Touch {
+    Nothing,
+    Offsets,
+    Members,
+    /// By the bridge itself.
+    Plan,
 }
 
 #[derive(Debug, Default)]
@@ -119,7 +81,7 @@ impl Machine {
             settings,
             version,
             status: Status::Loading { deleted_topics: Vec::new() },
-            ledger: Ledger::default(),
+            committed: Committed::default(),
             writes: Writes::default(),
             groups: BTreeMap::new(),
             alarms: BTreeSet::new(),
@@ -131,26 +93,32 @@ impl Machine {
 
     pub fn handle(&mut self, event: Event, now: Now) -> Vec<Effect> {
         match (event, &mut self.status) {
-            (Event::Request { ticket, group, request }, _) => {
+            (Event::Request { ticket, key: group, request }, _) => {
                 if let Err(error) = self.request(ticket, &group, request, now) {
                     self.effects.push(Effect::Reply(ticket, Err(error)));
                 }
             }
             (Event::Resigned, _) => self.resign(now),
-            (Event::Bridged(names), _) => self.set_bridged(names, now),
+            (Event::Notice(Notice::Bridged(names)), _) => self.set_bridged(names, now),
             (Event::Replay(part), Status::Loading { .. }) => {
-                part.into_iter().for_each(|it| self.ledger.apply(it))
+                part.into_iter().for_each(|it| self.committed.apply(it))
             }
-            (Event::TopicDeleted(topic), Status::Loading { deleted_topics }) => deleted_topics.push(topic),
+            (Event::Notice(Notice::TopicDeleted(topic)), Status::Loading { deleted_topics }) => {
+                deleted_topics.push(topic)
+            }
             (Event::Loaded, Status::Loading { deleted_topics }) => {
                 let deleted_topics = std::mem::take(deleted_topics);
                 self.start_serving(now);
                 deleted_topics.iter().for_each(|topic| self.forget_topic(topic, now));
+                self.effects
+                    .extend(self.bridges.keys().cloned().map(Report::MembersChanged).map(Effect::Report));
             }
-            (Event::TopicDeleted(topic), Status::Serving { .. }) => self.forget_topic(&topic, now),
+            (Event::Notice(Notice::TopicDeleted(topic)), Status::Serving { .. }) => {
+                self.forget_topic(&topic, now)
+            }
             (Event::Appended(id, end), Status::Serving { .. }) => {
-                if let Some((Write { group, waiter, .. }, error)) = self.writes.appended(id, end) {
-                    self.settle(&group, waiter, Err(error), now);
+                if let Some((Write { key: group, waiter, .. }, error)) = self.writes.appended(id, end) {
+                    self.finish_write(&group, waiter, Err(error), now);
                 }
                 self.apply_replicated(now);
             }
@@ -196,6 +164,10 @@ impl Machine {
         request: Request,
         now: Now,
     ) -> Result<(), ResponseError> {
+        if let Request::List = request {
+            self.effects.push(Effect::Reply(ticket, Ok(Answer::Listed(self.list()?))));
+            return Ok(());
+        }
         self.check(name, &request)?;
         match (self.serving(), &request) {
             // Members are to sit still while their group loads, and old clients know no better answers.
@@ -209,45 +181,54 @@ impl Machine {
             (status, _) => status?,
         }
         let known = self.groups.contains_key(name);
-        let moves_deadlines =
-            matches!(request, Request::Join(_) | Request::Sync(_) | Request::Leave(_) | Request::Bridge(_));
-        self.turn(name, now, moves_deadlines, |group, ledger, turn| {
+        let touch = match request {
+            Request::Join(_) | Request::Sync(_) | Request::Leave(_) => Touch::Members,
+            Request::Bridge(_) => Touch::Plan,
+            _ => Touch::Nothing,
+        };
+        self.with_group(name, now, touch, |group, committed, bridge, context| {
             let answer = match request {
                 Request::Join(join) => {
-                    turn.bridge.as_ref().map_or(Ok(()), |bridge| bridge.admit_member(&join))?;
-                    return check_join(&join, known, turn).and_then(|()| group.join(ticket, join, turn));
+                    bridge.map_or(Ok(()), |bridge| bridge.admit_member(&join))?;
+                    return check_join(&join, known, context)
+                        .and_then(|()| group.join(ticket, join, context));
                 }
-                Request::Sync(sync) => return group.sync(ticket, sync, turn),
-                Request::Heartbeat(caller) => group.heartbeat(&caller, turn).map(|()| Answer::Done)?,
+                Request::Sync(sync) => return group.sync(ticket, sync, bridge, context),
+                Request::Heartbeat(caller) => group.heartbeat(&caller, context).map(|()| Answer::Done)?,
                 Request::Leave(names) => {
-                    Answer::Each(names.iter().map(|name| group.leave(name, turn)).collect())
+                    Answer::Each(names.iter().map(|name| group.leave(name, context)).collect())
                 }
                 Request::Commit { caller, .. } if !known && caller.generation.is_some() => {
                     return Err(ResponseError::IllegalGeneration);
                 }
                 Request::Commit { caller, retention, offsets } => {
-                    return offsets::admit(group, &caller, &offsets, turn)
-                        .map(|()| offsets::commit(ticket, offsets, retention, turn));
+                    match bridge.filter(|_| caller.generation.is_none()) {
+                        Some(bridge) => bridge.admit_commit(&offsets)?,
+                        None => offsets::admit(group, &caller, context)?,
+                    }
+                    offsets::commit(ticket, offsets, retention, context);
+                    return Ok(());
                 }
                 Request::Fetch { partitions, require_stable } => {
-                    offsets::fetch(ledger, name, partitions, require_stable)
+                    offsets::fetch(committed, name, partitions, require_stable)
                 }
                 Request::Bridge(seen) => {
-                    let bridge = turn.bridge.take().ok_or(ResponseError::GroupIdNotFound)?;
-                    Answer::Bridge(bridge.plan(*seen, group, ledger, turn))
+                    let bridge = bridge.ok_or(ResponseError::GroupIdNotFound)?;
+                    Answer::Bridge(bridge.plan(*seen, group, committed, context))
                 }
+                Request::List => return Err(ResponseError::InvalidRequest),
                 Request::Describe => {
                     Answer::Description(if known { group.describe() } else { Description::default() })
                 }
                 Request::Delete | Request::DeleteOffsets(_) if !known => {
                     return Err(ResponseError::GroupIdNotFound);
                 }
-                Request::Delete => return offsets::delete_group(ticket, group, ledger, turn),
+                Request::Delete => return offsets::delete_group(ticket, group, committed, context),
                 Request::DeleteOffsets(partitions) => {
-                    return offsets::delete_offsets(ticket, &partitions, group, ledger, turn);
+                    return offsets::delete_offsets(ticket, &partitions, group, committed, context);
                 }
             };
-            turn.answer(ticket, answer);
+            context.answer(ticket, answer);
             Ok(())
         })
     }
@@ -260,7 +241,11 @@ impl Machine {
             | Request::Heartbeat(Caller { name, .. }) => (true, Some(name)),
             Request::Commit { caller, .. } => (false, Some(&caller.name)),
             Request::Leave(_) | Request::DeleteOffsets(_) => (true, None),
-            Request::Fetch { .. } | Request::Describe | Request::Delete | Request::Bridge(_) => (false, None),
+            Request::Fetch { .. }
+            | Request::Describe
+            | Request::Delete
+            | Request::List
+            | Request::Bridge(_) => (false, None),
         };
         if name.len() > MAX_TEXT_BYTES || (needs_name && name.is_empty()) {
             return Err(ResponseError::InvalidGroupId);
@@ -274,39 +259,46 @@ impl Machine {
     }
 
     /// Lets `act` work on a group, which is made if it is missing and dropped if nothing is left of it.
-    fn turn<T>(
+    fn with_group<T>(
         &mut self,
         name: &str,
         now: Now,
-        moves_deadlines: bool,
-        act: impl FnOnce(&mut Group, &Ledger, &mut Turn) -> T,
+        touch: Touch,
+        act: impl FnOnce(&mut Group, &Committed, Option<&mut Bridge>, &mut Context) -> T,
     ) -> T {
-        let Self { settings, version, ledger, writes, groups, alarms, bridges, last_id, effects, .. } = self;
+        let Self { settings, version, committed, writes, groups, alarms, bridges, last_id, effects, .. } =
+            self;
         let bridge = bridges.get_mut(name);
-        let mut turn =
-            Turn { now, group: name, settings, version: *version, writes, effects, last_id, bridge };
+        let is_bridged = bridge.is_some();
+        let mut context = Context { now, group: name, settings, version: *version, writes, effects, last_id };
         let was_known = groups.contains_key(name);
         let Slot { group, wake } = groups.entry(name.into()).or_default();
-        let result = act(group, ledger, &mut turn);
-        if moves_deadlines {
-            let next = group.advance(&mut turn);
+        let before = (group.phase, group.members.len());
+        let result = act(group, committed, bridge, &mut context);
+        if matches!(touch, Touch::Members | Touch::Plan) {
+            let next = group.advance(&mut context);
             if let Some(before) = std::mem::replace(wake, next) {
                 alarms.remove(&(before, name.into()));
             }
             alarms.extend(next.map(|next| (next, name.into())));
         }
+        let report = match touch {
+            _ if !is_bridged => None,
+            _ if touch == Touch::Members || before != (group.phase, group.members.len()) => {
+                Some(Report::MembersChanged(name.into()))
+            }
+            Touch::Offsets => Some(Report::OffsetsChanged(name.into())),
+            _ => None,
+        };
+        effects.extend(report.map(Effect::Report));
         if group.phase == Phase::Empty
             && group.promised.is_empty()
-            && !ledger.holds(name)
+            && !committed.holds(name)
             && !writes.involve(name)
         {
             let (generation, reason) = (group.generation, "nothing of it is stored".into());
-            effects.extend(was_known.then(|| Effect::Entered {
-                group: name.into(),
-                state: State::Dead,
-                generation,
-                reason,
-            }));
+            let dead = || Report::Entered { group: name.into(), state: State::Dead, generation, reason };
+            effects.extend(was_known.then(dead).map(Effect::Report));
             groups.remove(name);
         }
         result
@@ -316,7 +308,9 @@ impl Machine {
         let ended: Vec<_> = self.bridges.extract_if(.., |name, _| !names.contains(name)).collect();
         for (name, bridge) in ended {
             if self.serving().is_ok() {
-                self.turn(&name, now, true, |group, _, turn| bridge.end(group, turn));
+                self.with_group(&name, now, Touch::Members, |group, _, _, context| {
+                    bridge.end(group, context)
+                });
             }
         }
         names.into_iter().for_each(|name| _ = self.bridges.entry(name).or_default());
@@ -325,53 +319,66 @@ impl Machine {
     fn start_serving(&mut self, now: Now) {
         self.status = Status::Serving { next_sweep: now.uptime + self.settings.retention_check_interval };
         let stored: Vec<_> =
-            self.ledger.groups().map(|(name, record)| (name.to_owned(), record.cloned())).collect();
+            self.committed.groups().map(|(name, record)| (name.to_owned(), record.cloned())).collect();
         for (name, record) in stored {
-            self.turn(&name, now, true, |group, _, turn| record.map(|record| group.restore(&record, turn)));
+            self.with_group(&name, now, Touch::Members, |group, _, _, context| {
+                record.map(|record| group.restore(&record, context))
+            });
         }
     }
 
     fn apply_replicated(&mut self, now: Now) {
-        while let Some(Write { group, entries, waiter, .. }) = self.writes.pop_replicated() {
-            entries.into_iter().for_each(|entry| self.ledger.apply(Logged::Entry(entry)));
-            self.settle(&group, waiter, Ok(()), now);
+        while let Some(Write { key: group, entries, waiter, .. }) = self.writes.pop_replicated() {
+            entries.into_iter().for_each(|entry| self.committed.apply(Logged::Entry(entry)));
+            self.finish_write(&group, waiter, Ok(()), now);
         }
     }
 
-    fn settle(&mut self, name: &str, waiter: Option<Waiter>, outcome: Result<(), ResponseError>, now: Now) {
-        let moves_deadlines = !matches!(waiter, None | Some(Waiter::Client(..)));
-        self.turn(name, now, moves_deadlines, |group, _, turn| match (waiter, outcome) {
+    fn finish_write(
+        &mut self,
+        name: &str,
+        waiter: Option<Waiter>,
+        outcome: Result<(), ResponseError>,
+        now: Now,
+    ) {
+        let touch =
+            if matches!(waiter, None | Some(Waiter::Client(..))) { Touch::Offsets } else { Touch::Members };
+        self.with_group(name, now, touch, |group, _, _, context| match (waiter, outcome) {
             (None, _) => {}
-            (Some(Waiter::Client(ticket, answer)), Ok(())) => turn.answer(ticket, answer),
-            (Some(Waiter::Client(ticket, _)), Err(error)) => turn.refuse(ticket, writes::for_client(error)),
-            (Some(Waiter::Generation(generation)), _) => group.generation_stored(generation, outcome, turn),
+            (Some(Waiter::Client(ticket, answer)), Ok(())) => context.answer(ticket, answer),
+            (Some(Waiter::Client(ticket, _)), Err(error)) => {
+                context.refuse(ticket, writes::for_client(error))
+            }
+            (Some(Waiter::Generation(generation)), _) => {
+                group.generation_stored(generation, outcome, context)
+            }
             (Some(Waiter::Replacement { member_id, leader_before, can_skip_assignment }), _) => {
-                group.replacement_stored(member_id, leader_before, can_skip_assignment, outcome, turn);
+                group.replacement_stored(member_id, leader_before, can_skip_assignment, outcome, context);
             }
         });
     }
 
     fn tick(&mut self, now: Now) {
         while let Some((group, waiter)) = self.writes.pop_late(now.uptime) {
-            self.settle(&group, waiter, Err(ResponseError::RequestTimedOut), now);
+            self.finish_write(&group, waiter, Err(ResponseError::RequestTimedOut), now);
         }
         let due: Vec<String> =
             self.alarms.iter().take_while(|(at, _)| *at <= now.uptime).map(|(_, g)| g.clone()).collect();
-        due.iter().for_each(|name| self.turn(name, now, true, |_, _, _| ()));
+        due.iter().for_each(|name| self.with_group(name, now, Touch::Members, |_, _, _, _| ()));
         if let Status::Serving { next_sweep } = &mut self.status
             && *next_sweep <= now.uptime
         {
             *next_sweep = now.uptime + self.settings.retention_check_interval;
-            self.each_group(now, |group, ledger, turn| offsets::sweep(group, ledger, turn));
+            self.each_group(now, |group, committed, context| offsets::sweep(group, committed, context));
         }
     }
 
     fn forget_topic(&mut self, topic: &Topic, now: Now) {
-        self.each_group(now, |_, ledger, turn| offsets::forget_topic(topic, ledger, turn));
+        self.each_group(now, |_, committed, context| offsets::forget_topic(topic, committed, context));
     }
 
     fn resign(&mut self, now: Now) {
-        self.each_group(now, |group, _, turn| group.release_all(ResponseError::NotCoordinator, turn));
+        self.each_group(now, |group, _, context| group.release_all(ResponseError::NotCoordinator, context));
         while let Some(write) = self.writes.remove(0) {
             if let Some(Waiter::Client(ticket, _)) = write.waiter {
                 self.effects.push(Effect::Reply(ticket, Err(ResponseError::NotCoordinator)));
@@ -380,15 +387,34 @@ impl Machine {
         self.status = Status::Resigned;
     }
 
-    fn each_group(&mut self, now: Now, act: impl Fn(&mut Group, &Ledger, &mut Turn)) {
+    fn each_group(&mut self, now: Now, act: impl Fn(&mut Group, &Committed, &mut Context)) {
         for name in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.turn(&name, now, false, &act);
+            self.with_group(&name, now, Touch::Nothing, |group, committed, _, context| {
+                act(group, committed, context)
+            });
         }
     }
 }
 
-fn check_join(join: &Join, group_is_known: bool, turn: &Turn) -> Result<(), ResponseError> {
-    let allowed = turn.settings.min_session_timeout..=turn.settings.max_session_timeout;
+impl coordinator::Machine for Machine {
+    type Request = Request;
+    type Answer = Answer;
+    type Notice = Notice;
+    type Entry = Entry;
+    type Logged = Logged;
+    type Report = Report;
+
+    fn handle(&mut self, event: Event, now: Now) -> Vec<Effect> {
+        self.handle(event, now)
+    }
+
+    fn deadline(&self) -> Option<Duration> {
+        self.deadline()
+    }
+}
+
+fn check_join(join: &Join, group_is_known: bool, context: &Context) -> Result<(), ResponseError> {
+    let allowed = context.settings.min_session_timeout..=context.settings.max_session_timeout;
     if !u64::try_from(join.session_timeout_ms).is_ok_and(|ms| allowed.contains(&Duration::from_millis(ms))) {
         return Err(ResponseError::InvalidSessionTimeout);
     }

@@ -8,30 +8,23 @@ use ottla_wire::ids::{Timestamp, Topic, TopicPartition};
 use ottla_wire::offsets_topic::consumer_protocol::PROTOCOL_TYPE;
 use ottla_wire::offsets_topic::{Commit, Entry};
 
-use super::ledger::{Ledger, is_offset_of};
+use super::committed::{Committed, is_offset_of};
+use super::context::Context;
 use super::membership::{Group, Phase};
-use super::turn::Turn;
-use super::{Answer, Caller, Fetched, NewOffset, Ticket};
+use super::messages::{Answer, Caller, Fetched, NewOffset};
+use crate::coordinator::Ticket;
 
 /// Each record repeats the group's name, so a small request could otherwise ask for a huge write.
 const MAX_COMMIT_BYTES: usize = 32 << 20;
 /// A record's numbers and lengths, roughly.
 const RECORD_OVERHEAD_BYTES: usize = 64;
 
-/// The one place that decides whose commits a group takes.
-pub fn admit(
-    group: &mut Group,
-    caller: &Caller,
-    offsets: &[NewOffset],
-    turn: &Turn,
-) -> Result<(), ResponseError> {
-    if let Some(bridge) = turn.bridge.as_ref().filter(|_| caller.generation.is_none()) {
-        return bridge.admit_commit(offsets);
-    }
+/// Whose commits a group takes. A bridge decides for itself about those who are no members.
+pub fn admit(group: &mut Group, caller: &Caller, context: &Context) -> Result<(), ResponseError> {
     if caller.generation.is_none() && group.phase == Phase::Empty {
         return Ok(());
     }
-    group.hear_from(caller, turn)?;
+    group.hear_from(caller, context)?;
     match group.phase {
         // The member knows the new generation but not yet which partitions are its own.
         Phase::Syncing { .. } => Err(ResponseError::RebalanceInProgress),
@@ -39,46 +32,46 @@ pub fn admit(
     }
 }
 
-pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duration>, turn: &mut Turn) {
+pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duration>, context: &mut Context) {
     let size = |new: &NewOffset| {
-        turn.group.len() + new.partition.topic.as_str().len() + new.metadata.len() + RECORD_OVERHEAD_BYTES
+        context.group.len() + new.partition.topic.as_str().len() + new.metadata.len() + RECORD_OVERHEAD_BYTES
     };
     if offsets.iter().map(size).fold(0, usize::saturating_add) > MAX_COMMIT_BYTES {
-        return turn.refuse(ticket, ResponseError::InvalidCommitOffsetSize);
+        return context.refuse(ticket, ResponseError::InvalidCommitOffsetSize);
     }
-    turn.write_then_answer(entries(offsets, retention, turn), ticket, Answer::Done);
+    context.write_then_answer(entries(offsets, retention, context), ticket, Answer::Done);
 }
 
-pub fn entries(offsets: Vec<NewOffset>, retention: Option<Duration>, turn: &Turn) -> Vec<Entry> {
+pub fn entries(offsets: Vec<NewOffset>, retention: Option<Duration>, context: &Context) -> Vec<Entry> {
     let retention =
-        retention.or(Commit::needs_expiry(turn.version).then_some(turn.settings.offsets_retention));
+        retention.or(Commit::needs_expiry(context.version).then_some(context.settings.offsets_retention));
     let entry = |new: NewOffset| {
-        let committed_at = new.committed_at.unwrap_or(turn.now.clock);
+        let committed_at = new.committed_at.unwrap_or(context.now.clock);
         let expires_at = retention.map(|retention| later(committed_at, retention));
         let NewOffset { partition, offset, leader_epoch, metadata, .. } = new;
         // The only value that has room for an expiry has none for an epoch.
         let leader_epoch = leader_epoch.filter(|_| expires_at.is_none());
         let commit = Some(Commit { offset, leader_epoch, metadata, committed_at, expires_at });
-        Entry::Offset { group: turn.group.into(), partition, commit }
+        Entry::Offset { group: context.group.into(), partition, commit }
     };
     offsets.into_iter().map(entry).collect()
 }
 
 pub fn fetch(
-    ledger: &Ledger,
+    committed: &Committed,
     group: &str,
     wanted: Option<Vec<TopicPartition>>,
     require_stable: bool,
 ) -> Answer {
     let wanted =
-        wanted.unwrap_or_else(|| ledger.offsets(group).map(|(partition, _)| partition.clone()).collect());
+        wanted.unwrap_or_else(|| committed.offsets(group).map(|(partition, _)| partition.clone()).collect());
     let fetched = |partition: TopicPartition| {
         let unstable =
-            require_stable && ledger.undecided().any(|entry| is_offset_of(entry, group, &partition));
+            require_stable && committed.undecided().any(|entry| is_offset_of(entry, group, &partition));
         let commit = if unstable {
             Err(ResponseError::UnstableOffsetCommit)
         } else {
-            Ok(ledger.offset(group, &partition).cloned())
+            Ok(committed.offset(group, &partition).cloned())
         };
         Fetched { partition, commit }
     };
@@ -88,15 +81,15 @@ pub fn fetch(
 pub fn delete_group(
     ticket: Ticket,
     group: &Group,
-    ledger: &Ledger,
-    turn: &mut Turn,
+    committed: &Committed,
+    context: &mut Context,
 ) -> Result<(), ResponseError> {
     if group.phase != Phase::Empty {
         return Err(ResponseError::NonEmptyGroup);
     }
-    let mut entries = tombstones(ledger, turn, |_| true);
-    entries.push(Entry::Group { group: turn.group.into(), record: None });
-    turn.write_then_answer(entries, ticket, Answer::Done);
+    let mut entries = tombstones(committed, context, |_| true);
+    entries.push(Entry::Group { group: context.group.into(), record: None });
+    context.write_then_answer(entries, ticket, Answer::Done);
     Ok(())
 }
 
@@ -104,8 +97,8 @@ pub fn delete_offsets(
     ticket: Ticket,
     partitions: &[TopicPartition],
     group: &Group,
-    ledger: &Ledger,
-    turn: &mut Turn,
+    committed: &Committed,
+    context: &mut Context,
 ) -> Result<(), ResponseError> {
     if group.phase != Phase::Empty && group.protocol_type != PROTOCOL_TYPE {
         return Err(ResponseError::NonEmptyGroup);
@@ -115,21 +108,21 @@ pub fn delete_offsets(
         |p: &TopicPartition| subscribed.as_ref().is_some_and(|topics| !topics.contains(p.topic.as_str()));
     let outcome = |partition| unused(partition).then_some(()).ok_or(ResponseError::GroupSubscribedToTopic);
     let doomed: BTreeSet<_> = partitions.iter().filter(|partition| unused(partition)).collect();
-    let entries = tombstones(ledger, turn, |partition| doomed.contains(partition));
-    turn.write_then_answer(entries, ticket, Answer::Each(partitions.iter().map(outcome).collect()));
+    let entries = tombstones(committed, context, |partition| doomed.contains(partition));
+    context.write_then_answer(entries, ticket, Answer::Each(partitions.iter().map(outcome).collect()));
     Ok(())
 }
 
 /// A topic made later under the same name must not inherit offsets.
-pub fn forget_topic(topic: &Topic, ledger: &Ledger, turn: &mut Turn) {
-    let entries = tombstones(ledger, turn, |partition| partition.topic == *topic);
+pub fn forget_topic(topic: &Topic, committed: &Committed, context: &mut Context) {
+    let entries = tombstones(committed, context, |partition| partition.topic == *topic);
     if !entries.is_empty() {
-        turn.write(entries, None);
+        context.write(entries, None);
     }
 }
 
 /// Deletes the offsets that have outlived their retention, and an empty group with the last of them.
-pub fn sweep(group: &Group, ledger: &Ledger, turn: &mut Turn) {
+pub fn sweep(group: &Group, committed: &Committed, context: &mut Context) {
     // While a group rebalances, no one knows what it is about to read.
     let subscribed = match group.phase {
         Phase::Empty | Phase::Stable => group.subscribed_topics(),
@@ -137,33 +130,41 @@ pub fn sweep(group: &Group, ledger: &Ledger, turn: &mut Turn) {
     };
     let Some(subscribed) = subscribed else { return };
     let empty_since = group.since.filter(|_| group.phase == Phase::Empty);
-    let unsettled = unsettled(ledger, turn);
+    let in_flight = in_flight(committed, context);
     let has_expired = |partition: &TopicPartition, commit: &Commit| {
         let last_used = empty_since.map_or(commit.committed_at, |since| since.max(commit.committed_at));
-        commit.expires_at.unwrap_or(later(last_used, turn.settings.offsets_retention)) <= turn.now.clock
+        commit.expires_at.unwrap_or(later(last_used, context.settings.offsets_retention)) <= context.now.clock
             && !subscribed.contains(partition.topic.as_str())
-            && !unsettled.contains(partition)
+            && !in_flight.contains(partition)
     };
     let (expired, kept): (Vec<_>, Vec<_>) =
-        ledger.offsets(turn.group).partition(|(p, commit)| has_expired(p, commit));
+        committed.offsets(context.group).partition(|(p, commit)| has_expired(p, commit));
     let mut entries: Vec<_> =
-        expired.into_iter().map(|(partition, _)| tombstone(turn.group, partition)).collect();
-    if group.phase == Phase::Empty && kept.is_empty() && unsettled.is_empty() && ledger.holds(turn.group) {
-        entries.push(Entry::Group { group: turn.group.into(), record: None });
+        expired.into_iter().map(|(partition, _)| tombstone(context.group, partition)).collect();
+    if group.phase == Phase::Empty
+        && kept.is_empty()
+        && in_flight.is_empty()
+        && committed.holds(context.group)
+    {
+        entries.push(Entry::Group { group: context.group.into(), record: None });
     }
     if !entries.is_empty() {
-        turn.write(entries, None);
+        context.write(entries, None);
     }
 }
 
-/// For the chosen partitions that have an offset, or will have one when earlier writes settle.
-fn tombstones(ledger: &Ledger, turn: &Turn, chosen: impl Fn(&TopicPartition) -> bool) -> Vec<Entry> {
-    let mut partitions = unsettled(ledger, turn);
-    partitions.extend(ledger.offsets(turn.group).map(|(partition, _)| partition.clone()));
+/// For the chosen partitions that have an offset, or will have one once earlier writes are committed.
+fn tombstones(
+    committed: &Committed,
+    context: &Context,
+    chosen: impl Fn(&TopicPartition) -> bool,
+) -> Vec<Entry> {
+    let mut partitions = in_flight(committed, context);
+    partitions.extend(committed.offsets(context.group).map(|(partition, _)| partition.clone()));
     partitions
         .iter()
         .filter(|partition| chosen(partition))
-        .map(|partition| tombstone(turn.group, partition))
+        .map(|partition| tombstone(context.group, partition))
         .collect()
 }
 
@@ -172,12 +173,12 @@ fn tombstone(group: &str, partition: &TopicPartition) -> Entry {
 }
 
 /// The group's partitions with a write that is not yet replicated, or not yet decided.
-pub fn unsettled(ledger: &Ledger, turn: &Turn) -> BTreeSet<TopicPartition> {
+pub fn in_flight(committed: &Committed, context: &Context) -> BTreeSet<TopicPartition> {
     let partition = |entry: &Entry| match entry {
-        Entry::Offset { group, partition, .. } if group == turn.group => Some(partition.clone()),
+        Entry::Offset { group, partition, .. } if group == context.group => Some(partition.clone()),
         _ => None,
     };
-    turn.writes.entries_of(turn.group).chain(ledger.undecided()).filter_map(partition).collect()
+    context.writes.entries_of(context.group).chain(committed.undecided()).filter_map(partition).collect()
 }
 
 fn later(time: Timestamp, by: Duration) -> Timestamp {

@@ -10,12 +10,12 @@ use ottla_wire::ids::{Offset, TopicPartition};
 use ottla_zk_schema::ottla::bridge::{STAND_IN_PREFIX, is_stand_in};
 use ottla_zk_schema::rebalance::Threads;
 
-use super::super::NewOffset;
-use super::super::ledger::Ledger;
+use super::super::committed::Committed;
+use super::super::context::Context;
 use super::super::membership::{Group, Phase};
+use super::super::messages::NewOffset;
 use super::super::offsets;
-use super::super::turn::Turn;
-use super::{Bridge, Change, OffsetZnode, Owner, Plan, Seen, StandIn, readers};
+use super::{Bridge, Change, GATHER, LETTING_GO, OffsetZnode, Owner, Plan, Seen, StandIn, readers};
 
 /// The JVM consumer tries for 8 s, and then waits for the next change under `ids`.
 const FIRST_PROMPT: Duration = Duration::from_secs(10);
@@ -97,7 +97,13 @@ impl Case<'_> {
 }
 
 impl Bridge {
-    pub fn plan(&mut self, seen: Seen, group: &mut Group, ledger: &Ledger, turn: &mut Turn) -> Plan {
+    pub fn plan(
+        &mut self,
+        seen: Seen,
+        group: &mut Group,
+        committed: &Committed,
+        context: &mut Context,
+    ) -> Plan {
         if self.seen.as_ref().is_none_or(|before| before.members != seen.members) {
             // The old consumers are rebalancing anyway.
             self.stranding.since.take_if(|_| self.stranding.next_prompt == FIRST_PROMPT);
@@ -106,7 +112,7 @@ impl Bridge {
         let stand_ins = self.stand_ins(group);
         let is_dealt = self.deal(&stand_ins);
         let registration = if is_dealt { registration(&seen, &stand_ins) } else { Vec::new() };
-        let unsettled = offsets::unsettled(ledger, turn);
+        let in_flight = offsets::in_flight(committed, context);
         let names: BTreeMap<&str, &String> =
             stand_ins.iter().map(|(name, stand_in)| (stand_in.member.as_str(), name)).collect();
         let readers = readers(group);
@@ -126,7 +132,7 @@ impl Bridge {
                 .or(share);
             must_release |= claimant.is_some() && share.is_none();
             let in_topic =
-                ledger.offset(turn.group, id).and_then(|commit| Offset::from_wire(commit.offset.0));
+                committed.offset(context.group, id).and_then(|commit| Offset::from_wire(commit.offset.0));
             let exists = seen.counts.get(&id.topic).is_some_and(|count| id.partition < *count);
             let step = Case { id, znode: *znode, in_topic, wanted_by }.step(
                 owner,
@@ -136,7 +142,7 @@ impl Bridge {
             match step {
                 // The topic's offset is about to change.
                 Some(Step::Commit(_) | Step::Change(Change::Release(..) | Change::Confirm(..)))
-                    if unsettled.contains(id) =>
+                    if in_flight.contains(id) =>
                 {
                     plan.is_busy |= claimant.is_some();
                 }
@@ -160,7 +166,7 @@ impl Bridge {
             }
         }
         if !commits.is_empty() {
-            turn.write(offsets::entries(commits, None, turn), None);
+            context.write(offsets::entries(commits, None, context), None);
         }
         // Old consumers read offsets before they claim, so they are told last, when all is ready for them.
         if !must_release {
@@ -172,11 +178,19 @@ impl Bridge {
                 seen.owners.remove(id);
             }
         }
-        self.look_for_stranded(&seen, &mut plan, turn.now.uptime);
-        self.review(group, &stand_ins, turn);
+        self.look_for_stranded(&seen, &mut plan, context.now.uptime);
+        self.review(group, &stand_ins, context);
         plan.is_busy |= must_release && is_dealt
             || self.short_since.is_some()
             || !matches!(group.phase, Phase::Stable | Phase::Empty);
+        let timers = [
+            self.short_since.map(|since| since + GATHER),
+            self.clinging_since.map(|since| since + LETTING_GO),
+            self.stranding.since.map(|since| since + self.stranding.next_prompt),
+        ];
+        // One that is past has had its effect, or waits for the members.
+        let delays = timers.into_iter().flatten().filter_map(|at| at.checked_sub(context.now.uptime));
+        plan.review_in = delays.filter(|delay| !delay.is_zero()).min();
         plan
     }
 

@@ -3,11 +3,10 @@
 //! To the old consumers each member is one more of their kind: it has a *stand-in* under `ids`, and its
 //! partitions have *claims* under `owners`. Members are given only partitions whose claim is confirmed.
 //!
-//! The shell shows the machine the group's znodes again and again, and is told each time what to change.
+//! The shell shows the machine the group's znodes whenever they or the group change, and is told what to do.
 //! All that matters is in those znodes and in the log, so a new coordinator simply carries on.
 
 mod claims;
-mod znodes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,11 +17,11 @@ use ottla_wire::ids::{Topic, TopicPartition};
 use ottla_wire::offsets_topic::consumer_protocol::{Assignment, PROTOCOL_TYPE, Subscription};
 use ottla_zk_schema::ottla::bridge::{STAND_IN_PREFIX, is_stand_in};
 use ottla_zk_schema::rebalance::{self, Strategy, Threads};
-pub use znodes::{Change, OffsetZnode, Owner, Plan, Seen};
 
-use super::membership::{Group, Member, Phase};
-use super::turn::Turn;
-use super::{Join, NewOffset};
+use super::context::Context;
+use super::membership::{Arbiter, Group, Member, Phase};
+use super::messages::{Join, NewOffset};
+pub use super::znodes::{Change, OffsetZnode, Owner, Plan, Seen};
 
 /// How long members wait for the rest of their share, before they are given the part that is ready.
 const GATHER: Duration = Duration::from_secs(1);
@@ -155,11 +154,6 @@ impl Bridge {
         self.seen.as_ref().and_then(|seen| seen.owners.get(partition)).is_some_and(Owner::is_confirmed)
     }
 
-    /// Whether every partition of a member's assignment is known to have a confirmed claim.
-    pub(super) fn covers(&self, assignment: &[u8]) -> bool {
-        assigned(assignment).iter().all(|id| self.holds(id))
-    }
-
     /// What each member may have while there are old consumers: its share, as far as that is free.
     fn grants(&self, group: &Group, stand_ins: &BTreeMap<String, StandIn>) -> BTreeMap<String, Partitions> {
         let readers = readers(group);
@@ -188,19 +182,63 @@ impl Bridge {
 
     /// Old consumers commit without being members. What is ours is not theirs to commit.
     pub(super) fn admit_commit(&self, offsets: &[NewOffset]) -> Result<(), ResponseError> {
-        if offsets.iter().any(|new| self.holds(&new.partition)) {
+        if self.seen.is_none() {
+            // An earlier coordinator may have left claims.
+            Err(ResponseError::CoordinatorLoadInProgress)
+        } else if offsets.iter().any(|new| self.holds(&new.partition)) {
             Err(ResponseError::UnknownMemberId)
         } else {
             Ok(())
         }
     }
 
-    /// Gives what members are to be told, in place of what their leader `proposed`.
-    pub(super) fn assign(
-        &mut self,
-        group: &Group,
-        mut proposed: BTreeMap<String, Bytes>,
-    ) -> BTreeMap<String, Bytes> {
+    /// Starts a round if the members have what they may not, or could have more.
+    fn review(&mut self, group: &mut Group, stand_ins: &BTreeMap<String, StandIn>, context: &mut Context) {
+        if group.phase != Phase::Stable {
+            return;
+        }
+        let handed: BTreeMap<String, Partitions> =
+            group.members.iter().map(|(id, m)| (id.clone(), assigned(&m.record.assignment))).collect();
+        let (too_much, too_little) = if self.old_members().next().is_some() {
+            let grants = self.grants(group, stand_ins);
+            (handed.iter().any(|(id, handed)| !handed.is_subset(&grants[id])), grants != handed)
+        } else {
+            let could_have_more =
+                self.withheld.as_ref().is_none_or(|withheld| withheld.iter().any(|id| self.holds(id)));
+            (handed.values().flatten().any(|id| !self.holds(id)), could_have_more)
+        };
+        let clinging = group.members.iter().any(|(id, member)| reading(group, member) != handed[id]);
+        let is_complete =
+            self.shares.iter().all(|(partition, name)| !is_stand_in(name) || self.holds(partition));
+        let now = context.now.uptime;
+        let lasted = |since: &mut Option<Duration>, holds: bool| {
+            *since = holds.then(|| since.unwrap_or(now));
+            since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
+        };
+        let (short, clung) =
+            (lasted(&mut self.short_since, too_little), lasted(&mut self.clinging_since, clinging));
+        if too_much || clung >= LETTING_GO {
+            group.rebalance("the bridge needs partitions back", context);
+        } else if too_little && (is_complete || short >= GATHER) {
+            group.rebalance("the bridge has more partitions for it", context);
+        }
+    }
+
+    /// When the bridge is taken away, the members' own assignor must have the last word.
+    pub(super) fn end(self, group: &mut Group, context: &mut Context) {
+        if !group.members.is_empty() && self.withheld.is_none_or(|withheld| !withheld.is_empty()) {
+            group.rebalance("its bridge has ended", context);
+        }
+    }
+}
+
+impl Arbiter for Bridge {
+    /// Whether every partition of a member's assignment is known to have a confirmed claim.
+    fn covers(&self, assignment: &[u8]) -> bool {
+        assigned(assignment).iter().all(|id| self.holds(id))
+    }
+
+    fn assign(&mut self, group: &Group, mut proposed: BTreeMap<String, Bytes>) -> BTreeMap<String, Bytes> {
         let stand_ins = self.stand_ins(group);
         self.deal(&stand_ins);
         (self.short_since, self.clinging_since) = (None, None);
@@ -223,44 +261,5 @@ impl Bridge {
         }
         self.withheld = Some(withheld);
         proposed
-    }
-
-    /// Starts a round if the members have what they may not, or could have more.
-    fn review(&mut self, group: &mut Group, stand_ins: &BTreeMap<String, StandIn>, turn: &mut Turn) {
-        if group.phase != Phase::Stable {
-            return;
-        }
-        let handed: BTreeMap<String, Partitions> =
-            group.members.iter().map(|(id, m)| (id.clone(), assigned(&m.record.assignment))).collect();
-        let (too_much, too_little) = if self.old_members().next().is_some() {
-            let grants = self.grants(group, stand_ins);
-            (handed.iter().any(|(id, handed)| !handed.is_subset(&grants[id])), grants != handed)
-        } else {
-            let could_have_more =
-                self.withheld.as_ref().is_none_or(|withheld| withheld.iter().any(|id| self.holds(id)));
-            (handed.values().flatten().any(|id| !self.holds(id)), could_have_more)
-        };
-        let clinging = group.members.iter().any(|(id, member)| reading(group, member) != handed[id]);
-        let is_complete =
-            self.shares.iter().all(|(partition, name)| !is_stand_in(name) || self.holds(partition));
-        let now = turn.now.uptime;
-        let lasted = |since: &mut Option<Duration>, holds: bool| {
-            *since = holds.then(|| since.unwrap_or(now));
-            since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
-        };
-        let (short, clung) =
-            (lasted(&mut self.short_since, too_little), lasted(&mut self.clinging_since, clinging));
-        if too_much || clung >= LETTING_GO {
-            group.rebalance("the bridge needs partitions back", turn);
-        } else if too_little && (is_complete || short >= GATHER) {
-            group.rebalance("the bridge has more partitions for it", turn);
-        }
-    }
-
-    /// When the bridge is taken away, the members' own assignor must have the last word.
-    pub(super) fn end(self, group: &mut Group, turn: &mut Turn) {
-        if !group.members.is_empty() && self.withheld.is_none_or(|withheld| !withheld.is_empty()) {
-            group.rebalance("its bridge has ended", turn);
-        }
     }
 }

@@ -6,7 +6,7 @@ mod offsets;
 mod random;
 
 use kafka_protocol::ResponseError::*;
-use ottla_wire::ids::TopicPartition;
+use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
 use ottla_wire::offsets_topic::Commit;
 use ottla_wire::offsets_topic::consumer_protocol::Subscription;
 
@@ -75,7 +75,8 @@ impl Bench {
                 Effect::Reply(ticket, reply) => {
                     assert_eq!(self.replies.insert(ticket, reply), None, "two replies")
                 }
-                Effect::Entered { state, .. } => self.states.push(state),
+                Effect::Report(Report::Entered { state, .. }) => self.states.push(state),
+                Effect::Report(_) => {}
                 Effect::Append(id, entries) => {
                     appended.push(Event::Appended(
                         id,
@@ -137,7 +138,7 @@ impl Bench {
     fn send_to(&mut self, group: &str, request: Request) -> Ticket {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        self.event(Event::Request { ticket, group: group.into(), request });
+        self.event(Event::Request { ticket, key: group.into(), request });
         ticket
     }
 

@@ -154,9 +154,9 @@ fn a_deleted_topic_takes_its_offsets_along_even_during_a_load() {
     for topic in ["t", "u", "v"] {
         bench.send(commit(&outsider(), topic, 5));
     }
-    bench.event(Event::TopicDeleted(partition("t").topic));
+    bench.event(Event::Notice(Notice::TopicDeleted(partition("t").topic)));
     bench.start_loading();
-    bench.event(Event::TopicDeleted(partition("u").topic));
+    bench.event(Event::Notice(Notice::TopicDeleted(partition("u").topic)));
     bench.event(Event::Loaded);
     assert_eq!(bench.offsets(), "v-0=5");
 }

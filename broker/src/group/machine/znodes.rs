@@ -1,6 +1,8 @@
 //! What the bridge is shown of a group's znodes, and what it asks to have changed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use ottla_wire::ids::{Offset, TopicPartition, ZnodeVersion};
 use ottla_zk_schema::rebalance::{PartitionCounts, Strategy, Threads};
@@ -9,7 +11,7 @@ use ottla_zk_schema::rebalance::{PartitionCounts, Strategy, Threads};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seen {
     pub strategy: Strategy,
-    pub counts: PartitionCounts,
+    pub counts: Arc<PartitionCounts>,
     /// The children of `ids`. `None` for one that cannot be understood.
     pub members: BTreeMap<String, Option<Threads>>,
     pub owners: BTreeMap<TopicPartition, Owner>,
@@ -43,7 +45,7 @@ pub struct OffsetZnode {
     pub damaged: bool,
 }
 
-/// Each is fenced by the bridge's znode, and may fail or be lost: the next look will tell.
+/// Each is fenced by the bridge's znode, and may fail or be lost: the next reading will tell.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     AddStandIn(String, Threads),
@@ -59,8 +61,10 @@ pub enum Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub changes: Vec<Change>,
-    /// Something is under way that no watch will tell of, so look again soon.
+    /// A partition is changing hands, so even a change of offsets calls for a new plan at once.
     pub is_busy: bool,
+    /// When to plan again even if nothing has changed.
+    pub review_in: Option<Duration>,
     /// Partitions that have been without their rightful owner for too long.
     pub stranded: Vec<TopicPartition>,
     /// The old consumers have just been prompted to rebalance, which the operator should hear.

@@ -1,35 +1,31 @@
-//! Runs a machine on one partition of the offsets topic: loads the log, keeps time, and appends.
+//! Runs a machine on one partition of its topic: loads the log, keeps time, and appends.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic};
-use ottla_wire::offsets_topic::Entry;
+use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
 use ottla_wire::records::{RecordError, prepare};
-use ottla_wire::version::ClusterVersion;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::Instant;
 
-use super::machine::{Effect, Event, Listed, Logged, Machine, Now, Reply, Request, Ticket};
-use super::records::{self, Unreadable};
-use crate::config::GroupSettings;
+use super::machine::{Application, Effect, Event, EventOf, Machine, Now, Part, Ticket, Unreadable};
 use crate::log::{Log, LogError, Oversize};
 use crate::replica::{Acks, Alarm, Audience, Partition};
 
 const RELOAD_PAUSE: Duration = Duration::from_secs(30);
 
-pub enum Message {
+type Client<M> = oneshot::Sender<Result<<M as Machine>::Answer, ResponseError>>;
+
+pub(super) enum Message<M: Machine> {
     Request {
-        group: String,
-        request: Request,
-        reply: oneshot::Sender<Reply>,
+        key: String,
+        request: M::Request,
+        reply: Client<M>,
     },
-    List(oneshot::Sender<Result<Vec<Listed>, ResponseError>>),
-    TopicDeleted(Topic),
-    Bridged(BTreeSet<String>),
+    Notice(M::Notice),
     /// This broker leads the next epoch too.
     Epoch(LeaderEpoch),
 }
@@ -50,44 +46,44 @@ enum Halt {
     Panic(#[from] JoinError),
 }
 
-struct Shard {
+struct Shard<A: Application> {
+    application: Arc<A>,
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
-    settings: GroupSettings,
-    version: ClusterVersion,
-    inbox: mpsc::UnboundedReceiver<Message>,
-    machine: Machine,
-    /// Kept for the next machine.
-    bridged: BTreeSet<String>,
+    load_buffer_bytes: usize,
+    inbox: mpsc::UnboundedReceiver<Message<A::Machine>>,
+    machine: A::Machine,
     started: Instant,
-    replies: HashMap<Ticket, oneshot::Sender<Reply>>,
+    replies: HashMap<Ticket, Client<A::Machine>>,
     tickets: u64,
-    /// Told when the high watermark moves.
-    sleeper: Arc<Alarm>,
+    /// Rings when the high watermark moves.
+    alarm: Arc<Alarm>,
+}
+
+fn now(started: Instant) -> Now {
+    Now { uptime: started.elapsed(), clock: Timestamp::now() }
 }
 
 /// Runs until the inbox is closed.
-pub async fn run(
+pub(super) async fn run<A: Application>(
+    application: Arc<A>,
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
-    settings: GroupSettings,
-    version: ClusterVersion,
-    bridged: BTreeSet<String>,
-    inbox: mpsc::UnboundedReceiver<Message>,
+    load_buffer_bytes: usize,
+    inbox: mpsc::UnboundedReceiver<Message<A::Machine>>,
 ) {
-    let new_machine = || Machine::new(settings.clone(), version, uuid::Uuid::new_v4().as_u128());
+    let started = Instant::now();
     let mut shard = Shard {
+        machine: application.machine(now(started)),
+        application,
         partition,
         epoch,
-        settings: settings.clone(),
-        version,
+        load_buffer_bytes,
         inbox,
-        machine: new_machine(),
-        bridged,
-        started: Instant::now(),
+        started,
         replies: HashMap::new(),
         tickets: 0,
-        sleeper: Arc::default(),
+        alarm: Arc::default(),
     };
     loop {
         let Err(halt) = shard.serve().await;
@@ -96,32 +92,32 @@ pub async fn run(
         if matches!(halt, Halt::Resigned) || shard.inbox.is_closed() {
             return;
         }
+        let id = &shard.partition.id;
         tracing::error!(
-            "the groups of partition {} are unavailable until it is loaded again: {halt}",
-            shard.partition.id
+            "the {} of partition {id} are unavailable until it is loaded again: {halt}",
+            A::SUBJECTS
         );
         let pause = if matches!(halt, Halt::PartialWrite(_)) { Duration::ZERO } else { RELOAD_PAUSE };
         if shard.answer_during(tokio::time::sleep(pause)).await.is_err() {
             return;
         }
-        shard.machine = new_machine();
+        shard.machine = shard.application.machine(now(started));
     }
 }
 
-impl Shard {
+impl<A: Application> Shard<A> {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Halt> {
-        self.handle(Event::Bridged(self.bridged.clone())).await?;
         self.load().await?;
         loop {
             let deadline = self.machine.deadline().and_then(|uptime| self.started.checked_add(uptime));
-            let alarm = tokio::time::sleep_until(deadline.unwrap_or(self.started));
+            let timer = tokio::time::sleep_until(deadline.unwrap_or(self.started));
             tokio::select! {
-                () = self.sleeper.rings() => {
-                    self.sleeper.take_rung();
+                () = self.alarm.rings() => {
+                    self.alarm.take_rung();
                     self.follow_watermark().await?;
                 }
                 message = self.inbox.recv() => self.receive(message).await?,
-                () = alarm, if deadline.is_some() => {
+                () = timer, if deadline.is_some() => {
                     // After a stall, the heartbeats that are waiting count before sessions are checked.
                     for _ in 0..self.inbox.len() {
                         let message = self.inbox.recv().await;
@@ -138,16 +134,19 @@ impl Shard {
         let offsets = self.partition.log.offsets();
         let mut next = offsets.start;
         while next < offsets.end {
-            let (log, limit) = (self.partition.log.clone(), self.settings.load_buffer_bytes);
-            let reading = spawn_blocking(move || read(&log, next, offsets.end, limit));
+            let (log, limit) = (self.partition.log.clone(), self.load_buffer_bytes);
+            let reading = spawn_blocking(move || read::<A>(&log, next, offsets.end, limit));
             let (logged, after) = self.answer_during(reading).await???;
             self.handle(Event::Replay(logged)).await?;
             next = after;
         }
         self.handle(Event::Loaded).await?;
         if offsets.start < offsets.end {
-            let groups = self.machine.list().map_or(0, |groups| groups.len());
-            tracing::info!("partition {}: loaded {groups} groups", self.partition.id);
+            tracing::info!(
+                "partition {}: loaded its {}, up to offset {next}",
+                self.partition.id,
+                A::SUBJECTS
+            );
         }
         Ok(())
     }
@@ -162,24 +161,15 @@ impl Shard {
         }
     }
 
-    async fn receive(&mut self, message: Option<Message>) -> Result<(), Halt> {
+    async fn receive(&mut self, message: Option<Message<A::Machine>>) -> Result<(), Halt> {
         match message.ok_or(Halt::Resigned)? {
-            Message::Request { group, request, reply } => {
+            Message::Request { key, request, reply } => {
                 self.tickets += 1;
                 let ticket = Ticket(self.tickets);
                 self.replies.insert(ticket, reply);
-                self.handle(Event::Request { ticket, group, request }).await
+                self.handle(Event::Request { ticket, key, request }).await
             }
-            Message::List(reply) => {
-                // A client that has hung up needs no answer.
-                let _ = reply.send(self.machine.list().map_err(|_| ResponseError::CoordinatorLoadInProgress));
-                Ok(())
-            }
-            Message::TopicDeleted(topic) => self.handle(Event::TopicDeleted(topic)).await,
-            Message::Bridged(names) => {
-                self.bridged.clone_from(&names);
-                self.handle(Event::Bridged(names)).await
-            }
+            Message::Notice(notice) => self.handle(Event::Notice(notice)).await,
             Message::Epoch(epoch) => {
                 self.epoch = self.epoch.max(epoch);
                 self.follow_watermark().await
@@ -197,7 +187,7 @@ impl Shard {
     /// `None` if this broker has lost the partition, which the inbox is about to tell.
     fn high_watermark(&mut self) -> Option<Offset> {
         let bounds =
-            self.partition.reading(&Audience::OfLeader, None, Offset(0), &self.sleeper, 0).ok()?.bounds;
+            self.partition.reading(&Audience::OfLeader, None, Offset(0), &self.alarm, 0).ok()?.bounds;
         // As in `Message::Epoch`, which may be on its way.
         (bounds.epoch <= self.epoch.next()).then(|| {
             self.epoch = bounds.epoch;
@@ -206,10 +196,10 @@ impl Shard {
     }
 
     /// Carries out an event's effects, and those of the events that they cause.
-    async fn handle(&mut self, event: Event) -> Result<(), Halt> {
+    async fn handle(&mut self, event: EventOf<A::Machine>) -> Result<(), Halt> {
         let mut events = VecDeque::from([event]);
         while let Some(event) = events.pop_front() {
-            let now = Now { uptime: self.started.elapsed(), clock: Timestamp::now() };
+            let now = now(self.started);
             for effect in self.machine.handle(event, now) {
                 match effect {
                     Effect::Reply(ticket, reply) => {
@@ -218,12 +208,7 @@ impl Shard {
                             let _ = client.send(reply);
                         }
                     }
-                    Effect::Entered { group, state, generation, reason } => {
-                        tracing::info!(
-                            "group {group:?} is {state} at generation {generation}: {}",
-                            reason.escape_debug()
-                        );
-                    }
+                    Effect::Report(report) => self.application.report(report),
                     Effect::Append(write, entries) => {
                         // Replies that were still to come are dropped, which tells their clients to look again.
                         let end =
@@ -239,33 +224,23 @@ impl Shard {
 
     async fn append(
         &mut self,
-        entries: &[Entry],
+        entries: &[<A::Machine as Machine>::Entry],
         now: Timestamp,
     ) -> Result<Result<Offset, ResponseError>, Halt> {
-        let rules = match self.partition.produce_rules() {
-            Ok(rules) => rules,
-            Err(error) => return Ok(Err(error)),
-        };
-        let prepared = records::encode(entries, self.version, rules.format, now).and_then(|batches| {
-            batches
-                .into_iter()
-                .map(|batch| Ok(prepare(batch, 0, &rules, now)?))
-                .collect::<Result<Vec<_>, _>>()
+        let prepared = self.partition.produce_rules().and_then(|rules| {
+            let batches = self.application.encode(entries, rules.format, now)?.into_iter();
+            batches.map(|batch| prepare(batch, 0, &rules, now)).collect::<Result<Vec<_>, _>>().map_err(
+                |error| {
+                    tracing::error!("partition {} cannot take a write: {error}", self.partition.id);
+                    error.code()
+                },
+            )
         });
         let batches = match prepared {
+            Ok(_) if self.high_watermark().is_none() => return Ok(Err(ResponseError::NotLeaderOrFollower)),
             Ok(batches) => batches,
-            Err(error) => {
-                let group = entries.first().map_or("", Entry::group);
-                tracing::error!(
-                    "group {group:?} cannot be stored in partition {}: {error}",
-                    self.partition.id
-                );
-                return Ok(Err(error.code()));
-            }
+            Err(error) => return Ok(Err(error)),
         };
-        if self.high_watermark().is_none() {
-            return Ok(Err(ResponseError::NotLeaderOrFollower));
-        }
         let mut end = None;
         for batch in batches {
             match self.partition.append(batch, Some(self.epoch), Acks::All) {
@@ -283,9 +258,14 @@ impl Shard {
 }
 
 /// The next part of the log, and the offset after it.
-fn read(log: &Log, from: Offset, end: Offset, limit: usize) -> Result<(Vec<Logged>, Offset), Halt> {
+fn read<A: Application>(
+    log: &Log,
+    from: Offset,
+    end: Offset,
+    limit: usize,
+) -> Result<Part<A::Machine>, Halt> {
     let Some(slice) = log.read(from, end, limit, Oversize::Whole)? else { return Ok((Vec::new(), end)) };
-    match records::decode(&slice.to_bytes()?, from) {
+    match A::decode(&slice.to_bytes()?, from) {
         Ok((_, next)) if next <= from => {
             Err(Unreadable { offset: from, cause: RecordError::CutShort.into() }.into())
         }

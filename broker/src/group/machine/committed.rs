@@ -1,5 +1,5 @@
-//! What the log says. Loading and live writes both come through [`Ledger::apply`], and nothing else
-//! changes a ledger, so a coordinator always agrees with the one that will load the log after it.
+//! What the log says. Loading and live writes both come through [`Committed::apply`], and nothing else
+//! changes it, so a coordinator always agrees with the one that will load the log after it.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub enum Logged {
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct Committed {
     /// No group here is without both a record and offsets.
     groups: BTreeMap<String, Stored>,
     transactions: BTreeMap<ProducerId, Vec<(Position, Entry)>>,
@@ -35,7 +35,7 @@ struct Stored {
     offsets: BTreeMap<TopicPartition, (Position, Commit)>,
 }
 
-impl Ledger {
+impl Committed {
     pub fn apply(&mut self, logged: Logged) {
         self.applied += 1;
         match logged {

@@ -6,27 +6,26 @@ use kafka_protocol::ResponseError;
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::version::ClusterVersion;
 
-use super::bridge::Bridge;
+use super::messages::{Answer, Effect};
 use super::writes::{Waiter, Writes};
-use super::{Answer, Effect, Now, Ticket};
 use crate::config::GroupSettings;
+use crate::coordinator::{Now, Ticket};
 
 /// Keeps a member id storable whatever the client calls itself.
 const MAX_ID_PREFIX_CHARS: usize = 255;
 
-pub struct Turn<'a> {
+pub struct Context<'a> {
     pub now: Now,
-    /// The group whose turn it is.
+    /// The group that the event is about.
     pub group: &'a str,
     pub settings: &'a GroupSettings,
     pub version: ClusterVersion,
     pub writes: &'a mut Writes,
     pub effects: &'a mut Vec<Effect>,
     pub last_id: &'a mut u128,
-    pub bridge: Option<&'a mut Bridge>,
 }
 
-impl Turn<'_> {
+impl Context<'_> {
     pub fn answer(&mut self, ticket: Ticket, answer: Answer) {
         self.effects.push(Effect::Reply(ticket, Ok(answer)));
     }
