@@ -194,6 +194,7 @@ async fn start(
             version,
             replicas,
             missed_deletions: missed_deletions.clone(),
+            topic_settings: topic_settings.clone(),
             metadata: metadata.clone(),
             groups: groups.clone(),
             controller: controller.clone(),

@@ -48,6 +48,7 @@ pub struct ControlServices {
     pub replicas: Arc<Replicas>,
     pub metadata: Metadata,
     pub missed_deletions: Arc<MissedDeletions>,
+    pub topic_settings: Arc<LiveSettings>,
     pub groups: Arc<Coordinator>,
     pub controller: ControllerHandle,
     pub producer_ids: Arc<ProducerIds>,

@@ -39,6 +39,9 @@ async fn apply(
         &update.deleted,
     );
     let deleted: BTreeSet<_> = update.deleted.iter().map(|id| &id.topic).collect();
-    deleted.into_iter().for_each(|topic| call.services.groups.topic_deleted(topic));
+    for topic in deleted {
+        call.services.groups.topic_deleted(topic);
+        call.services.topic_settings.forget(topic);
+    }
     Ok(())
 }

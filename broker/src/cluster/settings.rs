@@ -54,6 +54,14 @@ impl LiveSettings {
         self.read(session, topics.into_iter().map(Entity::Topic).collect()).await
     }
 
+    /// For a topic that is being deleted.
+    pub fn forget(&self, topic: &Topic) {
+        self.known.send_if_modified(|known| {
+            known.topics.remove(topic);
+            false
+        });
+    }
+
     /// Reads the settings that stand behind every topic's.
     pub async fn load_defaults(&self, session: &Session) -> Result<(), Error> {
         self.read(session, vec![Entity::AllBrokers, Entity::Broker(self.me)]).await
@@ -162,6 +170,8 @@ impl LiveSettings {
                 matches!(entity, Entity::Topic(_) | Entity::AllBrokers) || *entity == Entity::Broker(self.me)
             };
             self.read(session, entities.into_iter().filter(ours).collect()).await?;
+            // A topic that was forgotten may be in use again, and its first reading counts as no change.
+            self.known.send_modify(|_| ());
 
             notices::delete_expired(session, paths(&mut names.iter())).await;
             seen = Some(names);

@@ -124,8 +124,17 @@ impl Term<'_> {
 
     async fn watch_topics(&mut self, batch: Vec<Topic>) -> Result<(), Error> {
         let paths: Vec<_> = batch.iter().map(topics::assignment).collect();
-        let watched = try_join_all(paths.iter().map(|path| self.session.watch_stat(path))).await?;
-        for (topic, (_, watch)) in batch.iter().zip(watched) {
+        // A watch on a deleted topic would stay for ever. The one on the list tells if it comes back.
+        self.session.sync().await?;
+        let mut present = Vec::new();
+        for ((topic, path), stat) in batch.iter().zip(&paths).zip(self.session.stat_all(&paths).await) {
+            match stat? {
+                Some(_) => present.push((topic, path)),
+                None => _ = self.watched_topics.remove(topic),
+            }
+        }
+        let watched = try_join_all(present.iter().map(|(_, path)| self.session.watch_stat(path))).await?;
+        for ((topic, _), (_, watch)) in present.into_iter().zip(watched) {
             self.watch(Subject::Topic(topic.clone()), watch);
         }
         self.read_topics(batch).await

@@ -1,6 +1,6 @@
 //! Consumer groups and their offsets, on running brokers.
 
-mod bridges;
+pub mod bridges;
 mod failover;
 mod membership;
 mod offsets_topic;

@@ -1,4 +1,5 @@
 use ottla_wire::ids::ProducerId;
+use ottla_wire::offsets_topic::consumer_protocol::Assignment;
 
 use super::*;
 
@@ -140,4 +141,25 @@ fn a_strangers_record_is_passed_over_but_an_unreadable_offset_is_an_error() {
     assert_eq!(decode(None).unwrap(), (vec![], Offset(1)));
     let (key, _) = entry(None).encode(ClusterVersion::CURRENT).unwrap().unwrap();
     assert!(decode(Some(&key)).is_err());
+}
+
+/// The last coordinator may have released the claim in a round that it never stored.
+#[test]
+fn a_new_coordinator_of_a_bridged_group_hands_out_no_stored_assignment_before_it_has_seen_its_claims() {
+    let sync_after_failover = |bridged: &[&str]| {
+        let mut bench = Bench::new();
+        let ticket = bench.send(Request::Join(join()));
+        let member = caller(&bench.joined(ticket), &join());
+        let mut assignment = Assignment::default();
+        assignment.partitions.insert("t".into(), vec![0]);
+        let assignments = vec![(member.name.id.clone(), assignment.encode().unwrap())];
+        let sync = Request::Sync(Sync { caller: member, assignments, ..Sync::default() });
+        bench.ask(sync.clone()).unwrap();
+
+        bench.start_loading();
+        bench.event(Event::Notice(Notice::Bridged(bridged.iter().map(|name| name.to_string()).collect())));
+        bench.event(Event::Loaded);
+        bench.ask(sync).err()
+    };
+    assert_eq!([sync_after_failover(&["g"]), sync_after_failover(&[])], [Some(RebalanceInProgress), None]);
 }
