@@ -208,7 +208,7 @@ fn deletion_waits_for_an_absent_broker_and_an_unclean_election_for_the_operator(
     assert_eq!(append(&mut cluster.broker(2).connect(), "t", records(100..101)), 5);
     cluster.broker(1).restart();
     await_state(&cluster, "t", 2, &[1, 2]);
-    assert!(cluster.broker(1).log().contains("cutting committed records 5 to 9"));
+    assert!(cluster.broker(1).log().contains("truncating committed records 5 to 9"));
     assert!(cluster.broker(2).stop().success());
     append(&mut cluster.broker(1).connect(), "t", records(101..102));
     assert_eq!(
