@@ -88,7 +88,9 @@ impl Outcome {
 
     /// Its name, and its chroot if it has its own, so that no two are alike.
     fn label(&self) -> String {
-        self.zookeeper_path.as_ref().map_or(self.name.clone(), |path| format!("{} under {path}", self.name))
+        self.zookeeper_path
+            .as_ref()
+            .map_or(self.name.clone(), |path| format!("{} (chroot {path})", self.name))
     }
 
     pub fn changed(&self) -> bool {

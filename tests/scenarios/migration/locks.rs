@@ -54,6 +54,19 @@ fn zookeeper_outlives_an_instance_with_over_two_mebibytes_of_locks() {
     assert_eq!(estate.in_zookeeper(&names[0]), [1, 2, 3]);
 }
 
+#[test]
+fn groups_that_one_instance_has_no_room_for_go_to_another() {
+    let estate = Estate::start(Program::Ottla, &[]);
+    // Eight such names fill a session.
+    let name = |number: usize| format!("{number:03}{}", "x".repeat(30_000));
+    (0..=256).for_each(|number| estate.znodes.set(&format!("/consumers/{}", name(number)), ""));
+    let mut first = estate.mirror_with("zookeeper.session.timeout.ms=60000", "--all-groups");
+    first.wait_for("its 32 sessions for locks are full");
+    let said = first.said();
+    let left = &said.split_once("alarm over-limit ").unwrap().1[..3];
+    estate.mirror(&format!("--group {left}*")).wait_for(&format!("watching {left}"));
+}
+
 /// Release 0.1.0 takes a group by making this very znode, and stands by for as long as it is there.
 #[test]
 fn the_lock_is_the_one_that_the_first_release_takes() {
