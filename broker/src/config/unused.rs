@@ -1,12 +1,17 @@
 //! What becomes of keys that Ottla does not honour: a refusal, a warning that says what is lost, or nothing.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use super::reader::Reader;
 use super::source::Origin;
 use super::{ConfigError, value};
 
-const WITHOUT_EFFECT: &str = include_str!("kafka-keys.txt");
+static WITHOUT_EFFECT: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    include_str!("kafka-keys.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
+});
+/// The search for a similar key is slow, and a file with more unknown keys than this is the wrong file.
+const MAX_HINTS: usize = 50;
 /// An unknown key in one of these families is a warning in any kind of file.
 const OPEN_FAMILIES: [&str; 6] =
     ["listener.name.", "sasl.", "ssl.", "zookeeper.ssl.", "quota.", "kafka.metrics."];
@@ -99,7 +104,7 @@ const LOST: &[Rule] = &[
 pub(super) fn sort(reader: &mut Reader) -> Result<Vec<String>, ConfigError> {
     let honoured: BTreeSet<String> =
         reader.described.keys().map(|key| key.to_string()).chain(reader.private.iter().cloned()).collect();
-    let (source, mut ignored) = (reader.source, Vec::new());
+    let (source, mut ignored, mut unknown) = (reader.source, Vec::new(), 0);
     for (key, entry) in source.entries.iter().filter(|(key, _)| !honoured.contains(*key)) {
         let origin = entry.origin.clone();
         let rule =
@@ -111,7 +116,9 @@ pub(super) fn sort(reader: &mut Reader) -> Result<Vec<String>, ConfigError> {
             (_, Some((.., loss))) => reader.warn(key, format_args!("is not honoured: {loss}")),
             _ if bare_names(key).any(has_no_effect) => ignored.push(key.clone()),
             _ => {
-                let error = ConfigError::Unknown { origin, key: key.clone(), like: like(reader, key) };
+                unknown += 1;
+                let like = if unknown <= MAX_HINTS { like(reader, key) } else { None };
+                let error = ConfigError::Unknown { origin, key: key.clone(), like };
                 // A file shared with Kafka may hold its plug-ins' keys. Anywhere else this is a slip.
                 let may_be_foreign = matches!(entry.origin, Origin::Properties { .. } | Origin::Stored(_));
                 if !may_be_foreign && !OPEN_FAMILIES.iter().any(|family| key.starts_with(family)) {
@@ -137,19 +144,15 @@ fn is_harmless(value: &str, harmless: &[&str]) -> bool {
     })
 }
 
-fn listed() -> impl Iterator<Item = &'static str> {
-    WITHOUT_EFFECT.lines().filter(|line| !line.is_empty() && !line.starts_with('#'))
-}
-
 fn has_no_effect(key: &str) -> bool {
-    listed().any(|line| line == key || line.ends_with('.') && key.starts_with(line))
+    WITHOUT_EFFECT.iter().any(|line| *line == key || line.ends_with('.') && key.starts_with(line))
 }
 
 fn like(reader: &Reader, key: &str) -> Option<&'static str> {
     const MAX_SLIPS: usize = 3;
     let key = key.to_lowercase();
     let ruled = UNSAFE.iter().chain(LOST).map(|(name, ..)| *name);
-    let known = reader.described.keys().copied().chain(ruled).chain(listed());
+    let known = reader.described.keys().copied().chain(ruled).chain(WITHOUT_EFFECT.iter().copied());
     let near = known.filter(|name| !name.ends_with('.') && name.len().abs_diff(key.len()) <= MAX_SLIPS);
     let (distance, name) = near.map(|name| (strsim::osa_distance(name, &key), name)).min()?;
     (distance <= MAX_SLIPS).then_some(name)

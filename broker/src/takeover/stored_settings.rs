@@ -1,5 +1,6 @@
 //! The settings under `/config/brokers`, which in Kafka override the file.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -60,7 +61,8 @@ pub(super) async fn apply(
         findings.add(Level::Refused, "settings", text);
         given.clone()
     });
-    for warning in config.warnings.iter().filter(|warning| !given.warnings.contains(warning)) {
+    let told: HashSet<_> = given.warnings.iter().collect();
+    for warning in config.warnings.iter().filter(|warning| !told.contains(warning)) {
         findings.add(Level::Warning, "settings", warning);
     }
     Ok((config, overlaid))
