@@ -285,9 +285,7 @@ fn replication(reader: &mut Reader) -> Result<ReplicationSettings, ConfigError> 
         fetch_partition_bytes: reader.int("replica.fetch.max.bytes", 1 << 20, 0)?,
         fetch_response_bytes: reader.int("replica.fetch.response.max.bytes", 10 << 20, 0)?,
         socket_timeout: reader.timeout("replica.socket.timeout.ms", Kind::Int, 30_000)?,
-        rack_aware_reads: reader
-            .optional("replica.selector.class", Kind::String, replica_selector)?
-            .is_some(),
+        rack_aware_reads: is_rack_aware(reader)?,
     };
     if settings.fetch_wait > settings.max_lag {
         let expected = "no more than replica.lag.time.max.ms, or idle followers would fall out of sync";
@@ -296,10 +294,17 @@ fn replication(reader: &mut Reader) -> Result<ReplicationSettings, ConfigError> 
     Ok(settings)
 }
 
-fn replica_selector(class: &str) -> Result<(), Expected> {
+fn is_rack_aware(reader: &mut Reader) -> Result<bool, ConfigError> {
+    const KEY: &str = "replica.selector.class";
     const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-    let other = || Expected(format!("{RACK_AWARE} or nothing, as Ottla cannot run a Java class"));
-    (class == RACK_AWARE).then_some(()).ok_or_else(other)
+    let class = reader.text(KEY)?;
+    if class.as_deref().is_some_and(|class| class != RACK_AWARE) {
+        reader.warn(
+            KEY,
+            format_args!("is not {RACK_AWARE}, so consumers will read from this broker when it leads"),
+        );
+    }
+    Ok(class.as_deref() == Some(RACK_AWARE))
 }
 
 fn controller(reader: &mut Reader) -> Result<ControllerSettings, ConfigError> {

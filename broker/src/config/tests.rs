@@ -288,9 +288,7 @@ fn only_kafkas_own_replica_selector_is_taken() {
     };
     assert_eq!(selects("org.apache.kafka.common.replica.RackAwareReplicaSelector"), Ok(true));
     assert_eq!(selects(""), Ok(false));
-    assert!(
-        selects("com.example.Nearest")
-            .unwrap_err()
-            .contains("replica.selector.class is \"com.example.Nearest\"")
-    );
+    assert_eq!(selects("com.example.Nearest"), Ok(false));
+    let warnings = properties("replica.selector.class=com.example.Nearest").unwrap().warnings;
+    assert!(warnings[0].contains("replica.selector.class is not"), "{warnings:?}");
 }

@@ -56,10 +56,7 @@ impl Findings {
 
     pub fn allow_start(&self) -> Result<()> {
         if self.has_refusal() {
-            bail!(
-                "this broker cannot be taken over: {}",
-                self.refusals().collect::<Vec<_>>().join("; also, ")
-            );
+            bail!("this broker cannot start: {}", self.refusals().collect::<Vec<_>>().join("; also, "));
         }
         Ok(())
     }
