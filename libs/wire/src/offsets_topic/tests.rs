@@ -11,7 +11,7 @@ struct Recorded {
 
 fn recorded(release: &str) -> Vec<Recorded> {
     let path =
-        format!("{}/../tests/reference/kafka-{release}/offsets-topic.jsonl", env!("CARGO_MANIFEST_DIR"));
+        format!("{}/../../tests/reference/kafka-{release}/offsets-topic.jsonl", env!("CARGO_MANIFEST_DIR"));
     let row = |line: &str| {
         let row: serde_json::Value = serde_json::from_str(line).unwrap();
         let bytes = |name: &str| row[name].as_str().map(|digits| Bytes::from(hex::decode(digits).unwrap()));

@@ -69,7 +69,7 @@ fn reseal(bytes: &mut [u8]) {
 }
 
 fn reference(release: &str, partition: i64) -> (Vec<u8>, Vec<Value>) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/reference").join(release);
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/reference").join(release);
     let folder = std::fs::read_dir(root.join(format!("log-dir/weblogs-{partition}"))).unwrap();
     let mut files: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
     files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
