@@ -12,7 +12,7 @@ use ottla_wire::version::ClusterVersion;
 use crate::cluster::{Dialer, Membership, Metadata, View, versions};
 use crate::config::ControllerSettings;
 
-/// How long to wait for the controller's orders to arrive, once it has given them.
+/// How long to wait for the controller's requests to arrive, once it has sent them.
 const ORDERS_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Leaver {

@@ -42,7 +42,7 @@ fn run(bytes: &[u8]) {
     ] {
         source.set(key, value, Origin::Override);
     }
-    let storage = Storage::open(&Config::parse(&source).expect("settings").storage).expect("a data folder");
+    let storage = Storage::open(&Config::parse(&source).expect("settings").storage).expect("a log directory");
     storage.load(ClusterVersion::CURRENT).expect("damage to one log to leave the folder in service");
     let Ok(Some(log)) = storage.get(&Topic::new("t").expect("a name").partition(0)) else { return };
     let offsets = log.offsets();

@@ -162,7 +162,7 @@ impl Term {
                 number: channel.delivered,
                 message,
             };
-            around.net.send(Host::Broker(self.me), Host::Broker(*id), Message::Order(envelope));
+            around.net.send(Host::Broker(self.me), Host::Broker(*id), Message::ControllerRequest(envelope));
         }
     }
 }

@@ -22,7 +22,7 @@ pub enum Message {
     Tick,
     Zookeeper(zookeeper::Request),
     Stored(Token, zookeeper::Reply),
-    Order(controller::Envelope),
+    ControllerRequest(controller::Envelope),
     Obeyed(Token, Vec<ottla_broker::controller::machine::Event>),
     Ask(replica::Ask),
     Answer(usize, Token, replica::Answer),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
-use ottla_broker::cluster::{Order, OrderFence};
+use ottla_broker::cluster::{ControllerRequest, RequestFence};
 use ottla_broker::controller::machine::{self, Event};
 use ottla_broker::group::machine::Event as GroupEvent;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
@@ -30,7 +30,7 @@ pub struct Node {
     /// Of the latest registration, even once its session is over.
     epoch: Option<BrokerEpoch>,
     claiming: Pending,
-    fence: OrderFence,
+    fence: RequestFence,
     newest_order: Option<(ControllerEpoch, Option<BrokerEpoch>, u64)>,
     live_brokers: BTreeSet<BrokerId>,
 }
@@ -50,7 +50,7 @@ impl Node {
             session: None,
             epoch: None,
             claiming: Pending::default(),
-            fence: OrderFence::default(),
+            fence: RequestFence::default(),
             newest_order: None,
             live_brokers: BTreeSet::new(),
         }
@@ -69,7 +69,7 @@ impl Node {
         match (message, from) {
             (Message::Tick, _) => self.tick(around),
             (Message::Stored(token, reply), _) => self.stored(token, reply, around),
-            (Message::Order(envelope), _) => {
+            (Message::ControllerRequest(envelope), _) => {
                 let token = envelope.token;
                 if let Some(events) = self.obey(envelope, around) {
                     around.net.send(me, from, Message::Obeyed(token, events));
@@ -159,15 +159,15 @@ impl Node {
         self.newest_order = Some(place).filter(|place| *place >= self.newest_order)?;
         let mut events = Vec::new();
         match message {
-            machine::Message::Order(Order::UpdateMetadata { brokers, .. }) => {
+            machine::Message::Request(ControllerRequest::UpdateMetadata { brokers, .. }) => {
                 self.live_brokers = brokers.iter().map(|broker| broker.id).collect();
             }
-            machine::Message::Order(Order::LeaderAndIsr { partitions, .. }) => {
+            machine::Message::Request(ControllerRequest::LeaderAndIsr { partitions, .. }) => {
                 partitions
                     .iter()
                     .for_each(|info| self.partitions[info.id.partition as usize].assign(info, around));
             }
-            machine::Message::Order(Order::StopReplica(stops)) => {
+            machine::Message::Request(ControllerRequest::StopReplica(stops)) => {
                 for stop in stops {
                     let number = stop.id.partition as usize;
                     if self.partitions[number].stop(&stop, around).is_ok() && stop.delete {

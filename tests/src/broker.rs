@@ -1,4 +1,4 @@
-//! One broker: a `server.properties` and a data folder, run by Ottla or by Apache Kafka.
+//! One broker: a `server.properties` and a log directory, run by Ottla or by Apache Kafka.
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,4 +1,4 @@
-//! Orders as Kafka's three controller requests, at every version, and back.
+//! The three controller requests as Kafka's bytes, at every version, and back.
 
 use kafka_protocol::messages::leader_and_isr_request::{
     LeaderAndIsrLiveLeader, LeaderAndIsrPartitionState, LeaderAndIsrTopicState,

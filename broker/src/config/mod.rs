@@ -104,7 +104,7 @@ pub struct Config {
 
 #[derive(Clone, Debug)]
 pub struct Identity {
-    /// If not set, it comes from the data folder, or else from ZooKeeper.
+    /// If not set, it comes from the log directory, or else from ZooKeeper.
     pub id: Option<BrokerId>,
     /// `node.id`, which Kafka takes for `broker.id`. Here an id on the disk comes first.
     pub node_id: Option<BrokerId>,

@@ -13,7 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Candidate;
 use super::machine::{Event, LogEnd, Message, Registered};
-use crate::cluster::{BrokerInfo, DialError, Dialer, Order, PartitionInfo, Stamp, Stop, codec, versions};
+use crate::cluster::{
+    BrokerInfo, ControllerRequest, DialError, Dialer, PartitionInfo, Stamp, Stop, codec, versions,
+};
 use crate::replica::{ANY_REPLICA, LATEST};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -105,16 +107,16 @@ impl Line {
             }
         };
         Ok(match message {
-            Message::Order(Order::LeaderAndIsr { partitions, leaders }) => {
+            Message::Request(ControllerRequest::LeaderAndIsr { partitions, leaders }) => {
                 self.assign(&connection, partitions, leaders).await?
             }
-            Message::Order(Order::UpdateMetadata { brokers, partitions, deleted }) => {
+            Message::Request(ControllerRequest::UpdateMetadata { brokers, partitions, deleted }) => {
                 let version = versions::update_metadata(self.version);
                 let request = codec::update_metadata(self.stamp, brokers, partitions, deleted, version);
                 self.note_refusal(connection.call(&request, version).await?.error_code);
                 Vec::new()
             }
-            Message::Order(Order::StopReplica(stops)) => self.stop(&connection, stops).await?,
+            Message::Request(ControllerRequest::StopReplica(stops)) => self.stop(&connection, stops).await?,
             Message::AskLogEnds(partitions) => self.ask_log_ends(&connection, partitions).await?,
         })
     }

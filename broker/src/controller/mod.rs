@@ -2,11 +2,11 @@
 
 mod channel;
 mod commands;
+mod election;
 pub mod machine;
-mod office;
 mod reads;
 mod term;
 mod writes;
 
 pub use commands::{ControllerHandle, Move};
-pub use office::Candidate;
+pub use election::Candidate;

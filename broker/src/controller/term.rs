@@ -1,4 +1,4 @@
-//! One controller's time in office: the shell that feeds the machine and carries out its rounds.
+//! One controller's term: the shell that feeds the machine and carries out its rounds.
 
 use std::collections::{BTreeMap, BTreeSet};
 

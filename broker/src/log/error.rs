@@ -44,7 +44,7 @@ pub enum Damage {
 pub(super) enum Reach {
     Call,
     Log,
-    Folder,
+    LogDir,
 }
 
 impl LogError {
@@ -71,7 +71,7 @@ impl LogError {
             Self::Io { cause, .. } => match Errno::from_io_error(cause) {
                 // The process is short of something, and the disk is fine.
                 Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Reach::Call,
-                Some(Errno::NOSPC | Errno::DQUOT | Errno::IO | Errno::ROFS) => Reach::Folder,
+                Some(Errno::NOSPC | Errno::DQUOT | Errno::IO | Errno::ROFS) => Reach::LogDir,
                 _ => Reach::Log,
             },
             Self::Damaged { .. } => Reach::Log,
@@ -107,7 +107,7 @@ pub enum OpenError {
     #[error("{} and {} hold the same partition; move the stale one out of log.dirs", .0.display(), .1.display())]
     Twice(PathBuf, PathBuf),
     #[error("no log directory is usable: {0}")]
-    NoFolder(LogError),
+    NoLogDir(LogError),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
 }

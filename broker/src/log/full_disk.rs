@@ -13,7 +13,7 @@ use tracing::warn;
 use super::checkpoint::{self, Mark};
 use super::error::Doing;
 use super::files::{self, SNAPSHOT};
-use super::folder::TRASH_SUFFIX;
+use super::log_dir::TRASH_SUFFIX;
 use super::segment::Segment;
 use super::state::State;
 use super::{LogError, leftovers};

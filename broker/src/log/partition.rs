@@ -16,7 +16,7 @@ use super::checkpoint::{self, Mark, Marks, TOPIC_ID_FILE};
 use super::compact::Progress;
 use super::error::{Doing, LogError, Reach};
 use super::files;
-use super::folder::Folder;
+use super::log_dir::LogDir;
 use super::scheduler::Chore;
 use super::state::State;
 use crate::config::TopicSettings;
@@ -35,7 +35,7 @@ pub struct Offsets {
 pub struct Log {
     partition: TopicPartition,
     this: Weak<Self>,
-    pub(super) folder: Weak<Folder>,
+    pub(super) folder: Weak<LogDir>,
     pub(super) marks: Arc<Marks>,
     /// Held, before `state`, by whatever syncs, removes or replaces files. Appends and reads never take it.
     pub(super) files: Mutex<()>,
@@ -54,7 +54,7 @@ pub struct Log {
 impl Log {
     pub(super) fn new(
         partition: TopicPartition,
-        folder: &Arc<Folder>,
+        folder: &Arc<LogDir>,
         marks: Arc<Marks>,
         state: State,
     ) -> Arc<Self> {
@@ -280,7 +280,7 @@ impl Log {
 
     pub(super) fn take_offline(&self, error: &LogError) {
         match self.folder.upgrade() {
-            Some(folder) if error.reach() == Reach::Folder => folder.fail(error),
+            Some(folder) if error.reach() == Reach::LogDir => folder.fail(error),
             Some(folder) if self.retire(error.clone()) => folder.report_offline(&self.partition, error),
             _ => {}
         }

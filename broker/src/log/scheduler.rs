@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::checkpoint::Mark;
 use super::error::Reach;
-use super::folder::Folder;
+use super::log_dir::LogDir;
 use super::{Log, LogError};
 use crate::config::StorageSettings;
 
@@ -77,7 +77,7 @@ fn note(result: Result<(), LogError>) {
     }
 }
 
-pub(super) fn run(folder: &Folder, settings: &StorageSettings) {
+pub(super) fn run(folder: &LogDir, settings: &StorageSettings) {
     let plan_again = |chore: Chore| {
         let interval = match chore {
             Chore::HighWatermarks => settings.high_watermark_checkpoint_interval,
@@ -109,7 +109,7 @@ pub(super) fn run(folder: &Folder, settings: &StorageSettings) {
     }
 }
 
-pub(super) fn compact(folders: &[Arc<Folder>], agenda: &Agenda, settings: &StorageSettings) {
+pub(super) fn compact(folders: &[Arc<LogDir>], agenda: &Agenda, settings: &StorageSettings) {
     agenda.plan(settings.cleaner_backoff, Chore::Compact);
     while agenda.next().is_some() {
         let mut worked = false;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::checkpoint::Mark;
-use super::folder::{Folder, Listener, STRAY_SUFFIX, TRASH_SUFFIX};
+use super::log_dir::{Listener, LogDir, STRAY_SUFFIX, TRASH_SUFFIX};
 use super::meta::{self, BROKER_ID, CLUSTER_ID};
 use super::scheduler::{self, Agenda, in_parallel};
 use super::{Log, LogError, OpenError};
@@ -19,7 +19,7 @@ use crate::config::StorageSettings;
 
 /// One log directory, for DescribeLogDirs and the metrics.
 #[derive(Debug)]
-pub struct FolderReport {
+pub struct LogDirReport {
     pub path: PathBuf,
     /// Why the folder is offline, if it is.
     pub fault: Option<LogError>,
@@ -31,7 +31,7 @@ pub struct FolderReport {
 /// To start: [`Self::open`], [`Self::claim`], [`Self::load`]. Calls that change files wait for the disk.
 pub struct Storage {
     settings: StorageSettings,
-    folders: Vec<Arc<Folder>>,
+    folders: Vec<Arc<LogDir>>,
     listener: Listener,
     version: OnceLock<ClusterVersion>,
     /// Held while a log is made or deleted.
@@ -49,7 +49,7 @@ impl Storage {
             tracing::debug!("cannot raise the limit on open files: {error}");
         }
         let listener = Listener::default();
-        let mut folders: Vec<Arc<Folder>> = Vec::new();
+        let mut folders: Vec<Arc<LogDir>> = Vec::new();
         for dir in &settings.dirs {
             // A process is not kept out by its own lock.
             if dir
@@ -58,7 +58,7 @@ impl Storage {
             {
                 return Err(OpenError::Locked(dir.clone()));
             }
-            let folder = Folder::open(dir, listener.clone())?;
+            let folder = LogDir::open(dir, listener.clone())?;
             meta::check_identity(dir, &folder.properties.lock(), &meta::identity(None, None))?;
             folders.push(folder);
         }
@@ -71,7 +71,7 @@ impl Storage {
             compactions: Arc::default(),
             threads: Mutex::default(),
         };
-        storage.check().map_err(OpenError::NoFolder)?;
+        storage.check().map_err(OpenError::NoLogDir)?;
         Ok(Arc::new(storage))
     }
 
@@ -103,7 +103,7 @@ impl Storage {
     /// Opens every log, recovering it if need be, and starts the background threads.
     pub fn load(&self, version: ClusterVersion) -> Result<(), OpenError> {
         self.version.get_or_init(|| version);
-        let mut homes = BTreeMap::<TopicPartition, &Arc<Folder>>::new();
+        let mut homes = BTreeMap::<TopicPartition, &Arc<LogDir>>::new();
         for folder in &self.folders {
             for partition in folder.guarded(|| folder.list()).unwrap_or_default() {
                 let name = partition.to_string();
@@ -135,12 +135,12 @@ impl Storage {
     /// A folder where `work` fails goes offline, and the start goes on if another is left.
     fn in_each_folder(
         &self,
-        work: impl Fn(&Arc<Folder>) -> Result<(), LogError> + Sync,
+        work: impl Fn(&Arc<LogDir>) -> Result<(), LogError> + Sync,
     ) -> Result<(), OpenError> {
         in_parallel(&self.folders, |folder| {
             folder.check().and_then(|()| work(folder)).inspect_err(|error| folder.fail(error))
         });
-        self.check().map_err(OpenError::NoFolder)
+        self.check().map_err(OpenError::NoLogDir)
     }
 
     fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), OpenError> {
@@ -215,8 +215,8 @@ impl Storage {
         self.online().try_for_each(|folder| folder.checkpoint(&[Mark::Start]))
     }
 
-    pub fn folders(&self) -> Vec<FolderReport> {
-        let report = |folder: &Arc<Folder>| FolderReport {
+    pub fn folders(&self) -> Vec<LogDirReport> {
+        let report = |folder: &Arc<LogDir>| LogDirReport {
             path: std::path::absolute(&folder.path).unwrap_or_else(|_| folder.path.clone()),
             fault: folder.check().err(),
             total_and_usable_bytes: folder
@@ -238,7 +238,7 @@ impl Storage {
         in_parallel(&self.online().collect::<Vec<_>>(), |folder| folder.close()).into_iter().collect()
     }
 
-    fn online(&self) -> impl Iterator<Item = &Arc<Folder>> {
+    fn online(&self) -> impl Iterator<Item = &Arc<LogDir>> {
         self.folders.iter().filter(|folder| folder.check().is_ok())
     }
 

@@ -15,7 +15,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use super::checkpoint::Mark;
 use super::error::Doing;
-use super::folder::{LOCK_FILE, STRAY_SUFFIX, TRASH_SUFFIX};
+use super::log_dir::{LOCK_FILE, STRAY_SUFFIX, TRASH_SUFFIX};
 use super::meta::{self, BROKER_ID, CLUSTER_ID, Properties};
 use super::scan::{Scan, SegmentFile};
 use super::{LogError, OpenError, Producers, files, snapshot};

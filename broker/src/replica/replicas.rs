@@ -17,7 +17,7 @@ use super::isr_writer::{IsrCounts, IsrWriter};
 use super::machine::{Rules, Transition};
 use super::partition::{IsrChanges, Partition, Refusal};
 use crate::cluster::znodes::RETRY_PAUSE;
-use crate::cluster::{OrderFence, PartitionInfo, Stamp, Stop, notices, versions};
+use crate::cluster::{PartitionInfo, RequestFence, Stamp, Stop, notices, versions};
 
 /// How long LeaderAndIsr waits for ZooKeeper, before its new replicas are left for later.
 const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
@@ -38,7 +38,7 @@ pub struct Replicas {
     partitions: RwLock<HashMap<Topic, HashMap<i32, Arc<Partition>>>>,
     count: AtomicUsize,
     /// Held while a controller's request is carried out, so that no two overlap.
-    fence: Mutex<OrderFence>,
+    fence: Mutex<RequestFence>,
     /// The newest LeaderAndIsr of each replica that could not take it yet: it lacks its settings or a
     /// descriptor, or is being truncated. It changes only under `fence`.
     deferred: watch::Sender<BTreeMap<TopicPartition, PartitionInfo>>,
@@ -129,7 +129,7 @@ impl Replicas {
     }
 
     /// Checks the epochs of a controller's request. Carry it out before dropping the guard.
-    pub async fn admit(&self, stamp: &Stamp) -> Result<MutexGuard<'_, OrderFence>, ResponseError> {
+    pub async fn admit(&self, stamp: &Stamp) -> Result<MutexGuard<'_, RequestFence>, ResponseError> {
         let own_epoch = match self.context.membership.epoch() {
             Some(epoch) => epoch,
             // The controller may hear of our registration before we do.

@@ -14,7 +14,7 @@ use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::services::RecordServices;
 use crate::cluster::codec::by_topic;
-use crate::log::FolderReport;
+use crate::log::LogDirReport;
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
@@ -41,7 +41,7 @@ pub async fn handle(
         .with_results(folders.iter().map(|folder| describe(folder, wanted)).collect())
 }
 
-fn describe(folder: &FolderReport, wanted: impl Fn(&TopicPartition) -> bool) -> DescribeLogDirsResult {
+fn describe(folder: &LogDirReport, wanted: impl Fn(&TopicPartition) -> bool) -> DescribeLogDirsResult {
     let signed = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
     let partitions = folder.logs.iter().filter(|log| wanted(log.partition())).map(|log| {
         let entry = DescribeLogDirsPartition::default().with_partition_index(log.partition().partition);

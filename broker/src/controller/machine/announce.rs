@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use ottla_wire::ids::{BrokerId, LeaderEpoch, TopicPartition, ZnodeVersion};
 
 use super::{Controller, Registered};
-use crate::cluster::{BrokerInfo, Order, PartitionInfo, Stop};
+use crate::cluster::{BrokerInfo, ControllerRequest, PartitionInfo, Stop};
 
 /// Each broker must get its messages in order, and again until it answers or registers anew.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
-    Order(Order),
+    Request(ControllerRequest),
     /// Answer with `Event::LogEnd`, giving the epoch back.
     AskLogEnds(Vec<(TopicPartition, LeaderEpoch)>),
 }
@@ -23,7 +23,7 @@ pub(super) struct News {
     pub needs_everything: BTreeSet<BrokerId>,
     pub shutting_down: BTreeSet<BrokerId>,
     /// Partitions in a new epoch, for their replicas.
-    pub ordered: BTreeSet<TopicPartition>,
+    pub in_new_epoch: BTreeSet<TopicPartition>,
     /// Partitions that clients should see differently, for every broker.
     pub described: BTreeSet<TopicPartition>,
     pub deleted: BTreeSet<TopicPartition>,
@@ -42,14 +42,14 @@ impl Controller {
         let describe = |ids: &mut dyn Iterator<Item = TopicPartition>| -> Vec<PartitionInfo> {
             ids.filter_map(|id| self.describe(id)).collect()
         };
-        let ordered = describe(&mut news.ordered.iter().cloned());
+        let in_new_epoch = describe(&mut news.in_new_epoch.iter().cloned());
         let described = describe(&mut news.described.iter().cloned());
         let wants_all = !news.needs_everything.is_empty() || !news.shutting_down.is_empty();
         let everything = if wants_all { describe(&mut self.partitions()) } else { Vec::new() };
 
         let mut messages = Vec::new();
         for id in self.brokers.keys().copied() {
-            let mut send = |order| messages.push((id, Message::Order(order)));
+            let mut send = |request| messages.push((id, Message::Request(request)));
             let is_newcomer = news.needs_everything.contains(&id);
             // Kafka's brokers follow only a leader that they know to be alive, so that news is first.
             if is_newcomer {
@@ -60,7 +60,7 @@ impl Controller {
             } else if news.brokers {
                 send(self.metadata(Vec::new(), Vec::new()));
             }
-            let (stopped, hosted): (Vec<_>, Vec<_>) = if is_newcomer { &everything } else { &ordered }
+            let (stopped, hosted): (Vec<_>, Vec<_>) = if is_newcomer { &everything } else { &in_new_epoch }
                 .iter()
                 .filter(|info| info.replicas.contains(&id) && self.state(&info.id).is_some())
                 .partition(|info| self.is_shutting_down(id) && info.leader != Some(id));
@@ -73,14 +73,14 @@ impl Controller {
                 if news.shutting_down.contains(&id) { everything.iter().collect() } else { stopped },
             );
             if !stops.is_empty() {
-                send(Order::StopReplica(stops));
+                send(ControllerRequest::StopReplica(stops));
             }
             if !is_newcomer && (!described.is_empty() || !news.deleted.is_empty()) {
                 send(self.metadata(described.clone(), news.deleted.iter().cloned().collect()));
             }
             messages.extend(news.asked.remove(&id).map(|asked| (id, Message::AskLogEnds(asked))));
         }
-        for id in &news.ordered {
+        for id in &news.in_new_epoch {
             if let Some(partition) = self.partition_mut(id) {
                 partition.is_new = false;
             }
@@ -111,19 +111,19 @@ impl Controller {
         topics.flat_map(|(topic, state)| state.partitions.keys().map(|number| topic.partition(*number)))
     }
 
-    fn metadata(&self, partitions: Vec<PartitionInfo>, deleted: Vec<TopicPartition>) -> Order {
-        Order::UpdateMetadata {
+    fn metadata(&self, partitions: Vec<PartitionInfo>, deleted: Vec<TopicPartition>) -> ControllerRequest {
+        ControllerRequest::UpdateMetadata {
             brokers: self.brokers().map(|b| b.info.clone()).collect(),
             partitions,
             deleted,
         }
     }
 
-    fn leader_and_isr(&self, partitions: Vec<PartitionInfo>) -> Order {
+    fn leader_and_isr(&self, partitions: Vec<PartitionInfo>) -> ControllerRequest {
         let ids: BTreeSet<BrokerId> = partitions.iter().filter_map(|info| info.leader).collect();
         let leaders: Vec<BrokerInfo> =
             self.brokers().map(|b| &b.info).filter(|b| ids.contains(&b.id)).cloned().collect();
-        Order::LeaderAndIsr { partitions, leaders }
+        ControllerRequest::LeaderAndIsr { partitions, leaders }
     }
 
     /// A partition that has never had a live replica is described with no leader.

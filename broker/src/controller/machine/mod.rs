@@ -64,7 +64,7 @@ pub enum Event {
     /// A [`Write::State`] is known to have succeeded. Any other outcome is settled by reading back.
     StateWritten(TopicPartition, Stored<PartitionState>),
     DeleteTopic(Topic),
-    /// The broker may have lost a disk. What it still has shows in its answer to a full order.
+    /// The broker may have lost a disk. What it still has shows in its answer to a full LeaderAndIsr.
     DiskEvent(BrokerId),
     /// From a broker's answer: it cannot keep this partition's log.
     ReplicaFailed(BrokerId, TopicPartition),
@@ -282,7 +282,7 @@ impl Controller {
         if partition.leader_epoch() != epoch_before {
             partition.asked.clear();
             partition.log_ends.clear();
-            self.news.ordered.insert(id.clone());
+            self.news.in_new_epoch.insert(id.clone());
         }
         if differs {
             self.news.described.insert(id.clone());

@@ -1,7 +1,7 @@
 //! What the simulator's random runs never do: unclean elections, failed disks and deletion.
 
 use super::*;
-use crate::cluster::Order;
+use crate::cluster::ControllerRequest;
 
 const A: BrokerId = BrokerId(1);
 const B: BrokerId = BrokerId(2);
@@ -81,7 +81,7 @@ fn a_replica_outside_the_isr_leads_only_if_the_topic_or_the_operator_allows_it()
         bench.lose_all();
         bench.live(&[B, C], &[]);
         if !allowed {
-            assert!(bench.sent.iter().all(|(_, message)| matches!(message, Message::Order(_))));
+            assert!(bench.sent.iter().all(|(_, message)| matches!(message, Message::Request(_))));
             assert_eq!(bench.state(), (None, &[A][..]));
             bench.machine.elect(&id(), true).unwrap();
             bench.live(&[B, C], &[]);
@@ -142,7 +142,7 @@ fn a_deleted_topic_keeps_its_znodes_until_an_absent_broker_has_deleted_its_log()
 
     bench.live(&[A, B, C], &[]);
     let stop = crate::cluster::Stop { id: id(), leader_epoch: None, delete: true };
-    assert!(bench.sent.contains(&(C, Message::Order(Order::StopReplica(vec![stop])))));
+    assert!(bench.sent.contains(&(C, Message::Request(ControllerRequest::StopReplica(vec![stop])))));
     bench.round(Event::ReplicaDeleted(C, id()));
     assert_eq!(bench.machine.topics().count(), 0);
 }

@@ -29,7 +29,7 @@ fn logs_spread_over_the_folders_and_a_full_one_takes_only_its_own_offline() {
 #[test]
 fn while_a_folder_cannot_be_listed_no_empty_log_stands_in_for_one_in_it() {
     let (dir, not_a_folder) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
-    assert!(matches!(Storage::open(&storage_settings(&[not_a_folder.path()])), Err(OpenError::NoFolder(_))));
+    assert!(matches!(Storage::open(&storage_settings(&[not_a_folder.path()])), Err(OpenError::NoLogDir(_))));
     let storage = open(&[not_a_folder.path(), dir.path()]);
     assert!(storage.get_or_create(&partition(0), false).is_err());
     assert!(storage.get_or_create(&partition(0), true).is_ok());

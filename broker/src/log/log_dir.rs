@@ -43,7 +43,7 @@ struct Slot {
     log: Result<Arc<Log>, LogError>,
 }
 
-pub(super) struct Folder {
+pub(super) struct LogDir {
     pub path: PathBuf,
     pub properties: Mutex<Properties>,
     pub agenda: Agenda,
@@ -65,13 +65,13 @@ pub(super) struct Folder {
     listener: Listener,
 }
 
-impl std::fmt::Debug for Folder {
+impl std::fmt::Debug for LogDir {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.path.fmt(f)
     }
 }
 
-impl Folder {
+impl LogDir {
     /// Makes and locks the folder. One that cannot be used comes back offline.
     pub fn open(path: &Path, listener: Listener) -> Result<Arc<Self>, OpenError> {
         let folder = Self {
@@ -183,7 +183,7 @@ impl Folder {
             if let Err(error) = &slot.log {
                 announce_offline(&partition, error);
                 run.offline.insert(partition.clone());
-                folder_fault = folder_fault.or((error.reach() == Reach::Folder).then(|| error.clone()));
+                folder_fault = folder_fault.or((error.reach() == Reach::LogDir).then(|| error.clone()));
             }
             self.slots.write().insert(partition, slot);
         }
@@ -293,7 +293,7 @@ impl Folder {
         let made = if dir.is_dir() { Ok(()) } else { fs::create_dir(&dir).doing("create", &dir) };
         let first = made.and_then(|()| Segment::create(&dir, Offset(0), "", version.format()));
         let first = first.inspect_err(|error| {
-            if error.reach() == Reach::Folder || !self.path.is_dir() {
+            if error.reach() == Reach::LogDir || !self.path.is_dir() {
                 self.fail(error);
             }
         })?;

@@ -48,13 +48,13 @@ pub struct Stop {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum ControllerRequest {
     LeaderAndIsr { partitions: Vec<PartitionInfo>, leaders: Vec<BrokerInfo> },
     UpdateMetadata { brokers: Vec<BrokerInfo>, partitions: Vec<PartitionInfo>, deleted: Vec<TopicPartition> },
     StopReplica(Vec<Stop>),
 }
 
-/// Who sent an order, and to which life of the broker.
+/// Who sent a controller request, and to which life of the broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub controller: BrokerId,
@@ -63,13 +63,13 @@ pub struct Stamp {
     pub broker_epoch: Option<BrokerEpoch>,
 }
 
-/// Keeps out the orders of a deposed controller, and those meant for an earlier life of this broker.
+/// Keeps out the requests of a deposed controller, and those meant for an earlier life of this broker.
 #[derive(Debug, Default)]
-pub struct OrderFence {
+pub struct RequestFence {
     newest_controller: ControllerEpoch,
 }
 
-impl OrderFence {
+impl RequestFence {
     pub fn admit(&mut self, stamp: &Stamp, own_epoch: BrokerEpoch) -> Result<(), ResponseError> {
         if stamp.broker_epoch.is_some_and(|meant| meant < own_epoch) {
             return Err(ResponseError::StaleBrokerEpoch);
