@@ -26,8 +26,11 @@ impl<'a> Roll<'a> {
     /// Three old consumers, and then the bridge.
     fn begin(readers: &'a mut Readers, topics: &'static str, old: impl Fn(usize) -> Setup) -> Self {
         let mut roll = Self { readers, topics, is_new: Vec::new(), longest: Duration::ZERO };
-        (0..3).for_each(|place| roll.start(old(place), false));
-        roll.await_progress();
+        // One by one: kafka-node consumers that start together can miss each other, and never share.
+        for place in 0..3 {
+            roll.start(old(place), false);
+            roll.await_progress();
+        }
         let cluster = &roll.readers.estate.cluster;
         until("first commits", || {
             (0..PARTITIONS as i32).all(|p| cluster.committed(Store::ZooKeeper, "g", "live", p).is_some())
