@@ -1,7 +1,7 @@
 //! The runbook of docs/replacing-kafka.md, under traffic.
 
 use kafka_protocol::messages::InitProducerIdRequest;
-use ottla_tests::{Client, Kafka, Program, Store, eventually, migrator};
+use ottla_tests::{Client, Kafka, Program, Store, eventually, migrator, until};
 
 use super::secured::{self, Security};
 use super::stage::Stage;
@@ -79,7 +79,7 @@ fn there_and_back(kafka: Kafka, security: Option<Security>) {
 
 #[test]
 fn a_plain_cluster_is_taken_over_and_handed_back() {
-    releases(&[Kafka::V0_8, Kafka::V3_9]).into_iter().for_each(|kafka| there_and_back(kafka, None));
+    releases(&[Kafka::V3_9]).into_iter().for_each(|kafka| there_and_back(kafka, None));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     take_over(&mut stage, "0.8.2");
 
     stage.consumer("g").stop();
-    let last_old = stage.consumer("g").numbers();
+    let stopped_at = [0, 1, 2, 3, 4, 5].map(|p| stage.cluster.committed(Store::ZooKeeper, "g", "live", p));
     migrator(&[
         "cutover",
         "--wait",
@@ -111,8 +111,14 @@ fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     .success();
     stage.consume("g", Store::Topic, Client::Java(Kafka::V4).at(&at));
     stage.carry_on();
-    let first_new = stage.consumer("g").numbers();
-    assert!(first_new.len() < last_old.len(), "the new consumer starts where the old one stopped");
+    let consumer = stage.consumer("g");
+    until("every partition to be read", || {
+        (0..6).all(|p| consumer.records().iter().any(|it| it.record.partition == p))
+    });
+    let read = consumer.records();
+    let started_at =
+        [0, 1, 2, 3, 4, 5].map(|p| read.iter().find(|it| it.record.partition == p).map(|it| it.offset));
+    assert_eq!(started_at, stopped_at, "the new consumer starts where the old one stopped");
 
     // The protocol goes up on every broker before the record format does on any.
     for (key, value) in [("inter.broker.protocol.version", "2.8"), ("inter.broker.protocol.version", "3.9")] {

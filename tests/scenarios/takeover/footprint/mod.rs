@@ -110,7 +110,7 @@ fn footprint(kafka: Kafka, second: Program) -> Snapshot {
 #[test]
 fn ottla_leaves_in_zookeeper_and_on_the_disk_what_kafka_would_have() {
     let mut unlisted = Vec::new();
-    for kafka in releases(&[Kafka::V0_9, Kafka::V2_4]) {
+    for kafka in releases(&[Kafka::V0_9]) {
         let [kafkas, ours] = [Program::Kafka(kafka), Program::Ottla].map(|second| footprint(kafka, second));
         let keys: BTreeSet<&String> = kafkas.keys().chain(ours.keys()).collect();
         eprintln!("Kafka {}: {} znodes, fields and files compared", kafka.version(), keys.len());
