@@ -8,6 +8,7 @@ mod groups;
 mod harness;
 mod main_job;
 mod migration;
+mod operating;
 mod security;
 mod settings;
 mod storage;

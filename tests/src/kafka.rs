@@ -48,6 +48,11 @@ impl Kafka {
         Self::V3_9,
     ];
 
+    /// The releases whose tools a procedure is tried with: this one, or under `OTTLA_SOAK` both 3.9 and 4.
+    pub fn tools(self) -> Vec<Self> {
+        if std::env::var_os("OTTLA_SOAK").is_some() { vec![Self::V3_9, Self::V4] } else { vec![self] }
+    }
+
     /// The ZooKeeper of its time.
     pub fn zookeeper(self) -> ZooKeeperRelease {
         if self <= Self::V1_1 { ZooKeeperRelease::V3_4 } else { ZooKeeperRelease::V3_8 }
