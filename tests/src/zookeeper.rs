@@ -41,6 +41,16 @@ impl ZooKeeper {
 
     /// `extra` is added to each server's `zoo.cfg`.
     pub fn ensemble(release: ZooKeeperRelease, size: usize, extra: &str) -> Self {
+        Self::routed_ensemble(release, size, extra, |_, _, ports| ports)
+    }
+
+    /// `route` gives the ports by which one server reaches another's own, for followers and for elections.
+    pub fn routed_ensemble(
+        release: ZooKeeperRelease,
+        size: usize,
+        extra: &str,
+        mut route: impl FnMut(usize, usize, [u16; 2]) -> [u16; 2],
+    ) -> Self {
         let server = |_| Server {
             process: None,
             ports: std::array::from_fn(|_| Port::reserve()),
@@ -53,9 +63,13 @@ impl ZooKeeper {
             has_login: false,
         };
         for index in 0..size {
-            this.configure(index, extra);
-            this.launch(index);
+            let ports = this.servers.iter().enumerate().map(|(other, Server { ports, .. })| {
+                let own = [ports[1].number(), ports[2].number()];
+                if other == index { own } else { route(index, other, own) }
+            });
+            this.configure(index, extra, ports.collect());
         }
+        (0..size).for_each(|index| this.launch(index));
         (0..size).for_each(|index| this.wait_ready(index));
         this
     }
@@ -149,7 +163,7 @@ impl ZooKeeper {
         answer.lines().find_map(|line| line.strip_prefix("Mode: ")).map(Into::into)
     }
 
-    fn configure(&self, index: usize, extra: &str) {
+    fn configure(&self, index: usize, extra: &str, view: Vec<[u16; 2]>) {
         let Server { ports, scratch, .. } = &self.servers[index];
         // Tests kill processes and never the machine, so nothing needs to be synced to disk.
         let mut config = format!(
@@ -160,8 +174,8 @@ impl ZooKeeper {
             ports[0].number(),
         );
         if self.servers.len() > 1 {
-            for (id, Server { ports, .. }) in (1..).zip(&self.servers) {
-                config += &format!("server.{id}={}:{}\n", ports[1].address(), ports[2].number());
+            for (id, [followers, elections]) in (1..).zip(view) {
+                config += &format!("server.{id}=127.0.0.1:{followers}:{elections}\n");
             }
             fs::write(scratch.join("myid"), (index + 1).to_string()).expect("myid");
         }

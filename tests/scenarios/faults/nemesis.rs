@@ -31,6 +31,10 @@ pub enum Fault {
     LoseZooKeeperReplies,
     CutFromPeers,
     CutOneLink,
+    /// Its clients still reach it, while the other servers choose a new leader.
+    IsolateZooKeeperLeader,
+    /// It answers reads from what it had, until it notices.
+    CutOffZooKeeperFollower,
     KillZooKeeperLeader,
     PauseZooKeeperLeader,
     LoseZooKeeperQuorum,
@@ -45,7 +49,7 @@ pub enum Fault {
 
 use Fault::*;
 
-pub const FAULTS: [Fault; 17] = [
+pub const FAULTS: [Fault; 19] = [
     KillBroker,
     KillAllBrokers,
     PowerLoss,
@@ -56,6 +60,8 @@ pub const FAULTS: [Fault; 17] = [
     LoseZooKeeperReplies,
     CutFromPeers,
     CutOneLink,
+    IsolateZooKeeperLeader,
+    CutOffZooKeeperFollower,
     KillZooKeeperLeader,
     PauseZooKeeperLeader,
     LoseZooKeeperQuorum,
@@ -114,6 +120,16 @@ pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
         }
         CutFromPeers => others.into_iter().for_each(|other| network.cut(victim, other)),
         CutOneLink => network.cut(victim, others[0]),
+        IsolateZooKeeperLeader => {
+            let others = [1, 2].map(|step| (zookeeper_leader + step) % 3);
+            others.iter().for_each(|&other| network.cut(Node::Server(zookeeper_leader), Node::Server(other)));
+            until("another server to lead", || {
+                others.iter().any(|&other| cluster.zookeeper.mode(other).as_deref() == Some("leader"))
+            });
+        }
+        CutOffZooKeeperFollower => {
+            network.cut(Node::Server(zookeeper_leader), Node::Server((zookeeper_leader + 1) % 3))
+        }
         KillZooKeeperLeader => cluster.zookeeper.restart(zookeeper_leader),
         PauseZooKeeperLeader => {
             cluster.zookeeper.process(zookeeper_leader).pause();
@@ -161,7 +177,7 @@ pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
             sleep(time);
         }
     }
-    if (Isolate..=CutOneLink).contains(&fault) {
+    if (Isolate..=CutOffZooKeeperFollower).contains(&fault) {
         sleep(time);
         network.heal();
     }

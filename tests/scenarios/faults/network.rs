@@ -1,8 +1,8 @@
-//! Loopback proxies between brokers, and from brokers to ZooKeeper, whose links can be cut.
+//! Loopback proxies between brokers, from brokers to ZooKeeper, and between its servers, whose links can be cut.
 //!
 //! A cut link holds bytes back and tells no one, as a real partition does. What it held arrives late.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
@@ -13,7 +13,10 @@ use ottla_tests::Port;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Node {
     Broker(i32),
+    /// Any of its servers, as brokers see them.
     ZooKeeper,
+    /// One of them, as the others see it.
+    Server(usize),
 }
 
 #[derive(Default)]
@@ -26,6 +29,8 @@ struct Links {
 struct Shared {
     links: Mutex<Links>,
     changed: Condvar,
+    /// The proxies to ZooKeeper's election ports, by who calls whom.
+    elections: Mutex<BTreeMap<(Node, Node), String>>,
 }
 
 #[derive(Default)]
@@ -49,6 +54,14 @@ impl Network {
             }
         });
         address
+    }
+
+    /// For [`ottla_tests::ZooKeeper::routed_ensemble`].
+    pub fn route(&mut self, from: usize, to: usize, ports: [u16; 2]) -> [u16; 2] {
+        let (from, to) = (Node::Server(from), Node::Server(to));
+        let proxies = ports.map(|port| self.proxy(Some(from), to, format!("127.0.0.1:{port}")));
+        self.shared.elections.lock().unwrap().insert((from, to), proxies[1].clone());
+        proxies.map(|address| address.rsplit_once(':').unwrap().1.parse().unwrap())
     }
 
     /// Stops what `from` sends to `to`.
@@ -95,6 +108,14 @@ impl Shared {
                 Node::Broker((digit - b'0').into())
             }
         };
+        if let Some(way_back) = self.way_back(caller, from, to) {
+            // A version, an id, and the address to call back, which must lead through a proxy too.
+            start.resize(20, 0);
+            caller.read_exact(&mut start)?;
+            io::copy(&mut caller.take(start[19].into()), &mut io::sink())?;
+            start[19] = way_back.len() as u8;
+            start.extend(way_back.bytes());
+        }
         self.await_link(from, to);
         let callee = TcpStream::connect(target)?;
         (&callee).write_all(&start)?;
@@ -102,6 +123,13 @@ impl Shared {
             scope.spawn(|| self.pump(&callee, caller, to, from));
             self.pump(caller, &callee, from, to)
         })
+    }
+
+    /// `None` unless the call is part of one of ZooKeeper's elections.
+    fn way_back(&self, caller: &TcpStream, from: Node, to: Node) -> Option<String> {
+        let elections = self.elections.lock().unwrap();
+        let is_election = *elections.get(&(from, to))? == caller.local_addr().ok()?.to_string();
+        is_election.then(|| elections[&(to, from)].clone())
     }
 
     fn pump(&self, mut source: &TcpStream, mut sink: &TcpStream, from: Node, to: Node) -> io::Result<()> {

@@ -21,8 +21,9 @@ pub struct Stage {
 
 impl Stage {
     pub fn start(zookeepers: usize, settings: &[(&str, &str)]) -> Self {
-        let zookeeper = ZooKeeper::ensemble(ZooKeeperRelease::V3_8, zookeepers, "syncLimit=4");
         let (mut network, peer_ports) = (Network::default(), BROKERS.map(|_| Port::reserve()));
+        let route = |from, to, ports| network.route(from, to, ports);
+        let zookeeper = ZooKeeper::routed_ensemble(ZooKeeperRelease::V3_8, zookeepers, "syncLimit=4", route);
         let mut brokers = Vec::new();
         for (id, peer_port) in BROKERS.into_iter().zip(&peer_ports) {
             let mut broker = Broker::configure(Program::Ottla, id, &zookeeper, &[]);
