@@ -14,7 +14,7 @@ pub async fn describe(config: &Config) -> Result<String> {
     let rows = rows(&zookeeper.session().await).await;
     zookeeper.close().await;
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_rows(rows?);
+    table.load_style(presets::NOTHING).add_rows(rows?);
     table.set_header(["TOPIC", "PARTITION", "LEADER", "EPOCH", "ASSIGNED", "IN SYNC", "OUT OF SYNC"]);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     Ok(table.trim_fmt())

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
+use ottla_server::ConnectionLimits;
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::{Error, Session, Zookeeper};
@@ -20,9 +21,9 @@ use crate::controller::{Candidate, ControllerHandle};
 use crate::fetch::Fetches;
 use crate::group::{Coordinator, ZnodeOffsets};
 use crate::handover::{Leaver, hand_over};
+use crate::listeners::Bound;
 use crate::log::Storage;
 use crate::make_room::make_room;
-use crate::net::{Bound, ConnectionLimits};
 use crate::replica::{ReplicaContext, Replicas};
 use crate::security::{Authorizer, Users};
 use crate::{metrics, takeover};

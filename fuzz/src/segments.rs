@@ -49,7 +49,7 @@ fn run(bytes: &[u8]) {
     assert!(offsets.start <= offsets.high_watermark && offsets.high_watermark <= offsets.end);
     for from in [offsets.start, Offset(offsets.end.0 / 2)] {
         drop(log.read_converted(0, from, offsets.end, 1 << 16, Oversize::for_fetch(3, true), |it, _| {
-            it.repeat()
+            ottla_server::Conversion::repeat(Box::new(it))
         }));
     }
     drop(log.find_timestamp(Timestamp(5)));

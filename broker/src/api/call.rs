@@ -6,17 +6,17 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
+use ottla_server::Closed;
+use ottla_server::traffic::{Noted, Traffic};
 use ottla_wire::frame::{self, EncodeError};
 use ottla_wire::guard::{self, DecodeError};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::traffic::{Noted, Traffic};
 use crate::fetch::Session;
-use crate::net::{self, Closed};
 use crate::security::Authorizer;
 
-pub(super) type Peer = net::Peer<ConnectionState>;
+pub(super) type Peer = ottla_server::Peer<ConnectionState>;
 
 #[derive(Default)]
 pub struct ConnectionState {

@@ -16,6 +16,7 @@ use std::sync::atomic::Ordering;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use ottla_server::{Piece, Reply};
 use ottla_wire::envelope;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
 
@@ -24,7 +25,6 @@ use super::call::{Call, Hangup, deadline};
 use super::services::RecordServices;
 use crate::fetch::{Answer, Asked, Fetch, Records, SessionRequest, TopicKey};
 use crate::log::Aborted;
-use crate::net::{Piece, Reply};
 use crate::replica::{Partition, Reader};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=17;
@@ -133,7 +133,7 @@ fn reply(call: &Call<'_, RecordServices>, answers: Vec<(Asked, Answer)>, session
     for bytes in framing {
         pieces.push(Piece::Bytes(bytes));
         match records.next() {
-            Some((Records::Stored(slice), _)) => pieces.push(Piece::File(slice)),
+            Some((Records::Stored(slice), _)) => pieces.push(Piece::File(Box::new(slice))),
             Some((Records::Converted(parts), size)) => {
                 call.traffic.converted_reads.fetch_add(size as u64, Ordering::Relaxed);
                 pieces.extend(parts);

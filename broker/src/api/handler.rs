@@ -6,14 +6,15 @@ use std::time::Instant;
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
+use ottla_server::traffic::Traffic;
+use ottla_server::{Closed, Conversation, Handler, LoginStream, Pending, Reply, Service};
 use ottla_wire::guard;
+use tokio::io::AsyncRead;
 
 use super::call::{Call, ConnectionState, Hangup, Peer};
 use super::table::{self, Families};
-use super::traffic::Traffic;
 use super::{login, produce};
 use crate::config::SaslSettings;
-use crate::net::{Closed, Handler, LoginStream, Pending, Reply};
 use crate::security::Authorizer;
 
 /// Records stay as they came, but any other request takes about this many times its size once it is decoded.
@@ -66,13 +67,8 @@ impl Api {
     }
 }
 
-impl Handler for Api {
+impl Service for Api {
     type State = ConnectionState;
-
-    /// A Produce need not wait for the replicas of the one before it.
-    fn is_pipelined(frame: &[u8]) -> bool {
-        frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
-    }
 
     fn memory_factor(frame: &[u8]) -> usize {
         if Self::is_pipelined(frame) { 1 } else { DECODED_GROWTH }
@@ -85,6 +81,28 @@ impl Handler for Api {
         stream: LoginStream<'_>,
     ) -> Result<String, Closed> {
         login::log_in(stream, settings, &self.families.security.users, |frame| self.parse(peer, frame)).await
+    }
+
+    fn converse(
+        self: &Arc<Self>,
+        conversation: Conversation<'_, ConnectionState, impl AsyncRead + Unpin + Send>,
+    ) -> impl Future<Output = Result<(), Closed>> + Send {
+        ottla_server::pipeline(conversation, self)
+    }
+
+    fn count_refusal(&self, at_login: bool) -> bool {
+        self.traffic.refused_connection(at_login)
+    }
+
+    fn files_needed(&self) -> usize {
+        OTHER_FILES + FILES_PER_REPLICA * self.families.records.replicas.count()
+    }
+}
+
+impl Handler for Api {
+    /// A Produce need not wait for the replicas of the one before it.
+    fn is_pipelined(frame: &[u8]) -> bool {
+        frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
     }
 
     async fn start(
@@ -110,13 +128,5 @@ impl Handler for Api {
         let reply = table::dispatch(&self.families, call).await?;
         self.traffic.answered(key, arrived.elapsed());
         Ok(reply)
-    }
-
-    fn count_refusal(&self, at_login: bool) -> bool {
-        self.traffic.refused_connection(at_login)
-    }
-
-    fn files_needed(&self) -> usize {
-        OTHER_FILES + FILES_PER_REPLICA * self.families.records.replicas.count()
     }
 }

@@ -5,11 +5,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
+use ottla_server::{Closed, LoginStream};
 
 use super::call::{Call, Hangup};
 use super::{api_versions, table};
 use crate::config::SaslSettings;
-use crate::net::{Closed, LoginStream};
 use crate::security::{Exchange, Step, Users};
 
 /// Gives the user's name.

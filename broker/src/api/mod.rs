@@ -26,11 +26,10 @@ mod security;
 pub mod services;
 mod stop_replica;
 mod table;
-mod traffic;
 mod update_metadata;
 
 pub use auto_create::AutoCreate;
 use call::Call;
 pub use handler::Api;
+pub use ottla_server::traffic::Traffic;
 pub use table::{Families, SERVED};
-pub use traffic::Traffic;

@@ -3,13 +3,13 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
+use ottla_server::Reply;
 
 use super::call::{Call, Hangup};
 use super::services::{
     AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices,
 };
 use super::{api_versions, fetch, produce};
-use crate::net::Reply;
 
 pub struct Families {
     pub records: RecordServices,

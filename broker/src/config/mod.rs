@@ -2,22 +2,13 @@
 
 mod authorizer;
 mod listeners;
-mod name_rules;
-mod network;
-mod reader;
 mod replaced;
 mod respelled;
-mod sasl;
-mod source;
 mod stored;
 #[cfg(test)]
 mod tests;
-mod tls;
 mod topic;
 mod unused;
-mod value;
-mod yaml;
-mod zookeeper;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -25,50 +16,20 @@ use std::time::Duration;
 
 pub use authorizer::AuthorizerSettings;
 pub use listeners::{Listener, Listeners, Route};
-pub use name_rules::NameRules;
-pub use network::NetworkSettings;
 use ottla_operations::Address;
+pub use ottla_server::config::{
+    ConfigError, Described, Expected, Kind, NameRules, NetworkSettings, Origin, SaslSettings, Source,
+    TlsSettings, ZookeeperSettings,
+};
+use ottla_server::config::{Reader, network, reader, sasl, source, tls, value, zookeeper};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::Release;
-pub use reader::Described;
-use reader::Reader;
 pub use replaced::Lack;
-pub use sasl::SaslSettings;
-pub use source::{Origin, Source};
 pub use stored::Overlaid;
-pub use tls::TlsSettings;
 pub use topic::{
     Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
     check_topic_setting,
 };
-pub use value::{Expected, Kind};
-pub use zookeeper::ZookeeperSettings;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
-    #[error("cannot read {}: {cause}", file.display())]
-    Read { file: PathBuf, cause: ottla_settings::text_file::TextError },
-    #[error("cannot read {}: {cause}", file.display())]
-    Syntax { file: PathBuf, cause: String },
-    #[error("--override takes key=value, not {0:?}")]
-    Override(String),
-    #[error("{origin}: {key} is {value:?}: {expected}")]
-    Value { origin: Origin, key: String, value: String, expected: Expected },
-    #[error("{key} is not set: {expected}")]
-    Missing { key: String, expected: Expected },
-    /// The value is not shown, as it may be secret.
-    #[error("{origin}: {key} cannot be used: {problem}")]
-    Unusable { origin: Origin, key: String, problem: String },
-    #[error("{origin}: Ottla does not support {key} as it stands, and will not ignore it: {danger}")]
-    Unsafe { origin: Origin, key: String, danger: &'static str },
-    #[error("{origin}: {key} is not a broker setting{}", like.map_or(String::new(), |like| format!("; is it {like}?")))]
-    Unknown { origin: Origin, key: String, like: Option<&'static str> },
-    #[error(
-        "{error}. The file was saved as UTF-8 and is read as Latin-1, as Kafka reads it, so in {keys} write \
-         each character beyond ASCII as \\uXXXX"
-    )]
-    Respelled { error: Box<Self>, keys: String },
-}
 
 #[derive(Clone, Debug)]
 pub struct Config {

@@ -5,7 +5,7 @@
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::configs::Entity;
 
-use super::{Config, ConfigError, Lack, Origin, Overrides, Source};
+use super::{Config, Lack, Origin, Overrides, Source};
 
 /// Kafka takes these from either znode.
 const FOR_ALL: [&str; 16] = [
@@ -97,14 +97,6 @@ fn counts(entity: &Entity, key: &str) -> bool {
     FOR_ALL.contains(&key)
         || is_own && FOR_ONE.contains(&key)
         || key.starts_with(LISTENER) && (is_own || is_limit())
-}
-
-impl ConfigError {
-    /// Whether a stored setting could put it right, as when the file names a key store that is long gone.
-    pub fn may_be_overridden(&self) -> bool {
-        let (Self::Missing { key, .. } | Self::Unusable { key, .. }) = self else { return false };
-        key.starts_with("ssl.") || key.starts_with(LISTENER)
-    }
 }
 
 impl Config {

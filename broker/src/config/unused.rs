@@ -118,7 +118,7 @@ pub(super) fn sort(reader: &mut Reader) -> Result<Vec<String>, ConfigError> {
             _ => {
                 unknown += 1;
                 let like = if unknown <= MAX_HINTS { like(reader, key) } else { None };
-                let error = ConfigError::Unknown { origin, key: key.clone(), like };
+                let error = ConfigError::Unknown { origin, key: key.clone(), program: "broker", like };
                 // A file shared with Kafka may hold its plug-ins' keys. Anywhere else this is a slip.
                 let may_be_foreign = matches!(entry.origin, Origin::Properties { .. } | Origin::Stored(_));
                 if !may_be_foreign && !OPEN_FAMILIES.iter().any(|family| key.starts_with(family)) {

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ottla_server::Piece;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::log::Conversion;
-use crate::net::Piece;
 
 /// Over all connections.
 const CACHED_BYTES: usize = 64 << 20;

@@ -2,13 +2,13 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use ottla_server::Piece;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::log::{Aborted, Slice};
-use crate::net::Piece;
 use crate::replica::{Bounds, Reader};
 
 /// What holds for all the partitions of a fetch.

@@ -11,7 +11,6 @@ mod coordinator;
 pub mod machine;
 pub mod records;
 mod unbridged;
-mod znode_offsets;
 
 pub use coordinator::Coordinator;
-pub use znode_offsets::ZnodeOffsets;
+pub use ottla_server::znode_offsets::ZnodeOffsets;

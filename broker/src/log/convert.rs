@@ -1,5 +1,7 @@
 //! Reading a log in an older format than it is stored in, a piece at a time.
 
+use std::io;
+
 use bytes::Bytes;
 use ottla_wire::ids::Offset;
 use ottla_wire::records::{DownConverter, RecordError};
@@ -20,15 +22,16 @@ pub struct Conversion {
     size: usize,
 }
 
-impl Conversion {
-    pub fn size(&self) -> usize {
+impl ottla_server::Conversion for Conversion {
+    fn size(&self) -> usize {
         self.size
     }
 
-    /// Gives the same bytes again, unless the log has been truncated. Waits for the disk, and takes time.
-    pub fn repeat(mut self) -> Result<Bytes, LogError> {
-        self.converter.feed(&self.stored.to_bytes()?)?;
-        Some(self.converter.take()).filter(|bytes| bytes.len() == self.size).ok_or(LogError::Closed)
+    /// Fails if the log has been truncated.
+    fn repeat(mut self: Box<Self>) -> io::Result<Bytes> {
+        self.converter.feed(&self.stored.to_bytes().map_err(io::Error::other)?).map_err(io::Error::other)?;
+        let bytes = Some(self.converter.take()).filter(|bytes| bytes.len() == self.size);
+        bytes.ok_or_else(|| io::Error::other(LogError::Closed))
     }
 }
 

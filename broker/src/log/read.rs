@@ -57,6 +57,24 @@ pub struct Slice {
     truncations: (Arc<AtomicU64>, u64),
 }
 
+impl ottla_server::FileRange for Slice {
+    fn file(&self) -> &File {
+        self.file()
+    }
+
+    fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn is_intact(&self) -> bool {
+        self.is_intact()
+    }
+}
+
 impl Slice {
     pub fn file(&self) -> &File {
         &self.source.file

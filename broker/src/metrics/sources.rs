@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ottla_server::ConnectionLimits;
 use ottla_wire::version::ClusterVersion;
 
 use crate::api::Traffic;
@@ -9,7 +10,6 @@ use crate::cluster::{Dialer, Membership, Metadata};
 use crate::controller::ControllerHandle;
 use crate::group::Coordinator;
 use crate::log::Storage;
-use crate::net::ConnectionLimits;
 use crate::replica::Replicas;
 
 pub struct Sources {

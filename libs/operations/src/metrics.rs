@@ -1,12 +1,10 @@
 //! Metrics are gathered afresh for each scrape, so they cost nothing in between and vanish with their subject.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use prometheus_client::encoding::{
-    EncodeLabelValue, EncodeMetric, LabelValueEncoder, MetricEncoder, NoLabelSet,
-};
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
@@ -14,20 +12,10 @@ use prometheus_client::registry::Registry;
 const BOUNDS: [u64; 12] =
     [100, 250, 1000, 2500, 10_000, 25_000, 100_000, 250_000, 1_000_000, 2_500_000, 10_000_000, 60_000_000];
 
-/// A label's value. The library writes text as it is, and a group's name can hold anything.
-#[derive(Clone, Debug)]
-pub struct Escaped(String);
+pub type Labels = Vec<(&'static str, String)>;
 
-impl EncodeLabelValue for Escaped {
-    fn encode(&self, encoder: &mut LabelValueEncoder) -> fmt::Result {
-        encoder.write_str(&self.0.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
-    }
-}
-
-pub type Labels = Vec<(&'static str, Escaped)>;
-
-pub fn label(name: &'static str, value: impl ToString) -> (&'static str, Escaped) {
-    (name, Escaped(value.to_string()))
+pub fn label(name: &'static str, value: impl ToString) -> (&'static str, String) {
+    (name, value.to_string())
 }
 
 /// Durations. Unlike the library's, it takes no lock.

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use p12_keystore::error::Error as Pkcs12Error;
-use p12_keystore::{KeyStore, KeyStoreEntry};
+use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -69,11 +69,13 @@ pub fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<
     }
     let mut store = Store::default();
     let certificate = |found: &p12_keystore::Certificate| CertificateDer::from(found.as_der().to_vec());
-    for (_, entry) in KeyStore::from_pkcs12(bytes, password).map_err(pkcs12_error)?.entries() {
+    for (_, entry) in
+        KeyStore::from_pkcs12(bytes, password, Pkcs12ImportPolicy::Strict).map_err(pkcs12_error)?.entries()
+    {
         match entry {
             KeyStoreEntry::Certificate(found) => store.certificates.push(certificate(found)),
             KeyStoreEntry::PrivateKeyChain(own) => {
-                store.add_key(own.key().to_vec(), own.chain().iter().map(certificate).collect())
+                store.add_key(own.key().as_der().to_vec(), own.certs().iter().map(certificate).collect())
             }
             KeyStoreEntry::Secret(_) => {}
         }

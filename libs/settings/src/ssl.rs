@@ -4,7 +4,7 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use x509_cert::der::Decode;
-use x509_cert::der::asn1::UintRef;
+use x509_cert::der::asn1::Uint;
 use x509_cert::{Certificate, Version};
 
 use crate::keystore::{self, Identity, Store, StoreError};
@@ -115,16 +115,16 @@ fn usable((chain, key): Identity) -> Result<Identity, Problem> {
     let Some(own) = chain.first().and_then(|der| Certificate::from_der(der).ok()) else {
         return Err(Problem::Certificate(error));
     };
-    let public = &own.tbs_certificate.subject_public_key_info;
-    let rsa_numbers = <[UintRef; 2]>::from_der(public.subject_public_key.raw_bytes());
-    let rsa_bits = rsa_numbers.map(|[modulus, _]| modulus.as_bytes().len() * 8);
+    let public = own.tbs_certificate().subject_public_key_info();
+    let rsa_numbers = <Vec<Uint>>::from_der(public.subject_public_key.raw_bytes());
+    let rsa_bits = rsa_numbers.ok().and_then(|numbers| Some(numbers.first()?.as_bytes().len() * 8));
     Err(match (error, rsa_bits) {
         (rustls::Error::InconsistentKeys(_), _) => Problem::Mismatch,
-        (rustls::Error::InvalidCertificate(_), _) if own.tbs_certificate.version == Version::V1 => {
+        (rustls::Error::InvalidCertificate(_), _) if own.tbs_certificate().version() == Version::V1 => {
             Problem::Version1
         }
         (error @ rustls::Error::InvalidCertificate(_), _) => Problem::Certificate(error),
-        (_, Ok(bits)) if !(2048..=8192).contains(&bits) => Problem::RsaBits(bits),
+        (_, Some(bits)) if !(2048..=8192).contains(&bits) => Problem::RsaBits(bits),
         _ if public.algorithm.oid.to_string() == DSA => Problem::Dsa,
         _ => Problem::OtherKey,
     })

@@ -65,7 +65,7 @@ pub(super) fn cell(value: Option<impl ToString>) -> String {
 
 pub(super) fn table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (column, title) in table.column_iter_mut().zip(header) {
         column.set_padding((0, 2));
         if NUMBERS.contains(title) {

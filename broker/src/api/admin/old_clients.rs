@@ -2,9 +2,8 @@
 //! settings, and only to a request that names it, so they need no port, login or ACL of their own.
 
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
+use ottla_server::traffic::Traffic;
 use serde_json::json;
-
-use crate::api::traffic::Traffic;
 
 pub(super) const KEY: &str = "ottla.old.clients";
 

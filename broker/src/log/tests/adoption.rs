@@ -167,7 +167,7 @@ fn an_old_consumer_reads_all_of_a_current_log() {
     let (mut from, mut seen) = (Offset(0), Vec::new());
     while from < log.offsets().end {
         let repeated = |conversion: Conversion, bytes| {
-            assert_eq!(conversion.repeat().unwrap(), bytes);
+            assert_eq!(ottla_server::Conversion::repeat(Box::new(conversion)).unwrap(), bytes);
             bytes
         };
         let (pieces, next) = log.read_converted(0, from, END, 400, Oversize::Partial, repeated).unwrap();

@@ -8,8 +8,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::handler::Closed;
 use crate::config::NetworkSettings;
+use crate::handler::Closed;
 
 /// A connection reads between this much and `SMALL_REQUEST` at a time, as its traffic calls for.
 const LEAST_READ: usize = 1 << 10;

@@ -22,7 +22,7 @@ pub struct ZookeeperSettings {
 
 const CONNECT: &str = "zookeeper.connect";
 
-pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<ZookeeperSettings, ConfigError> {
+pub fn read(reader: &mut Reader, logins: &Logins) -> Result<ZookeeperSettings, ConfigError> {
     let connect = reader.with_default(CONNECT, Kind::String, "", |text| {
         let (hosts, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
         let hosts: Vec<&str> = value::list(hosts).collect();

@@ -10,8 +10,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::reply::{Piece, Reply};
-use crate::log::Slice;
+use crate::reply::{FileRange, Piece, Reply};
 
 /// Up to this much is gathered before it is sent.
 const GATHER: usize = 16 << 10;
@@ -47,7 +46,7 @@ impl Sink<'_> {
         }
     }
 
-    async fn send_file(&mut self, slice: &Slice, patience: Duration) -> io::Result<()> {
+    async fn send_file(&mut self, slice: &dyn FileRange, patience: Duration) -> io::Result<()> {
         let (mut position, mut chunk) = (slice.position(), Vec::new());
         let end = position + slice.size() as u64;
         while position < end {
@@ -110,20 +109,20 @@ impl<'a> Outbox<'a> {
         match piece {
             Piece::Bytes(bytes) => self.send_bytes(&bytes).await?,
             Piece::File(slice) if slice.size() <= SMALL_RANGE => {
-                self.gathered.extend_from_slice(&slice.to_bytes().map_err(io::Error::other)?);
-                intact(&slice)?;
+                let start = self.gathered.len();
+                self.gathered.resize(start + slice.size(), 0);
+                slice.file().read_exact_at(&mut self.gathered[start..], slice.position())?;
+                intact(&*slice)?;
             }
             Piece::File(slice) => {
                 self.write_gathered(true).await?;
-                self.sink.send_file(&slice, self.patience).await?;
+                self.sink.send_file(&*slice, self.patience).await?;
             }
             // The piece in hand is the connection's own, and counts against no budget.
             Piece::Converted { conversion, cached } => {
                 let bytes = match cached.map(|(bytes, _share)| bytes) {
                     Some(bytes) => bytes,
-                    None => tokio::task::spawn_blocking(move || conversion.repeat())
-                        .await?
-                        .map_err(io::Error::other)?,
+                    None => tokio::task::spawn_blocking(move || conversion.repeat()).await??,
                 };
                 self.send_bytes(&bytes).await?;
             }
@@ -134,7 +133,7 @@ impl<'a> Outbox<'a> {
         Ok(())
     }
 
-    async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub async fn send_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         if bytes.len() <= GATHER {
             self.gathered.extend_from_slice(bytes);
             return Ok(());
@@ -157,6 +156,6 @@ impl<'a> Outbox<'a> {
 }
 
 /// After a truncation the range may hold other records, and the frame's length is already promised.
-fn intact(slice: &Slice) -> io::Result<()> {
+fn intact(slice: &dyn FileRange) -> io::Result<()> {
     if slice.is_intact() { Ok(()) } else { Err(io::Error::other("the log was truncated under a fetch")) }
 }

@@ -64,7 +64,7 @@ impl ZnodeOffsets {
 
     async fn write_with_others(&self, values: &[Value]) -> Result<(), Error> {
         let (reply, written) = oneshot::channel();
-        // The writer is gone only while the broker stops.
+        // The writer is gone only while the server stops.
         self.queue.send((values.into(), reply)).await.map_err(|_| Error::SessionEnded)?;
         written.await.unwrap_or(Err(Error::SessionEnded))
     }

@@ -11,20 +11,15 @@ use std::time::Instant;
 use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, Interest};
-use tokio::net::TcpStream;
 
-use super::handler::{Closed, Handler, Peer, Pending};
-use super::inbox::Inbox;
-use super::outbox::Outbox;
+use crate::handler::{Closed, Conversation, Handler, Pending};
+use crate::outbox::Outbox;
 
 /// Pipelined requests that may wait for their replies at once.
 const MAX_WAITING: usize = 64;
 
-pub async fn run<H: Handler>(
-    inbox: Inbox<'_, impl AsyncRead + Unpin>,
-    mut outbox: Outbox<'_>,
-    socket: &TcpStream,
-    peer: &Peer<H::State>,
+pub async fn pipeline<H: Handler>(
+    Conversation { peer, inbox, mut outbox, socket }: Conversation<'_, H::State, impl AsyncRead + Unpin>,
     handler: &Arc<H>,
 ) -> Result<(), Closed> {
     // As a stream, a read that loses a `select!` is carried on and not lost.

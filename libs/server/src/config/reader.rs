@@ -22,7 +22,7 @@ pub struct Described {
     pub default: Option<String>,
 }
 
-pub(super) struct Reader<'a> {
+pub struct Reader<'a> {
     pub source: &'a Source,
     pub described: BTreeMap<&'static str, Described>,
     /// The keys that were asked for and are shown to no client.

@@ -27,7 +27,7 @@ pub struct TlsSettings {
 }
 
 /// The `ssl.*` keys under the first of some prefixes that has each.
-pub(super) struct TlsKeys<'r, 's> {
+pub struct TlsKeys<'r, 's> {
     pub reader: &'r mut Reader<'s>,
     pub prefixes: Vec<String>,
 }

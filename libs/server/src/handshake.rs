@@ -14,12 +14,12 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::connection;
-use super::handler::{Closed, Handler, LoginStream, Peer, Stream};
-use super::inbox::{Budget, Inbox};
-use super::outbox::{Outbox, Sink};
-use crate::config::{Listener, NetworkSettings, TlsSettings};
-use crate::security::{ANONYMOUS, principal_of_certificate};
+use crate::config::{NetworkSettings, TlsSettings};
+use crate::handler::{Closed, Conversation, LoginStream, Peer, Service, Stream};
+use crate::inbox::{Budget, Inbox};
+use crate::listener::Port;
+use crate::outbox::{Outbox, Sink};
+use crate::principal::{ANONYMOUS, principal_of_certificate};
 
 /// For the TLS handshake and the login together, so that strangers cannot hold connections.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -27,18 +27,18 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// What the connections of one listener share.
 pub struct Shared<H> {
     pub handler: Arc<H>,
-    pub listener: Listener,
+    pub listener: Port,
     pub settings: NetworkSettings,
     pub budget: Arc<Budget>,
 }
 
-struct Arrival<'a, H: Handler> {
+struct Arrival<'a, H: Service> {
     peer: Peer<H::State>,
     shared: &'a Shared<H>,
     deadline: Instant,
 }
 
-pub async fn serve<H: Handler>(stream: TcpStream, address: SocketAddr, shared: &Shared<H>) {
+pub async fn serve<H: Service>(stream: TcpStream, address: SocketAddr, shared: &Shared<H>) {
     let peer = Peer {
         address,
         listener: shared.listener.name.clone(),
@@ -67,7 +67,7 @@ pub async fn serve<H: Handler>(stream: TcpStream, address: SocketAddr, shared: &
     }
 }
 
-impl<H: Handler> Arrival<'_, H> {
+impl<H: Service> Arrival<'_, H> {
     async fn in_plain(mut self, mut stream: TcpStream) -> Result<(), Closed> {
         self.log_in(&mut stream).await?;
         let (reader, writer) = stream.split();
@@ -102,15 +102,16 @@ impl<H: Handler> Arrival<'_, H> {
         Ok(())
     }
 
-    async fn converse(
-        &self,
-        reader: impl AsyncRead + Unpin,
-        sink: Sink<'_>,
-        socket: &TcpStream,
+    async fn converse<'a>(
+        &'a self,
+        reader: impl AsyncRead + Unpin + Send,
+        sink: Sink<'a>,
+        socket: &'a TcpStream,
     ) -> Result<(), Closed> {
         let Shared { handler, settings, budget, .. } = self.shared;
         let inbox = Inbox::new(reader, settings, budget, H::memory_factor);
-        connection::run(inbox, Outbox::new(sink, settings.max_idle), socket, &self.peer, handler).await
+        let outbox = Outbox::new(sink, settings.max_idle);
+        handler.converse(Conversation { peer: &self.peer, inbox, outbox, socket }).await
     }
 }
 

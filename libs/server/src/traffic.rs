@@ -30,7 +30,7 @@ pub struct OldClient {
 
 /// Which old requests of one connection have been noted lately, a bit for each kind, and since when.
 #[derive(Default)]
-pub(super) struct Noted(Mutex<(u128, Timestamp)>);
+pub struct Noted(Mutex<(u128, Timestamp)>);
 
 pub struct Traffic {
     by_key: Vec<([AtomicU64; VERSIONS], Histogram)>,
@@ -94,7 +94,7 @@ fn is_broker(client_id: &str) -> bool {
 }
 
 impl Traffic {
-    pub(super) fn count(&self, key: ApiKey, version: i16, client_id: &str, address: IpAddr, noted: &Noted) {
+    pub fn count(&self, key: ApiKey, version: i16, client_id: &str, address: IpAddr, noted: &Noted) {
         let counts = self.by_key.get(key as usize).zip(usize::try_from(version).ok());
         if let Some(count) = counts.and_then(|((all, _), version)| all.get(version)) {
             count.fetch_add(1, Ordering::Relaxed);
@@ -134,7 +134,7 @@ impl Traffic {
     }
 
     /// Counts it, and says whether it may be logged.
-    pub(super) fn denied(&self) -> bool {
+    pub fn denied(&self) -> bool {
         self.denials.fetch_add(1, Ordering::Relaxed);
         self.may_warn()
     }

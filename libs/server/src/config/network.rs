@@ -21,7 +21,7 @@ pub struct NetworkSettings {
     pub max_idle: Duration,
 }
 
-pub(super) fn read(reader: &mut Reader) -> Result<NetworkSettings, ConfigError> {
+pub fn read(reader: &mut Reader) -> Result<NetworkSettings, ConfigError> {
     let max_request_bytes: usize = reader.int("socket.request.max.bytes", 100 << 20, 1)?;
     let queued: i64 = reader.number("queued.max.request.bytes", Kind::Long, -1, i64::MIN)?;
     let idle: i64 = reader.number("connections.max.idle.ms", Kind::Long, 600_000, i64::MIN)?;

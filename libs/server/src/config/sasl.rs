@@ -34,7 +34,7 @@ impl fmt::Debug for SaslSettings {
 }
 
 /// The sections of the JAAS file, if there is one.
-pub(super) struct Logins(BTreeMap<String, Vec<Entry>>);
+pub struct Logins(BTreeMap<String, Vec<Entry>>);
 
 impl Logins {
     /// The environment that started Kafka names the file too.

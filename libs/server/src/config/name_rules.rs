@@ -20,7 +20,7 @@ pub struct NameRules(Vec<Rule>);
 
 impl NameRules {
     /// Reads `RULE:pattern/replacement/` with `L` or `U` after it, or `DEFAULT`, with commas between.
-    pub(super) fn parse(text: &str) -> Result<Self, Expected> {
+    pub fn parse(text: &str) -> Result<Self, Expected> {
         let malformed = || Expected("DEFAULT or RULE:pattern/replacement/[LU], with commas between".into());
         let (mut rules, mut rest) = (Vec::new(), text);
         loop {

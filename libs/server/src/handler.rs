@@ -9,10 +9,13 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use ottla_wire::frame::{self, FrameError};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 
-use super::reply::Reply;
 use crate::config::SaslSettings;
+use crate::inbox::Inbox;
+use crate::outbox::Outbox;
+use crate::reply::Reply;
 
 /// No token of PLAIN or SCRAM comes near this.
 const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
@@ -20,23 +23,40 @@ const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
 /// The reply to a request that has been started.
 pub type Pending = BoxFuture<'static, Result<Reply, Closed>>;
 
-pub trait Handler: Send + Sync + 'static {
+pub trait Service: Send + Sync + 'static {
     /// What it keeps for each connection.
     type State: Default + Send + Sync;
-
-    /// Whether the request that begins with these bytes is for [`Self::start`], and not [`Self::answer`].
-    fn is_pipelined(frame: &[u8]) -> bool;
 
     /// How many times its own size the request that begins with these bytes takes while it is served.
     fn memory_factor(frame: &[u8]) -> usize;
 
-    /// Carries out SASL on a new connection, and gives the user's name.
+    /// Carries out SASL on a new connection to a port that has it, and gives the user's name.
     fn log_in(
         &self,
-        peer: &Peer<Self::State>,
-        settings: &SaslSettings,
-        stream: LoginStream<'_>,
-    ) -> impl Future<Output = Result<String, Closed>> + Send;
+        _: &Peer<Self::State>,
+        _: &SaslSettings,
+        _: LoginStream<'_>,
+    ) -> impl Future<Output = Result<String, Closed>> + Send {
+        async { Err(Closed::Login("this server checks no passwords".into())) }
+    }
+
+    /// Serves a connection to its end.
+    fn converse(
+        self: &Arc<Self>,
+        conversation: Conversation<'_, Self::State, impl AsyncRead + Unpin + Send>,
+    ) -> impl Future<Output = Result<(), Closed>> + Send;
+
+    /// Counts a connection that was refused or closed for a fault, and says whether that may be logged.
+    fn count_refusal(&self, at_login: bool) -> bool;
+
+    /// How many files it may need open at once. Connections leave that many descriptors free.
+    fn files_needed(&self) -> usize;
+}
+
+/// A service that answers requests itself, in a [`crate::pipeline`].
+pub trait Handler: Service {
+    /// Whether the request that begins with these bytes is for [`Self::start`], and not [`Self::answer`].
+    fn is_pipelined(frame: &[u8]) -> bool;
 
     /// Does the part of a request that the next one must wait for. `None` if there is to be no reply.
     fn start(
@@ -53,12 +73,15 @@ pub trait Handler: Send + Sync + 'static {
         frame: Bytes,
         arrived: Instant,
     ) -> impl Future<Output = Result<Reply, Closed>> + Send;
+}
 
-    /// Counts a connection that was refused or closed for a fault, and says whether that may be logged.
-    fn count_refusal(&self, at_login: bool) -> bool;
-
-    /// How many files it may need open at once. Connections leave that many descriptors free.
-    fn files_needed(&self) -> usize;
+/// A connection, after its handshake and login.
+pub struct Conversation<'a, S, R> {
+    pub peer: &'a Peer<S>,
+    pub inbox: Inbox<'a, R>,
+    pub outbox: Outbox<'a>,
+    /// Only to be watched.
+    pub socket: &'a TcpStream,
 }
 
 /// The other end of a connection.

@@ -63,7 +63,7 @@ pub struct Entry {
 /// As in Kafka, the last value given for a key counts.
 #[derive(Clone, Default)]
 pub struct Source {
-    pub(super) entries: BTreeMap<String, Entry>,
+    pub entries: BTreeMap<String, Entry>,
 }
 
 /// Keys only, as values may be passwords.

@@ -25,9 +25,10 @@ const NAMES: [(&str, &str); 9] = [
 pub fn principal_of_certificate(der: &[u8], rules: &NameRules) -> Result<String, String> {
     let certificate =
         Certificate::from_der(der).map_err(|error| format!("its certificate cannot be read: {error}"))?;
-    let parts = certificate.tbs_certificate.subject.0.iter().rev();
-    let parts = parts.map(|part| part.0.iter().map(spell).collect::<Vec<_>>().join("+"));
-    let subject = parts.collect::<Vec<_>>().join(",");
+    let parts = certificate.tbs_certificate().subject().iter_rdn();
+    let mut parts: Vec<_> = parts.map(|part| part.iter().map(spell).collect::<Vec<_>>().join("+")).collect();
+    parts.reverse();
+    let subject = parts.join(",");
     let name =
         rules.apply(&subject).ok_or(format!("no rule of ssl.principal.mapping.rules fits {subject:?}"))?;
     Ok(format!("User:{name}"))

@@ -1,4 +1,4 @@
-//! What signals mean to a running broker.
+//! What signals mean to a running server.
 
 use std::io;
 

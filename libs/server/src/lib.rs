@@ -1,0 +1,28 @@
+//! What the broker and the gateway share: settings, listeners, TLS, limits and connections. What a request
+//! means is the business of a [`Service`].
+//!
+//! This crate serves Ottla's own programs and tests. It is not a stable interface.
+#![doc(hidden)]
+
+pub mod config;
+mod connection;
+mod handler;
+mod handshake;
+mod inbox;
+mod limits;
+mod listener;
+mod outbox;
+mod principal;
+mod reply;
+pub mod signals;
+pub mod traffic;
+pub mod znode_offsets;
+
+pub use connection::pipeline;
+pub use handler::{Closed, Conversation, Handler, LoginStream, Peer, Pending, Service};
+pub use inbox::{Inbox, Share};
+pub use limits::ConnectionLimits;
+pub use listener::{Acceptor, BindError, Port, bind};
+pub use outbox::Outbox;
+pub use principal::{ANONYMOUS, principal_of_certificate};
+pub use reply::{Conversion, FileRange, Piece, Reply};
