@@ -44,9 +44,11 @@ impl Histogram {
 }
 
 #[derive(Debug)]
-enum Value {
+pub(crate) enum Value {
     Gauge(i64),
     Counter(u64),
+    /// A counter of time.
+    Seconds(f64),
     Histogram(f64, Vec<(f64, u64)>),
 }
 
@@ -55,6 +57,7 @@ impl Value {
         match self {
             Self::Gauge(value) => encoder.encode_gauge(value),
             Self::Counter(value) => encoder.encode_counter::<NoLabelSet, _, u64>(value, None),
+            Self::Seconds(value) => encoder.encode_counter::<NoLabelSet, _, u64>(value, None),
             Self::Histogram(sum, buckets) => encoder.encode_histogram::<NoLabelSet>(
                 *sum,
                 buckets.iter().map(|(_, count)| count).sum(),
@@ -81,11 +84,14 @@ impl EncodeMetric for Series {
     }
 }
 
-pub struct Scrape(Registry);
+pub struct Scrape {
+    registry: Registry,
+    prefix: String,
+}
 
 impl Scrape {
     pub fn new(prefix: &str) -> Self {
-        Self(Registry::with_prefix(prefix))
+        Self { registry: Registry::default(), prefix: prefix.into() }
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, value: usize) {
@@ -94,7 +100,7 @@ impl Scrape {
 
     pub fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, i64)>) {
         let values = values.into_iter().map(|(labels, value)| (labels, Value::Gauge(value)));
-        self.0.register(name, help, Series(MetricType::Gauge, values.collect()));
+        self.add(name, help, Series(MetricType::Gauge, values.collect()));
     }
 
     pub fn counter(&mut self, name: &str, help: &str, value: &AtomicU64) {
@@ -103,7 +109,7 @@ impl Scrape {
 
     pub fn counters(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, u64)>) {
         let values = values.into_iter().map(|(labels, value)| (labels, Value::Counter(value)));
-        self.0.register(name, help, Series(MetricType::Counter, values.collect()));
+        self.add(name, help, Series(MetricType::Counter, values.collect()));
     }
 
     pub fn histograms<'a>(
@@ -113,11 +119,21 @@ impl Scrape {
         values: impl IntoIterator<Item = (Labels, &'a Histogram)>,
     ) {
         let values = values.into_iter().map(|(labels, histogram)| (labels, histogram.read()));
-        self.0.register(name, help, Series(MetricType::Histogram, values.collect()));
+        self.add(name, help, Series(MetricType::Histogram, values.collect()));
+    }
+
+    fn add(&mut self, name: &str, help: &str, series: Series) {
+        self.registry.register(format!("{}_{name}", self.prefix), help, series);
+    }
+
+    pub(crate) fn unprefixed(&mut self, name: &str, help: &str, value: Option<Value>) {
+        let Some(value) = value else { return };
+        let kind = if matches!(value, Value::Gauge(_)) { MetricType::Gauge } else { MetricType::Counter };
+        self.registry.register(name, help, Series(kind, vec![(Labels::new(), value)]));
     }
 
     pub(crate) fn encode(&self) -> Result<String, fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.0).map(|()| text)
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
     }
 }

@@ -1,5 +1,6 @@
 //! Properties or YAML with Kafka's keys, and the settings that both servers take from them.
 
+pub mod logging;
 mod name_rules;
 pub mod network;
 pub mod reader;
@@ -30,6 +31,8 @@ pub enum ConfigError {
     Syntax { file: PathBuf, cause: String },
     #[error("--override takes key=value, not {0:?}")]
     Override(String),
+    #[error(transparent)]
+    Variable(#[from] ottla_operations::logging::VariableError),
     #[error("{origin}: {key} is {value:?}: {expected}")]
     Value { origin: Origin, key: String, value: String, expected: Expected },
     #[error("{key} is not set: {expected}")]
