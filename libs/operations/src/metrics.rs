@@ -37,7 +37,7 @@ impl Histogram {
     }
 
     fn read(&self) -> Value {
-        let bounds = BOUNDS.iter().map(|micros| *micros as f64 / 1e6).chain([f64::MAX]);
+        let bounds = BOUNDS.iter().map(|micros| *micros as f64 / 1e6).chain([f64::INFINITY]);
         let buckets = bounds.zip(&self.counts).map(|(bound, count)| (bound, count.load(Ordering::Relaxed)));
         Value::Histogram(self.total_micros.load(Ordering::Relaxed) as f64 / 1e6, buckets.collect())
     }
