@@ -21,6 +21,45 @@ groups:
         expr: ottla_data_folder_online == 0 or ottla_log_offline == 1
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} has a folder or a log out of service"}
+      - alert: OttlaUnderMinIsr
+        expr: ottla_under_min_isr_partitions > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $value }} partitions led by {{ $labels.instance }} refuse writes with acks=all"}
+      - alert: OttlaCertificateExpiring
+        # A trust store may hold authorities that expired long ago, and that nobody misses.
+        expr: >-
+          ottla_certificate_expiry_seconds{store="keystore"} - time() < 14 * 86400
+          or ottla_certificate_expiry_seconds{store="truststore"} - time() < 30 * 86400 > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.subject }} in the {{ $labels.store }} of {{ $labels.instance }} is running out"}
+      - alert: OttlaSettingsRefused
+        expr: ottla_settings_refused == 1
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has refused new settings, and may not start on them; its log says why"}
+      - alert: OttlaZooKeeperSlow
+        expr: histogram_quantile(0.9, rate(ottla_zookeeper_request_duration_seconds_bucket[10m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "One {{ $labels.kind }} in ten from {{ $labels.instance }} waits over a second for ZooKeeper"}
+      - alert: OttlaZooKeeperSessionLost
+        expr: increase(ottla_zookeeper_lost_sessions_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has lost its ZooKeeper session"}
+      - alert: OttlaVersionsDiffer
+        expr: count(group by (version) (ottla_build_info)) > 1 or count(group by (protocol, messages) (ottla_cluster_version_info)) > 1
+        for: 6h
+        labels: {severity: warning}
+        annotations: {summary: "A rolling upgrade has not been finished"}
+      - alert: OttlaRestarting
+        expr: changes(process_start_time_seconds[30m]) > 2 and on (instance) ottla_build_info
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} keeps restarting"}
+      - alert: OttlaFilesRunningOut
+        expr: process_open_fds / process_max_fds > 0.7 and on (instance) ottla_build_info
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is near its limit on open files"}
       - alert: OttlaUnderReplicated
         expr: ottla_under_replicated_partitions > 0
         for: 10m

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use ottla_server::{Acceptor, BindError, ConnectionLimits, Port, Service};
+use ottla_server::{Acceptor, BindError, Port, Service};
 use ottla_zk_schema::brokers::Endpoint;
 use tokio::net::TcpListener;
 
-use crate::config::{Listener, Listeners, NetworkSettings};
+use crate::config::{Listener, Listeners};
 
 /// The broker's sockets, each with the address that it advertises, if any.
 pub struct Bound(Vec<(TcpListener, Option<Endpoint>)>);
@@ -35,14 +35,7 @@ impl Bound {
     }
 
     /// Serves for ever. Dropping the future closes every connection. `listeners` are those that were bound.
-    pub async fn serve<H: Service>(
-        self,
-        listeners: Listeners,
-        settings: NetworkSettings,
-        limits: ConnectionLimits,
-        handler: Arc<H>,
-    ) {
-        let acceptor = Acceptor::new(settings, limits);
+    pub async fn serve<H: Service>(self, listeners: Listeners, acceptor: Acceptor, handler: Arc<H>) {
         let accepting = self.0.into_iter().zip(&listeners.all).map(|((socket, _), listener)| {
             let Listener { name, tls, sasl, .. } = listener.clone();
             let port = Port { is_protected: listeners.is_for_brokers(&name), name, tls, sasl };

@@ -1,60 +1,69 @@
 //! `ottla-broker`.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::Parser;
-use ottla_broker::cli::Arguments;
-use ottla_broker::config::{Config, ConfigError, Source};
+use ottla_broker::cli::{Arguments, ConfigFile, Output};
+use ottla_broker::config::{self, Config, ConfigError, Reader};
 use ottla_broker::dev::DevZookeeper;
-use ottla_broker::{describe, server, takeover};
+use ottla_broker::overview::describe::Description;
+use ottla_broker::overview::safe_to_stop;
+use ottla_broker::reconfigure::Reloads;
+use ottla_broker::{server, takeover};
+use ottla_operations::logging;
 use ottla_server::signals::Signals;
 use tokio::sync::oneshot;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let output = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    let level = if arguments.describe || arguments.check { Level::ERROR } else { Level::INFO };
-    tracing_subscriber::registry()
-        .with(output.with_target(false))
-        .with(Targets::new().with_target("ottla", level))
-        .init();
-
-    run(arguments).await.unwrap_or_else(|error| {
-        eprintln!("ottla-broker: {error:#}");
+    run(Arguments::parse()).await.unwrap_or_else(|error| {
+        logging::report_exit("ottla-broker", &format!("{error:#}"));
         ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
     })
 }
 
 async fn run(arguments: Arguments) -> Result<ExitCode> {
-    let mut source = arguments.config.as_deref().map(Source::read).transpose()?.unwrap_or_default();
-    arguments.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
+    let file = ConfigFile { path: arguments.config, overrides: arguments.overrides };
+    let first = file.read()?;
+    logging::configure(match arguments.describe || arguments.check || arguments.safe_to_stop {
+        true => config::logging::of_a_command()?,
+        false => config::logging::read(&mut Reader::new(&first))?,
+    });
+    let mut source = first.clone();
     if arguments.hand_back.is_none() {
         takeover::complete_from_zookeeper(&mut source).await?;
     }
+    let exit = |passes| if passes { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     if arguments.check {
         let report = match arguments.hand_back {
             Some(release) => takeover::check_hand_back(&source, release).await?,
             None => takeover::check(source).await?,
         };
-        print(&report)?;
-        return Ok(if report.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        return print(&report).map(|()| exit(report.passes()));
     }
     let dev = arguments.dev.then(|| DevZookeeper::configure(&mut source)).transpose()?;
     let config = Config::parse(&source)?;
-    if arguments.describe {
-        print(&describe::describe(&config).await?)?;
+    if arguments.safe_to_stop {
+        let verdict = safe_to_stop::of_file(&config).await?;
+        return print(&verdict).map(|()| exit(verdict.is_safe()));
+    } else if arguments.describe {
+        describe(&Description::read(&config, arguments.problems).await?, arguments.output)?;
     } else {
-        serve(config, dev).await?;
+        serve(config, Reloads { file, first, asked: Arc::default() }, dev).await?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn describe(description: &Description, output: Option<Output>) -> Result<()> {
+    if output == Some(Output::Json) {
+        return print(&description.json());
+    }
+    // Scripts expect the partitions alone on standard output.
+    _ = writeln!(std::io::stderr(), "{}\n", description.summary());
+    print(&description.partition_table())
 }
 
 fn print(text: &impl std::fmt::Display) -> Result<()> {
@@ -64,7 +73,7 @@ fn print(text: &impl std::fmt::Display) -> Result<()> {
     }
 }
 
-async fn serve(config: Config, mut dev: Option<DevZookeeper>) -> Result<()> {
+async fn serve(config: Config, reloads: Reloads, mut dev: Option<DevZookeeper>) -> Result<()> {
     if !config.ignored.is_empty() {
         tracing::info!("these Kafka settings have no effect here: {}", config.ignored.join(", "));
     }
@@ -77,9 +86,10 @@ async fn serve(config: Config, mut dev: Option<DevZookeeper>) -> Result<()> {
     };
     if served.is_ok() {
         let (stop, stopped) = oneshot::channel();
-        let mut running = std::pin::pin!(server::run(config, async { _ = stopped.await }));
+        let asked = reloads.asked.clone();
+        let mut running = std::pin::pin!(server::run(config, reloads, async { _ = stopped.await }));
         let insisted = async {
-            signals.stop().await;
+            signals.stop_or_reload(|| asked.notify_one()).await;
             _ = stop.send(());
             signals.stop().await;
         };

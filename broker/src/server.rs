@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ottla_server::ConnectionLimits;
+use ottla_server::{Acceptor, ConnectionLimits};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::session::{Error, Session, Zookeeper};
@@ -24,19 +24,20 @@ use crate::handover::{Leaver, hand_over};
 use crate::listeners::Bound;
 use crate::log::Storage;
 use crate::make_room::make_room;
+use crate::reconfigure::{Reconfigurer, Reloads};
 use crate::replica::{ReplicaContext, Replicas};
 use crate::security::{Authorizer, Users};
 use crate::{metrics, takeover};
 
 /// Runs until `stop` completes, and then stops cleanly.
-pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(config: Config, reloads: Reloads, stop: impl Future<Output = ()>) -> Result<()> {
     let mut stop = std::pin::pin!(stop);
     let (config, version, zookeeper) = tokio::select! {
         admitted = admit(config) => admitted?,
         () = &mut stop => return Ok(()),
     };
     let storage = open_storage(&config).await?;
-    let served = serve(config, version, &storage, &zookeeper, stop).await;
+    let served = serve(config, reloads, version, &storage, &zookeeper, stop).await;
     // First, so that the other brokers need not wait for the disk before they take over.
     zookeeper.close().await;
     let closed =
@@ -58,6 +59,7 @@ async fn admit(given: Config) -> Result<(Config, ClusterVersion, Zookeeper)> {
 
 async fn serve(
     config: Config,
+    reloads: Reloads,
     version: ClusterVersion,
     storage: &Arc<Storage>,
     zookeeper: &Zookeeper,
@@ -71,7 +73,7 @@ async fn serve(
         keep_running(&mut tasks, "the metrics endpoint", metrics::serve(socket, shown.clone()));
     }
     let (sources, leaver) = tokio::select! {
-        started = start(config, version, storage, zookeeper, &mut tasks) => started?,
+        started = start(config, reloads, version, storage, zookeeper, &mut tasks) => started?,
         () = &mut stop => return Ok(()),
     };
     let replicas = sources.replicas.clone();
@@ -92,6 +94,7 @@ async fn serve(
 /// Each task runs for as long as the broker does, and gives the reason if it cannot.
 async fn start(
     config: Config,
+    reloads: Reloads,
     version: ClusterVersion,
     storage: &Arc<Storage>,
     zookeeper: &Zookeeper,
@@ -147,6 +150,14 @@ async fn start(
         Arc::new(Coordinator::new(config.groups.clone(), version, metadata.clone(), zookeeper.clone()));
     let (znode_offsets, commits) = ZnodeOffsets::start(zookeeper.clone(), config.groups.commit_timeout);
     let (limits, traffic) = (ConnectionLimits::default(), Arc::<Traffic>::default());
+    let acceptor = Acceptor::new(config.network.clone(), limits.clone());
+    let reconfigurer = Arc::new(Reconfigurer::new(
+        &config,
+        &reloads.first,
+        topic_settings.clone(),
+        limits.clone(),
+        storage.clone(),
+    ));
     let leaver = Leaver {
         settings: config.controller.clone(),
         version,
@@ -163,14 +174,18 @@ async fn start(
         replicas: replicas.clone(),
         groups: groups.clone(),
         controller: controller.clone(),
-        limits: limits.clone(),
+        limits,
+        reconfigurer: reconfigurer.clone(),
+        topic_settings: topic_settings.clone(),
+        topic_defaults: config.topic_defaults.clone(),
+        zookeeper: zookeeper.clone(),
         traffic: traffic.clone(),
     };
     let producer_ids = Arc::new(ProducerIds::new(zookeeper.clone(), id, version));
     let missed_deletions = Arc::new(MissedDeletions::new(membership.clone(), metadata.clone()));
     let auto_create = Arc::new(AutoCreate::new(&config, version, metadata.clone(), zookeeper.clone()));
     let znodes = Znodes { zookeeper: zookeeper.clone(), patience: config.zookeeper.ensemble.session_timeout };
-    let (listeners, network) = (config.listeners.clone(), config.network.clone());
+    let listeners = config.listeners.clone();
     let families = Families {
         records: RecordServices {
             replicas: replicas.clone(),
@@ -204,6 +219,7 @@ async fn start(
         admin: AdminServices {
             me: id,
             config,
+            reconfigurer: reconfigurer.clone(),
             controller: controller.clone(),
             metadata,
             topic_settings: topic_settings.clone(),
@@ -214,7 +230,8 @@ async fn start(
     };
     let api = Arc::new(Api { families, authorizer, traffic });
 
-    keep_running(tasks, "the listeners", bound.serve(listeners, network, limits, api));
+    keep_running(tasks, "the listeners", bound.serve(listeners, acceptor, api));
+    keep_running(tasks, "the changing of settings", async move { reconfigurer.run(reloads).await });
     let folders = storage.clone();
     tasks.spawn(async move {
         replication.await;
@@ -279,7 +296,7 @@ fn keep_running(
 }
 
 async fn broker_id(identity: &Identity, on_disk: Option<BrokerId>, session: &Session) -> Result<BrokerId> {
-    match (identity.id.or(on_disk).or(identity.node_id), identity.generate_above) {
+    match (identity.resolve(on_disk), identity.generate_above) {
         (Some(id), _) => Ok(id),
         (None, Some(reserved)) => Ok(cluster::generate_broker_id(session, reserved).await?),
         (None, None) => bail!("broker.id is not set, and broker.id.generation.enable is false"),

@@ -11,5 +11,4 @@ mod stores;
 
 pub use commands::run;
 pub use options::Arguments;
-pub use report::printable;
 pub use stores::files::parse as parse_import;

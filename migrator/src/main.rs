@@ -1,12 +1,16 @@
 //! `ottla-migrator`.
 
-use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use ottla_migrator::{Arguments, printable, run};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use ottla_migrator::{Arguments, run};
+use ottla_operations::logging::{self, Format, Level, Levels, Part, ROOT, Settings};
+
+const PARTS: &[Part] = &[
+    ("kafka", &["ottla_migrator::stores::kafka"]),
+    ("zookeeper", &["ottla_zk_schema", "ottla_migrator::stores::zookeeper"]),
+];
+const WRONG_CALL: u8 = 2;
 
 /// A large copy spends a quarter of its time in the system's allocator.
 #[global_allocator]
@@ -15,13 +19,20 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[tokio::main]
 async fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // The ZooKeeper library logs its requests, credentials included, and reports what we expect of old servers.
-    let ours = Targets::new().with_target("ottla", LevelFilter::INFO);
-    let format =
-        tracing_subscriber::fmt::layer().with_target(false).with_ansi(std::io::stderr().is_terminal());
-    tracing_subscriber::registry().with(format.with_writer(std::io::stderr).with_filter(ours)).init();
+    let usual = Settings { levels: Levels::new(PARTS, Level::Info), format: Format::Text };
+    let mut log = match usual.with_environment() {
+        Ok(log) => log,
+        Err(error) => {
+            logging::report_exit("error", &error.to_string());
+            return ExitCode::from(WRONG_CALL);
+        }
+    };
+    if arguments.verbose || arguments.quiet {
+        log.levels.set(ROOT, Some(if arguments.quiet { Level::Warn } else { Level::Debug }));
+    }
+    logging::configure(log);
     let exit = run(arguments).await.unwrap_or_else(|failure| {
-        let _ = writeln!(std::io::stderr(), "error: {}", printable(&failure.to_string()));
+        logging::report_exit("error", &failure.to_string());
         failure.exit()
     });
     ExitCode::from(exit as u8)

@@ -28,6 +28,8 @@ pub struct Broker {
     scratch: Scratch,
     /// Where in the log the latest run begins.
     log_start: usize,
+    /// A folder with other programs than this checkout's.
+    programs: Option<PathBuf>,
 }
 
 impl Broker {
@@ -42,8 +44,16 @@ impl Broker {
     /// topic has 5 partitions and one replica.
     pub fn configure(program: Program, id: i32, zookeeper: &ZooKeeper, settings: &[(&str, &str)]) -> Self {
         let (ports, scratch) = ([Port::reserve(), Port::reserve()], Scratch::new(&format!("broker-{id}")));
-        let mut broker =
-            Self { process: None, id, program, settings: BTreeMap::new(), ports, scratch, log_start: 0 };
+        let mut broker = Self {
+            process: None,
+            id,
+            program,
+            settings: BTreeMap::new(),
+            ports,
+            scratch,
+            log_start: 0,
+            programs: None,
+        };
         broker.set("broker.id", id);
         broker.set("log.dirs", broker.data_folder().display());
         broker.set("offsets.topic.num.partitions", 5);
@@ -93,6 +103,11 @@ impl Broker {
         self.program = program;
     }
 
+    /// Has [`Program::Ottla`] come from this folder from the next start on, or with `None` from the checkout.
+    pub fn set_programs(&mut self, folder: Option<PathBuf>) {
+        self.programs = folder;
+    }
+
     /// Kills the broker if it runs, starts it, and waits until it is ready.
     pub fn restart(&mut self) {
         self.launch();
@@ -124,7 +139,8 @@ impl Broker {
     }
 
     fn ottla(&self) -> Command {
-        let mut ottla = broker_command();
+        let mut ottla =
+            self.programs.as_ref().map_or_else(broker_command, |it| Command::new(it.join("ottla-broker")));
         ottla.envs(peers::jaas_option(&self.scratch).map(|option| ("KAFKA_OPTS", option)));
         ottla
     }

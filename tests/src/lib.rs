@@ -33,7 +33,7 @@ pub use kafka::{Kafka, Tool};
 pub use keys::{KeyStores, SECRET};
 pub use load::Load;
 pub use offsets::Store;
-pub use ottla::{broker_command, migrator, migrator_command};
+pub use ottla::{broker_command, migrator, migrator_command, released_programs};
 pub use peers::{python_script, run_jvms_at_full_speed};
 pub use port::Port;
 pub use process::{Finished, Process, run};

@@ -40,6 +40,28 @@ fn command(name: &str) -> Command {
     Command::new(PROGRAMS.get(name).unwrap_or_else(|| panic!("the workspace builds no {name}")))
 }
 
+/// The folder with the programs of the last release: `OTTLA_RELEASED`, or else built from the project's history.
+pub fn released_programs() -> PathBuf {
+    const COMMIT: &str = "f7d8749";
+    if let Some(folder) = std::env::var_os("OTTLA_RELEASED") {
+        return folder.into();
+    }
+    let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..");
+    let folder = root.join("target").join(COMMIT);
+    std::fs::create_dir_all(&folder).expect("a folder for the release");
+    let succeed = |command: &mut Command| {
+        let output = command.output().expect("git, tar and cargo");
+        assert!(output.status.success(), "{command:?}:\n{}", String::from_utf8_lossy(&output.stderr));
+    };
+    succeed(
+        Command::new("git").current_dir(&root).args(["archive", COMMIT, "-o"]).arg(folder.join("source.tar")),
+    );
+    succeed(Command::new("tar").current_dir(&folder).args(["-xf", "source.tar"]));
+    let build = ["build", "--locked", "--bin", "ottla-broker", "--target-dir", "target"];
+    succeed(Command::new(env!("CARGO")).current_dir(&folder).args(build));
+    folder.join("target/debug")
+}
+
 pub fn broker_command() -> Command {
     command("ottla-broker")
 }

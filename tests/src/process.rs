@@ -94,6 +94,11 @@ impl Process {
         }
     }
 
+    /// SIGHUP.
+    pub fn hang_up(&mut self) {
+        self.signal(Signal::HUP);
+    }
+
     /// SIGCONT.
     pub fn resume(&mut self) {
         self.signal(Signal::CONT);

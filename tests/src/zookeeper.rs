@@ -20,7 +20,6 @@ pub enum ZooKeeperRelease {
 /// One server or an ensemble. Servers are numbered from 0, and allow sessions of 1 to 60 seconds.
 #[derive(Debug)]
 pub struct ZooKeeper {
-    release: ZooKeeperRelease,
     servers: Vec<Server>,
     chroot: String,
     has_login: bool,
@@ -28,6 +27,7 @@ pub struct ZooKeeper {
 
 #[derive(Debug)]
 struct Server {
+    release: ZooKeeperRelease,
     process: Option<Process>,
     /// For clients, followers and elections.
     ports: [Port; 3],
@@ -52,16 +52,13 @@ impl ZooKeeper {
         mut route: impl FnMut(usize, usize, [u16; 2]) -> [u16; 2],
     ) -> Self {
         let server = |_| Server {
+            release,
             process: None,
             ports: std::array::from_fn(|_| Port::reserve()),
             scratch: Scratch::new("zookeeper"),
         };
-        let mut this = Self {
-            release,
-            servers: (0..size).map(server).collect(),
-            chroot: String::new(),
-            has_login: false,
-        };
+        let mut this =
+            Self { servers: (0..size).map(server).collect(), chroot: String::new(), has_login: false };
         for index in 0..size {
             let ports = this.servers.iter().enumerate().map(|(other, Server { ports, .. })| {
                 let own = [ports[1].number(), ports[2].number()];
@@ -126,9 +123,18 @@ impl ZooKeeper {
         self.wait_ready(index);
     }
 
+    /// Stops a server, and starts another release on its data, with `extra` added to its `zoo.cfg`.
+    pub fn upgrade(&mut self, index: usize, release: ZooKeeperRelease, extra: &str) {
+        self.process(index).terminate();
+        let file = self.servers[index].scratch.join("zoo.cfg");
+        fs::write(&file, fs::read_to_string(&file).expect("zoo.cfg") + extra).expect("zoo.cfg");
+        self.servers[index].release = release;
+        self.restart(index);
+    }
+
     /// Like [`Self::restart`] without the wait, for when there is no quorum yet.
     pub fn launch(&mut self, index: usize) {
-        let class_path = match self.release {
+        let class_path = match self.servers[index].release {
             ZooKeeperRelease::V3_4 => Kafka::V0_8.class_path(),
             ZooKeeperRelease::V3_8 => {
                 let jar = std::env::var("ZOOKEEPER_JAR").unwrap_or("/usr/share/java/zookeeper.jar".into());

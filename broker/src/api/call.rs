@@ -66,6 +66,12 @@ impl<'a> Call<'a> {
 }
 
 impl<S> Call<'_, S> {
+    /// `None` while the request log is off.
+    pub fn log_line(&self) -> Option<Box<ottla_server::RequestLine>> {
+        let (request, bytes) = ((self.key, self.version), self.body.len());
+        ottla_server::RequestLine::begin(self.peer, request, self.correlation_id, &self.client_id, bytes)
+    }
+
     pub fn decode<R: Decodable>(&self) -> Result<R, Hangup> {
         Ok(guard::decode(&mut self.body.clone(), self.version)?)
     }

@@ -112,11 +112,16 @@ impl Handler for Api {
         arrived: Instant,
     ) -> Result<Option<Pending>, Closed> {
         let call = self.parse(peer, frame)?.served_from(&self.families.records);
-        let Some(committing) = produce::append(&call).await? else { return Ok(None) };
+        let line = call.log_line();
+        let Some(committing) = produce::append(&call).await? else {
+            line.inspect(|line| line.write(arrived));
+            return Ok(None);
+        };
         let this = self.clone();
         let reply = async move {
             let response = committing.await?;
             this.traffic.answered(ApiKey::Produce, arrived.elapsed());
+            line.inspect(|line| line.write(arrived));
             Ok(response.into())
         };
         Ok(Some(reply.boxed()))
@@ -124,9 +129,10 @@ impl Handler for Api {
 
     async fn answer(&self, peer: &Peer, frame: Bytes, arrived: Instant) -> Result<Reply, Closed> {
         let call = self.parse(peer, frame)?;
-        let key = call.key;
+        let (key, line) = (call.key, call.log_line());
         let reply = table::dispatch(&self.families, call).await?;
         self.traffic.answered(key, arrived.elapsed());
+        line.inspect(|line| line.write(arrived));
         Ok(reply)
     }
 }

@@ -28,6 +28,7 @@ pub async fn handle(call: &Call<'_, ControlServices>, request: LeaderAndIsrReque
         Err(error) => return refusal(error),
     };
     let mut entries = infos.iter().zip(results).map(|(info, result)| {
+        tracing::debug!("partition {}: the controller says {info:?}, with the result {result:?}", info.id);
         let name = if call.version < 5 { info.id.topic.to_wire() } else { Default::default() };
         let entry = LeaderAndIsrPartitionError::default().with_topic_name(name);
         entry.with_partition_index(info.id.partition).with_error_code(code(&result))

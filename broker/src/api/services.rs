@@ -14,6 +14,7 @@ use crate::controller::ControllerHandle;
 use crate::fetch::Fetches;
 use crate::group::{Coordinator, ZnodeOffsets};
 use crate::log::Storage;
+use crate::reconfigure::Reconfigurer;
 use crate::replica::Replicas;
 use crate::security::Users;
 
@@ -58,6 +59,7 @@ pub struct ControlServices {
 pub struct AdminServices {
     pub me: BrokerId,
     pub config: Config,
+    pub reconfigurer: Arc<Reconfigurer>,
     pub controller: ControllerHandle,
     pub metadata: Metadata,
     pub topic_settings: Arc<LiveSettings>,

@@ -54,6 +54,7 @@ async fn open(
     options: ConnectionOptions,
 ) -> Result<Connection, DialError> {
     let Route { listener, tls, sasl } = route.clone();
+    let tls = tls.map(|tls| ottla_client::Tls::clone(&tls.get()));
     let endpoint = broker.endpoint(&listener).ok_or(DialError::NoListener(listener))?;
     Ok(Connection::open(&endpoint.address(), &ConnectionOptions { tls, sasl, ..options }).await?)
 }

@@ -38,6 +38,13 @@ impl LiveSettings {
         self.known.borrow().topics.get(topic).map(|(_, settings)| settings.clone())
     }
 
+    /// What is stored for all brokers, and then for this one. `None` while either cannot be read.
+    pub fn of_brokers(&self) -> Option<[(Entity, Overrides); 2]> {
+        let known = self.known.borrow();
+        let (all, own) = (known.all_brokers.clone()?, known.this_broker.clone()?);
+        Some([(Entity::AllBrokers, all), (Entity::Broker(self.me), own)])
+    }
+
     /// Yields after any change.
     pub fn changes(&self) -> impl futures::Stream<Item = ()> + Send + Unpin + use<> {
         let next =

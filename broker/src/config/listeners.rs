@@ -2,6 +2,7 @@
 
 use ottla_client::{Sasl, Tls};
 use ottla_operations::{Address, LOOPBACK};
+use ottla_server::Live;
 use ottla_zk_schema::brokers::SecurityProtocol;
 
 use super::reader::Reader;
@@ -44,6 +45,24 @@ pub struct Listeners {
 }
 
 impl Listeners {
+    pub fn named(&self, name: &str) -> Option<&Listener> {
+        self.all.iter().find(|listener| listener.name == name)
+    }
+
+    /// The same listeners, with key and trust stores of their own that are read afresh.
+    pub fn with_stores_of(&self, source: &super::Source) -> Result<Self, ConfigError> {
+        let (reader, mut next) = (&mut Reader::new(source), self.clone());
+        for listener in next.all.iter_mut().filter(|listener| listener.tls.is_some()) {
+            listener.tls = Some(tls_keys(reader, &listener.name).server(listener.sasl.is_some())?);
+        }
+        for route in
+            [&mut next.inter_broker, &mut next.control_plane].into_iter().filter(|it| it.tls.is_some())
+        {
+            route.tls = Some(Live::new(tls_keys(reader, &route.listener).client()?));
+        }
+        Ok(next)
+    }
+
     /// Whether brokers reach each other there while clients have another.
     pub fn is_for_brokers(&self, name: &str) -> bool {
         self.all.len() > 1 && (self.inter_broker.listener == name || self.control_plane.listener == name)
@@ -54,7 +73,8 @@ impl Listeners {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub listener: String,
-    pub tls: Option<Tls>,
+    /// Clones share it, so that new stores reach every dialer.
+    pub tls: Option<Live<Tls>>,
     pub sasl: Option<Sasl>,
 }
 
@@ -196,7 +216,7 @@ fn route(
         found.ok_or_else(|| reader.wrong(key, Expected("the name of one of the listeners".into())))?;
     Ok(Route {
         listener: name.clone(),
-        tls: tls.as_ref().map(|_| tls_keys(reader, name).client()).transpose()?,
+        tls: tls.as_ref().map(|_| tls_keys(reader, name).client().map(Live::new)).transpose()?,
         sasl: sasl
             .as_ref()
             .map(|offered| logins.client(reader, &name.to_lowercase(), offered))

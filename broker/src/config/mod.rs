@@ -1,7 +1,9 @@
 //! `server.properties` or YAML, parsed once into types. Keys keep Kafka's names and meanings.
 
 mod authorizer;
+pub mod changeable;
 mod listeners;
+pub mod logging;
 mod replaced;
 mod respelled;
 mod stored;
@@ -15,21 +17,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use authorizer::AuthorizerSettings;
+pub use changeable::Changeable;
 pub use listeners::{Listener, Listeners, Route};
 use ottla_operations::Address;
+pub use ottla_server::config::Reader;
 pub use ottla_server::config::{
     ConfigError, Described, Expected, Kind, NameRules, NetworkSettings, Origin, SaslSettings, Source,
     TlsSettings, ZookeeperSettings,
 };
-use ottla_server::config::{Reader, network, reader, sasl, source, tls, value, zookeeper};
+use ottla_server::config::{network, reader, sasl, source, tls, value, zookeeper};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::Release;
 pub use replaced::Lack;
-pub use stored::Overlaid;
+pub use stored::{Overlaid, encrypt, is_encrypted};
 pub use topic::{
     Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
     check_topic_setting,
 };
+pub use unused::is_public;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -74,7 +79,14 @@ pub struct Identity {
     pub rack: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+impl Identity {
+    /// The broker's id, unless one has to be generated. `on_disk` is that of its log directories.
+    pub fn resolve(&self, on_disk: Option<BrokerId>) -> Option<BrokerId> {
+        self.id.or(on_disk).or(self.node_id)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StorageSettings {
     pub dirs: Vec<PathBuf>,
     pub retention_check_interval: Duration,
@@ -157,6 +169,12 @@ impl Config {
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let reader = &mut Reader::new(source);
         respelled::check(reader)?;
+        logging::read(reader)?;
+        for name in
+            ["secret", "old.secret", "keyfactory.algorithm", "cipher.algorithm", "key.length", "iterations"]
+        {
+            reader.private(&format!("password.encoder.{name}"));
+        }
         let logins = sasl::Logins::read(reader)?;
         let address =
             |text: &str| Address::parse_private(text).ok_or_else(|| Expected("a port, or host:port".into()));

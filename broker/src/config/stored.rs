@@ -1,14 +1,15 @@
 //! A broker's settings under `/config/brokers`, which in Kafka override its file.
 //!
-//! The defaults for topics are followed while the broker runs, and are left out here. The others count from a start.
+//! The defaults for topics are left out here, as each topic's settings are resolved from the znodes themselves.
 
+use ottla_settings::password_encoder::{EncoderError, PasswordEncoder};
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::configs::Entity;
 
 use super::{Config, Lack, Origin, Overrides, Source};
 
 /// Kafka takes these from either znode.
-const FOR_ALL: [&str; 16] = [
+pub(super) const FOR_ALL: [&str; 16] = [
     "compression.gzip.level",
     "compression.lz4.level",
     "compression.zstd.level",
@@ -28,7 +29,7 @@ const FOR_ALL: [&str; 16] = [
 ];
 
 /// And these from a broker's own alone, like all that starts with [`LISTENER`]. Stores count only under that prefix.
-const FOR_ONE: [&str; 14] = [
+pub(super) const FOR_ONE: [&str; 14] = [
     "advertised.listeners",
     "listener.security.protocol.map",
     "listeners",
@@ -62,7 +63,7 @@ pub struct Overlaid {
     pub source: Source,
     /// The keys that were taken, each with its znode.
     pub taken: Vec<String>,
-    /// Those that Kafka would decrypt and use, likewise. The file's values stand.
+    /// Those that cannot be decrypted, likewise and with the reason. The file's values stand.
     pub encrypted: Vec<String>,
 }
 
@@ -73,11 +74,12 @@ impl Overlaid {
         for (entity, settings) in layers {
             for (key, value) in settings.iter().filter(|(key, _)| counts(entity, key)) {
                 let named = format!("{key} in {}", entity.path());
-                if !ENCRYPTED.iter().any(|ending| key.ends_with(ending)) {
-                    overlaid.source.set(key, value, Origin::Stored(entity.path()));
-                    overlaid.taken.push(named);
-                } else {
-                    overlaid.encrypted.push(named);
+                match if is_encrypted(key) { encoder(file).decode(value) } else { Ok(value.clone()) } {
+                    Ok(value) => {
+                        overlaid.source.set(key, &value, Origin::Stored(entity.path()));
+                        overlaid.taken.push(named);
+                    }
+                    Err(why) => overlaid.encrypted.push(format!("{named} ({why})")),
                 }
             }
         }
@@ -89,6 +91,19 @@ impl Overlaid {
         let waived = self.source.get("ottla.takeover.without").map_or("", |entry| &entry.value);
         super::value::list(waived).any(|name| name == Lack::StoredPasswords.name())
     }
+}
+
+pub fn is_encrypted(key: &str) -> bool {
+    ENCRYPTED.iter().any(|ending| key.ends_with(ending))
+}
+
+/// With the `password.encoder.*` keys of `file`.
+pub fn encrypt(file: &Source, password: &str) -> Result<String, EncoderError> {
+    encoder(file).encode(password)
+}
+
+fn encoder<'a>(file: &'a Source) -> PasswordEncoder<impl Fn(&str) -> Option<&'a str>> {
+    PasswordEncoder(move |key: &str| file.get(key).map(|entry| entry.value.as_str()))
 }
 
 fn counts(entity: &Entity, key: &str) -> bool {

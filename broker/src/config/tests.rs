@@ -116,7 +116,7 @@ fn odd_values_that_kafka_takes_are_taken() {
     .unwrap();
     let (topic, errors) = TopicSettings::resolve(&Overrides::new(), &[&config.topic_defaults]);
     assert_eq!((topic.retention, topic.min_cleanable_dirty_ratio, errors), (None, 0.25, vec![]));
-    assert_eq!((config.network.max_connections, config.replication.fetch_min_bytes), (0, 0));
+    assert_eq!((config.network.limits.all.open, config.replication.fetch_min_bytes), (Some(0), 0));
     assert_eq!(config.zookeeper.connection_timeout, Duration::from_secs(18));
     assert_eq!((config.identity.node_id, config.warnings), (Some(BrokerId(4)), vec![]));
 }
@@ -176,7 +176,7 @@ fn stored_settings_override_the_file_where_kafka_would_take_them() {
     let config = Config::parse(&overlaid.source).unwrap();
     let listener = &config.listeners.all[0];
     assert_eq!((&*listener.bind.host, listener.advertised_host()), ("file", Some("own".into())));
-    assert_eq!((config.network.max_connections, config.network.max_connections_per_address), (3, 2));
+    assert_eq!((config.network.limits.all.open, config.network.limits.per_address), (Some(3), Some(2)));
     assert_eq!((config.topics.partitions, config.topic_defaults), (1, Overrides::new()));
 }
 
@@ -185,7 +185,7 @@ fn a_key_whose_loss_would_be_seen_is_a_warning_unless_it_asks_for_nothing() {
     let warnings = |line: &str| parse("a", "", &["zookeeper.connect=zk", line]).unwrap().warnings;
     for (key, asks, harmless) in [
         ("metric.reporters", "io.example.Reporter", "org.apache.kafka.common.metrics.JmxReporter"),
-        ("listener.name.outside.max.connections", "10", "2147483647"),
+        ("listener.name.outside.ssl.provider", "Conscrypt", "SunJSSE"),
         ("listener.name.a.plain.sasl.login.class", "io.example.Login", ""),
         ("zookeeper.ssl.crl.enable", "true", "FALSE"),
         ("log.retention.hours.per.topic", "a:1000", ""),

@@ -42,7 +42,6 @@ const UNSAFE: &[Rule] = &[
     ("remote.log.storage.system.enable", &["false"], "records in tiered storage would seem to be gone"),
 ];
 
-const MAX_INT: &str = "2147483647";
 const MAX_LONG: &str = "9223372036854775807";
 const NO_REPORTERS: &str = "that reporter will get no metrics; Ottla serves them at ottla.metrics.listener";
 const NO_QUOTAS: &str = "Ottla does not enforce quotas";
@@ -66,8 +65,6 @@ const LOST: &[Rule] = &[
     ("follower.replication.throttled.rate", &[MAX_LONG], NO_THROTTLE),
     ("leader.replication.throttled.rate", &[MAX_LONG], NO_THROTTLE),
     ("log.cleaner.io.max.bytes.per.second", &["1.7976931348623157E308"], "compaction is not throttled"),
-    ("max.connection.creation.rate", &[MAX_INT], "connections are limited in number, and not in rate"),
-    ("max.connections", &[MAX_INT], "one max.connections holds for all listeners together"),
     ("max.incremental.fetch.session.cache.slots", &["1000"], "fetch sessions have a limit of Ottla's own"),
     ("delegation.token.master.key", &[], NO_TOKENS),
     ("delegation.token.secret.key", &[], NO_TOKENS),
@@ -129,6 +126,16 @@ pub(super) fn sort(reader: &mut Reader) -> Result<Vec<String>, ConfigError> {
         }
     }
     Ok(ignored)
+}
+
+/// Whether this is one of Kafka's keys that may be stored for a broker, and holds no secret.
+pub fn is_public(key: &str) -> bool {
+    let is_known = super::Changeable::of(key).is_some()
+        || super::stored::FOR_ALL.contains(&key)
+        || bare_names(key).any(|name| has_no_effect(name) || super::stored::FOR_ONE.contains(&name));
+    is_known
+        && !super::is_encrypted(key)
+        && !["password", "secret", "token"].iter().any(|word| key.contains(word))
 }
 
 /// The key, and what is left of `listener.name.NAME.MECHANISM.KEY` as each part is taken off.

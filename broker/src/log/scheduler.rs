@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use ottla_server::Live;
 use ottla_wire::ids::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
@@ -45,6 +46,12 @@ impl Agenda {
         }
     }
 
+    /// Like [`Self::plan`], in place of all that was planned.
+    pub fn plan_only(&self, delay: Duration, chore: Chore) {
+        self.chores.lock().clear();
+        self.plan(delay, chore);
+    }
+
     pub fn stop(&self) {
         let _chores = self.chores.lock();
         self.stopped.store(true, Ordering::Relaxed);
@@ -77,7 +84,8 @@ fn note(result: Result<(), LogError>) {
     }
 }
 
-pub(super) fn run(folder: &LogDir, settings: &StorageSettings) {
+pub(super) fn run(folder: &LogDir, live: &Live<StorageSettings>) {
+    let settings = live.get();
     let plan_again = |chore: Chore| {
         let interval = match chore {
             Chore::HighWatermarks => settings.high_watermark_checkpoint_interval,
@@ -100,7 +108,7 @@ pub(super) fn run(folder: &LogDir, settings: &StorageSettings) {
                 each_log(&Log::save_epochs);
                 note(folder.checkpoint(&Mark::ALL));
             }
-            Chore::Retention => each_log(&|log| log.trim(Timestamp::now(), settings.producer_expiration)),
+            Chore::Retention => each_log(&|log| log.trim(Timestamp::now(), live.get().producer_expiration)),
             Chore::EmptyTrash => note(folder.empty_trash()),
             Chore::SaveRun => note(folder.save_run()),
             Chore::Compact => {}
@@ -109,14 +117,16 @@ pub(super) fn run(folder: &LogDir, settings: &StorageSettings) {
     }
 }
 
-pub(super) fn compact(folders: &[Arc<LogDir>], agenda: &Agenda, settings: &StorageSettings) {
-    agenda.plan(settings.cleaner_backoff, Chore::Compact);
+pub(super) fn compact(folders: &[Arc<LogDir>], agenda: &Agenda, settings: &Live<StorageSettings>) {
+    agenda.plan(settings.get().cleaner_backoff, Chore::Compact);
     while agenda.next().is_some() {
         let mut worked = false;
         for log in folders.iter().flat_map(|folder| folder.logs()) {
-            worked |= log.compact(Timestamp::now(), settings.cleaner_map_bytes, &|| agenda.is_stopped());
+            worked |=
+                log.compact(Timestamp::now(), settings.get().cleaner_map_bytes, &|| agenda.is_stopped());
         }
-        agenda.plan(if worked { Duration::ZERO } else { settings.cleaner_backoff }, Chore::Compact);
+        agenda
+            .plan_only(if worked { Duration::ZERO } else { settings.get().cleaner_backoff }, Chore::Compact);
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use ottla_server::Live;
 use ottla_wire::ids::{BrokerId, TopicPartition};
 use ottla_wire::version::{ClusterVersion, Release};
 use parking_lot::Mutex;
@@ -30,7 +31,7 @@ pub struct LogDirReport {
 
 /// To start: [`Self::open`], [`Self::claim`], [`Self::load`]. Calls that change files wait for the disk.
 pub struct Storage {
-    settings: StorageSettings,
+    settings: Live<StorageSettings>,
     folders: Vec<Arc<LogDir>>,
     listener: Listener,
     version: OnceLock<ClusterVersion>,
@@ -63,7 +64,7 @@ impl Storage {
             folders.push(folder);
         }
         let storage = Self {
-            settings: settings.clone(),
+            settings: Live::new(settings.clone()),
             folders,
             listener,
             version: OnceLock::new(),
@@ -73,6 +74,17 @@ impl Storage {
         };
         storage.check().map_err(OpenError::NoLogDir)?;
         Ok(Arc::new(storage))
+    }
+
+    /// Takes new settings for the cleaner and for the expiry of producers. Whether they differ from those before.
+    pub fn reconfigure(&self, settings: StorageSettings) -> bool {
+        let differs = *self.settings.get() != settings;
+        if differs {
+            self.settings.set(settings);
+            // It may be in a much longer pause than the new one.
+            self.compactions.plan_only(std::time::Duration::ZERO, scheduler::Chore::Compact);
+        }
+        differs
     }
 
     /// Fails if every folder is offline.
@@ -124,7 +136,7 @@ impl Storage {
             let (folder, settings) = (folder.clone(), self.settings.clone());
             self.spawn("log-scheduler", move || scheduler::run(&folder, &settings))?;
         }
-        if self.settings.cleaner_enabled {
+        if self.settings.get().cleaner_enabled {
             let (folders, agenda, settings) =
                 (self.folders.clone(), self.compactions.clone(), self.settings.clone());
             self.spawn("log-compaction", move || scheduler::compact(&folders, &agenda, &settings))?;

@@ -24,6 +24,7 @@ pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
     let positions = lag::positions(&sources, &groups).await;
     let gather = move || {
         let mut scrape = Scrape::new("ottla");
+        add_program(&mut scrape, &sources);
         add_traffic(&mut scrape, &sources.traffic);
         add_cluster(&mut scrape, &sources);
         add_storage(&mut scrape, &sources);
@@ -32,6 +33,35 @@ pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
     gathered.unwrap_or_else(|_| Answer::health(Err("the metrics could not be read".into())))
+}
+
+fn add_program(scrape: &mut Scrape, sources: &Sources) {
+    scrape.add_process();
+    ottla_zk_schema::session::add_metrics(scrape);
+    let version =
+        vec![label("protocol", sources.version.protocol), label("messages", sources.version.messages)];
+    scrape.gauges("cluster_version_info", "1, with the versions that this broker writes", [(version, 1)]);
+    let listeners = sources.reconfigurer.listeners().all.iter();
+    ottla_server::certificates::add_expiries(
+        scrape,
+        listeners.filter_map(|it| Some((&*it.name, it.tls.as_ref()?))),
+    );
+    let refused = ["file", "zookeeper"].into_iter().zip(sources.reconfigurer.refusals());
+    let refused = refused.map(|(source, is_refused)| (vec![label("source", source)], is_refused.into()));
+    scrape.gauges("settings_refused", "1 if the last change from there was refused", refused);
+}
+
+/// The partitions that are led here with fewer replicas in sync than `min.insync.replicas`, and with just as many.
+fn short_of_replicas(sources: &Sources) -> [usize; 2] {
+    let (view, me) = (sources.metadata.view(), Some(sources.membership.me.id));
+    let led = view.topics.values().flat_map(|partitions| partitions.values()).filter(|it| it.leader == me);
+    let margins: Vec<_> = led
+        .filter_map(|it| {
+            Some(it.isr.len().cmp(&sources.topic_settings.of(&it.id.topic)?.min_insync_replicas))
+        })
+        .collect();
+    [std::cmp::Ordering::Less, std::cmp::Ordering::Equal]
+        .map(|it| margins.iter().filter(|m| **m == it).count())
 }
 
 fn add_traffic(scrape: &mut Scrape, traffic: &Traffic) {
@@ -85,6 +115,14 @@ fn add_cluster(scrape: &mut Scrape, sources: &Sources) {
     scrape.gauge("connections", "Open connections from clients and brokers", sources.limits.connections());
     scrape.gauge("leader_partitions", "Partitions that this broker leads", led);
     scrape.gauge("under_replicated_partitions", "Partitions led here with a replica out of sync", lacking);
+    let [under, at] = short_of_replicas(sources);
+    scrape.gauge("under_min_isr_partitions", "Partitions led here that are below min.insync.replicas", under);
+    scrape.gauge("at_min_isr_partitions", "Partitions led here with just min.insync.replicas in sync", at);
+    scrape.gauge(
+        "brokers",
+        "Live brokers, as the controller last told",
+        sources.metadata.view().brokers.len(),
+    );
     scrape.gauge("offline_partitions", "Partitions of the cluster with no leader", leaderless);
     let changes = &sources.replicas.isr_counts;
     scrape.counter("isr_shrinks", "Times this broker has taken followers out of an ISR", &changes.shrinks);

@@ -5,16 +5,20 @@ mod lag;
 mod sources;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use ottla_operations::http::{self, Answer};
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
 pub use self::sources::Sources;
+use crate::overview::safe_to_stop;
+
+const VERDICT_PATIENCE: Duration = Duration::from_secs(15);
 
 /// Serves for ever. It starts before the broker does, so that a long recovery is not taken for a hang.
 pub async fn serve(socket: TcpListener, sources: Arc<OnceLock<Arc<Sources>>>) {
-    let (one_scrape, sources) = (&Mutex::new(()), &sources);
+    let (one_scrape, one_verdict, sources) = (&Mutex::new(()), &Mutex::new(()), &sources);
     let route = |path: String, _| async move {
         let started = sources.get().ok_or("the broker is still opening its logs".to_owned());
         match (path.as_str(), started) {
@@ -25,8 +29,15 @@ pub async fn serve(socket: TcpListener, sources: Arc<OnceLock<Arc<Sources>>>) {
                 let _turn = one_scrape.lock().await;
                 gauges::scrape(sources.clone()).await
             }
-            ("/metrics", Err(why)) => Answer::health(Err(why)),
-            _ => Answer::not_found("There are /metrics, /health/live, /health/ready and /health/in-sync."),
+            ("/health/safe-to-stop", Ok(sources)) => {
+                // One at a time, as each reads every topic from ZooKeeper.
+                let _only = one_verdict.lock().await;
+                Answer::health(safe_to_stop(sources).await)
+            }
+            ("/metrics" | "/health/safe-to-stop", Err(why)) => Answer::health(Err(why)),
+            _ => Answer::not_found(
+                "There are /metrics, /health/live, /health/ready, /health/in-sync and /health/safe-to-stop.",
+            ),
         }
     };
     http::serve(socket, route).await;
@@ -41,6 +52,20 @@ fn ready(sources: &Sources) -> Result<(), String> {
         Err(format!("{count} of this broker's replicas cannot be opened yet; its log says why"))
     } else {
         Ok(())
+    }
+}
+
+async fn safe_to_stop(sources: &Sources) -> Result<(), String> {
+    let judged = async {
+        let session = sources.zookeeper.session().await;
+        safe_to_stop::judge(sources.membership.me.id, &sources.topic_defaults, &sources.dialer, &session)
+            .await
+    };
+    match tokio::time::timeout(VERDICT_PATIENCE, judged).await {
+        Ok(Ok(verdict)) if verdict.is_safe() => Ok(()),
+        Ok(Ok(verdict)) => Err(verdict.to_string()),
+        Ok(Err(error)) => Err(format!("it cannot be known: {error:#}")),
+        Err(_) => Err("it cannot be known: ZooKeeper does not answer".into()),
     }
 }
 

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use ottla_server::ConnectionLimits;
 use ottla_wire::version::ClusterVersion;
+use ottla_zk_schema::session::Zookeeper;
 
 use crate::api::Traffic;
-use crate::cluster::{Dialer, Membership, Metadata};
+use crate::cluster::{Dialer, LiveSettings, Membership, Metadata};
+use crate::config::Overrides;
 use crate::controller::ControllerHandle;
 use crate::group::Coordinator;
 use crate::log::Storage;
+use crate::reconfigure::Reconfigurer;
 use crate::replica::Replicas;
 
 pub struct Sources {
@@ -22,5 +25,10 @@ pub struct Sources {
     pub groups: Arc<Coordinator>,
     pub controller: ControllerHandle,
     pub limits: ConnectionLimits,
+    pub reconfigurer: Arc<Reconfigurer>,
+    pub topic_settings: Arc<LiveSettings>,
+    /// Those in the file.
+    pub topic_defaults: Overrides,
+    pub zookeeper: Zookeeper,
     pub traffic: Arc<Traffic>,
 }

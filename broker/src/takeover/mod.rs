@@ -24,7 +24,7 @@ use ottla_zk_schema::cluster::{self as cluster_znodes, ClusterId};
 use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
 use ottla_zk_schema::session::{Chroot, Error, Mode, Session, Stat, Zookeeper};
 use settle::{Evidence, Outcome};
-pub use stored_settings::complete_from_zookeeper;
+pub use stored_settings::{complete_from_zookeeper, with_stored_settings};
 use tokio::task::spawn_blocking;
 use usage::Usage;
 
@@ -92,7 +92,7 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
     let dirs = given.storage.dirs.clone();
     let mut evidence =
         Evidence { disk: spawn_blocking(move || Survey::of(&dirs)).await?, ..Evidence::default() };
-    evidence.me = given.identity.id.or(evidence.disk.owner()).or(given.identity.node_id);
+    evidence.me = given.identity.resolve(evidence.disk.owner());
     let mut findings = Findings::default();
     former_chroot::review(&mut findings, &given.zookeeper).await?;
     let (given, overlaid) = &stored_settings::apply(&mut findings, given, evidence.me, session).await?;

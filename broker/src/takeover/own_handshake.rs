@@ -2,17 +2,13 @@
 //!
 //! The controller reaches its own broker as it reaches any other, so a broker that fails this is never ready.
 
-use ottla_client::{Mechanism, Rejection, Tls};
+use ottla_client::Mechanism;
 use ottla_wire::ids::BrokerId;
 use ottla_zk_schema::brokers;
 use ottla_zk_schema::session::{Error, Session};
-use tokio_rustls::TlsAcceptor;
 
 use super::{Findings, Level};
-use crate::config::{Listeners, Route, TlsSettings};
-
-/// More than either side sends before it reads.
-const BUFFER_BYTES: usize = 1 << 20;
+use crate::config::{Listeners, Route};
 
 pub(super) async fn review(
     findings: &mut Findings,
@@ -38,10 +34,10 @@ pub(super) async fn review(
 }
 
 async fn fault(listeners: &Listeners, route: &Route) -> Option<String> {
-    let listener = listeners.all.iter().find(|listener| listener.name == route.listener)?;
+    let listener = listeners.named(&route.listener)?;
     let mut cause = None;
     if let Some((client, server)) = route.tls.as_ref().zip(listener.tls.as_ref()) {
-        cause = handshake(client, server, &listener.advertised_host()?).await;
+        cause = server.admits(&client.get(), &listener.advertised_host()?).await.err();
     }
     if let Some((login, offered)) = route.sasl.as_ref().zip(listener.sasl.as_ref())
         && login.mechanism == Mechanism::Plain
@@ -50,17 +46,4 @@ async fn fault(listeners: &Listeners, route: &Route) -> Option<String> {
         cause.get_or_insert(format!("its JAAS entry has no user_{} with its own password", login.user));
     }
     cause.map(|cause| format!("brokers could not reach this one on the listener {}: {cause}", listener.name))
-}
-
-/// Why it fails, if it does.
-async fn handshake(client: &Tls, server: &TlsSettings, host: &str) -> Option<String> {
-    let (near, far) = tokio::io::duplex(BUFFER_BYTES);
-    let (address, acceptor) = (format!("{host}:0"), TlsAcceptor::from(server.server.clone()));
-    match tokio::join!(client.connect(&address, near), acceptor.accept(far)) {
-        (_, Err(error)) if Rejection(&error).is_of_certificate() => {
-            Some(format!("as a client's, which ssl.client.auth asks for, {}", Rejection(&error)))
-        }
-        (Err(error), _) | (_, Err(error)) => Some(Rejection(&error).to_string()),
-        (Ok(_), Ok(_)) => None,
-    }
 }

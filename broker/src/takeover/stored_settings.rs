@@ -25,7 +25,7 @@ pub async fn complete_from_zookeeper(source: &mut Source) -> Result<()> {
     let mut findings = Findings::default();
     let fetch = async {
         let (zookeeper, identity, storage) = Config::parse_start(source)?;
-        let me = identity.id.or_else(|| Survey::of(&storage.dirs).owner()).or(identity.node_id);
+        let me = identity.resolve(Survey::of(&storage.dirs).owner());
         let zookeeper = connect(&zookeeper, Chroot::MustExist).await?;
         let overlaid = read(&mut findings, source, me, &zookeeper.session().await).await;
         zookeeper.close().await;
@@ -39,6 +39,11 @@ pub async fn complete_from_zookeeper(source: &mut Source) -> Result<()> {
     }
     *source = overlaid.source;
     Ok(())
+}
+
+/// The settings that the broker runs on, or the file's alone if the stored ones cannot be used.
+pub async fn with_stored_settings(given: &Config, me: BrokerId, session: &Session) -> Result<Config, Error> {
+    Ok(apply(&mut Findings::default(), given, Some(me), Some(session)).await?.0)
 }
 
 /// The file's settings with the stored ones on top. Those that cannot be used are a refusal.
@@ -72,13 +77,13 @@ pub(super) async fn apply(
 pub(super) fn report_encrypted(findings: &mut Findings, overlaid: &Overlaid, is_takeover: bool) {
     if is_takeover && !overlaid.does_without_encrypted() {
         let text = format!(
-            "Ottla cannot decrypt what Kafka has stored; put these values in the file, and add {} to \
-             ottla.takeover.without",
+            "Ottla cannot decrypt what Kafka has stored; give it Kafka's password.encoder.secret, or put these \
+             values in the file and add {} to ottla.takeover.without",
             Lack::StoredPasswords.name()
         );
         findings.add_list(Level::Refused, "settings", text, &overlaid.encrypted);
     } else {
-        let text = "the file's values are used for these, which Kafka has stored encrypted";
+        let text = "the file's values are used for these, which are stored encrypted and cannot be decrypted";
         findings.add_list(Level::Warning, "settings", text, &overlaid.encrypted);
     }
 }

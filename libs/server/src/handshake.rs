@@ -11,7 +11,6 @@ use ottla_wire::frame::FrameError;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{NetworkSettings, TlsSettings};
@@ -77,7 +76,7 @@ impl<H: Service> Arrival<'_, H> {
     async fn over_tls(mut self, mut stream: TcpStream, tls: &TlsSettings) -> Result<(), Closed> {
         let (reader, writer) = stream.split();
         let socket = writer.as_ref();
-        let accepting = TlsAcceptor::from(tls.server.clone()).accept(tokio::io::join(reader, Writer(socket)));
+        let accepting = tls.acceptor().accept(tokio::io::join(reader, Writer(socket)));
         let accepted = timeout_at(self.deadline, accepting).await;
         let mut stream = accepted.map_err(|_| too_slow())?.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => Closed::Login(format!("the TLS handshake failed: {error}")),

@@ -4,6 +4,7 @@
 //! This crate serves Ottla's own programs and tests. It is not a stable interface.
 #![doc(hidden)]
 
+pub mod certificates;
 pub mod config;
 mod connection;
 mod handler;
@@ -11,6 +12,7 @@ mod handshake;
 mod inbox;
 mod limits;
 mod listener;
+mod live;
 mod outbox;
 mod principal;
 mod reply;
@@ -24,6 +26,7 @@ pub use handler::{Closed, Conversation, Handler, LoginStream, Peer, Pending, Ser
 pub use inbox::{Inbox, Share};
 pub use limits::ConnectionLimits;
 pub use listener::{Acceptor, BindError, Port, bind};
+pub use live::Live;
 pub use outbox::Outbox;
 pub use principal::{ANONYMOUS, principal_of_certificate};
 pub use reply::{Conversion, FileRange, Piece, Reply};

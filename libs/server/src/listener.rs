@@ -53,7 +53,9 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
+    /// `limits` start from those in `settings`, and can be [set](ConnectionLimits::set) again later.
     pub fn new(settings: NetworkSettings, limits: ConnectionLimits) -> Self {
+        limits.set(&settings.limits);
         Self { budget: Arc::new(Budget::new(settings.max_queued_bytes)), settings, limits }
     }
 
@@ -80,9 +82,9 @@ async fn accept<H: Service>(socket: TcpListener, shared: Arc<Shared<H>>, limits:
             },
         };
         let admitted = check_descriptor(&stream, shared.handler.files_needed(), is_protected)
-            .and_then(|()| limits.admit(address.ip().to_canonical(), &shared.settings, is_protected));
-        let place = match admitted {
-            Ok(place) => place,
+            .and_then(|()| limits.admit(address.ip().to_canonical(), &shared.listener));
+        let (place, wait) = match admitted {
+            Ok(admitted) => admitted,
             Err(limit) => {
                 if shared.handler.count_refusal(false) {
                     tracing::warn!("closing the connection from {address}: {limit} is reached");
@@ -90,6 +92,11 @@ async fn accept<H: Service>(socket: TcpListener, shared: Arc<Shared<H>>, limits:
                 continue;
             }
         };
+        if !wait.is_zero() {
+            // Those behind it wait in the kernel's queue.
+            tokio::time::sleep(wait).await;
+        }
+        tracing::debug!("accepted {address} on {}", shared.listener.name);
         let shared = shared.clone();
         connections.spawn(async move {
             handshake::serve(stream, address, &shared).await;

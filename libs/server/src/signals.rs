@@ -22,15 +22,20 @@ impl Signals {
         })
     }
 
-    /// Waits for the next one that asks for a stop.
+    /// Waits for the next one that asks for a stop, and passes over SIGHUP.
     pub async fn stop(&mut self) {
+        self.stop_or_reload(|| tracing::info!("carrying on after SIGHUP")).await;
+    }
+
+    /// Like [`Self::stop`], and calls `reload` at each SIGHUP meanwhile.
+    pub async fn stop_or_reload(&mut self, mut reload: impl FnMut()) {
         loop {
             tokio::select! {
                 _ = self.terminate.recv() => return,
                 _ = self.interrupt.recv() => return,
                 _ = self.hangup.recv() => if self.stops_on_hangup { return },
             }
-            tracing::info!("carrying on after SIGHUP; settings and certificates are read at a start");
+            reload();
         }
     }
 }

@@ -6,6 +6,7 @@
 pub mod jaas;
 mod jks;
 pub mod keystore;
+pub mod password_encoder;
 pub mod properties;
 pub mod ssl;
 pub mod system_properties;

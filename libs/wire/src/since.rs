@@ -64,6 +64,19 @@ pub const REASSIGNMENT_FIELDS: Release = Release::new(2, 4);
 /// `topic_id`, and the file `partition.metadata`.
 pub const TOPIC_IDS: Release = Release::new(2, 8);
 
+// Keys under `/config/brokers`, beyond those of [`DYNAMIC_BROKER_CONFIGS`]. Earlier releases pass over them.
+
+/// `max.connections.per.ip` and its overrides.
+pub const STORED_ADDRESS_LIMITS: Release = Release::new(2, 1);
+/// `max.connections`
+pub const STORED_CONNECTION_LIMIT: Release = Release::new(2, 3);
+/// `max.connection.creation.rate`
+pub const STORED_CONNECTION_RATE: Release = Release::new(2, 7);
+/// Key and trust stores in PEM.
+pub const PEM_STORES: Release = Release::new(2, 7);
+/// `producer.id.expiration.ms`
+pub const STORED_PRODUCER_EXPIRATION: Release = Release::new(3, 4);
+
 // Records in `__consumer_offsets`.
 
 /// A group's members, and a commit's expiry time.

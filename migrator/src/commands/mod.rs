@@ -88,7 +88,7 @@ struct Context {
     undo: Option<UndoFile>,
 }
 
-pub async fn run(Arguments { command, scope }: Arguments) -> Result<Exit, Failure> {
+pub async fn run(Arguments { command, scope, .. }: Arguments) -> Result<Exit, Failure> {
     let (name, writing, prefer): (_, Option<&Writing>, _) = match &command {
         Command::Survey { .. } => ("survey", None, None),
         Command::Discard { .. } => ("discard", None, None),

@@ -32,6 +32,12 @@ pub struct Arguments {
     pub command: Command,
     #[command(flatten)]
     pub scope: Scope,
+    /// Also log each connection, request and write
+    #[arg(long, short, global = true, conflicts_with = "quiet")]
+    pub verbose: bool,
+    /// Log only warnings and errors, and draw no progress bar
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
 }
 
 #[derive(Debug, Subcommand)]

@@ -27,6 +27,8 @@ pub struct Mirrored {
 
 pub fn scrape(board: &Board, mirrored: Option<&Mirrored>) -> Scrape {
     let mut scrape = Scrape::new("ottla_migrator");
+    scrape.add_process();
+    ottla_zk_schema::session::add_metrics(&mut scrape);
     scrape.gauge(
         "stores_readable",
         "1 if the last reading reached both stores",

@@ -19,6 +19,7 @@ use ottla_zk_schema::ZnodePath;
 pub use board::Board;
 pub use events::Event;
 pub use metrics::{Mirrored, scrape};
+pub use ottla_operations::printable;
 pub use progress::Progress;
 pub use survey::Survey;
 
@@ -193,13 +194,4 @@ fn time(time: Timestamp) -> String {
     const END_OF_9999_MS: i64 = 253_402_300_799_000;
     let since = Duration::from_millis(time.0.clamp(0, END_OF_9999_MS).unsigned_abs());
     humantime::format_rfc3339_seconds(UNIX_EPOCH + since).to_string()
-}
-
-/// Other people's text, with nothing left in it that a terminal would act on.
-pub fn printable(text: &str) -> String {
-    let acts = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }

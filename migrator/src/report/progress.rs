@@ -1,15 +1,19 @@
 //! Progress, on standard error.
 
 use indicatif::{ProgressBar, ProgressStyle};
+use tracing::Level;
 
 use super::{printable, table};
 use crate::reconcile::Finding;
 
-/// The bar is drawn only on a terminal.
+/// The bar is drawn only on a terminal, and not with `--quiet`, or among the lines of `--verbose`.
 pub struct Progress(ProgressBar);
 
 impl Progress {
     pub fn new(command: &'static str, groups: usize) -> Self {
+        if !tracing::enabled!(Level::INFO) || tracing::enabled!(Level::DEBUG) {
+            return Self(ProgressBar::hidden());
+        }
         let style =
             ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} groups, {elapsed} {wide_msg}");
         let bar = ProgressBar::new(groups as u64)

@@ -24,6 +24,11 @@ impl Stores {
         snapshot: &mut Snapshot,
         plan: &mut Plan,
     ) -> Result<(), StoreError> {
+        let (group, znodes) = (&snapshot.group.kafka_name, plan.zookeeper.len());
+        tracing::debug!(
+            "group {group}: writing {znodes} offsets to ZooKeeper, and {} to Kafka",
+            plan.kafka.len()
+        );
         let mut commits = std::mem::take(&mut plan.kafka);
         let (fence, raced) = write_znodes(snapshot, plan, &commits).await?;
         // A partition that is to move in both stores must not move in Kafka alone.

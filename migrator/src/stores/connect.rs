@@ -78,6 +78,7 @@ impl Stores {
             kafka,
         };
         let session = stores.session().await?;
+        tracing::debug!("connected to ZooKeeper at {connect}, in session {}", session.id());
         for (own, root) in roots {
             let (session, connect) = (
                 stores.zookeeper_at(own.as_ref()).await?.session().await,

@@ -1,5 +1,5 @@
 //! The admin requests, by their effects and under Apache Kafka's own tools.
 
 mod own_rules;
-mod requests;
+pub mod requests;
 mod tools;

@@ -10,6 +10,7 @@ use ottla_tests::text;
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const LOGGERS: i8 = 8;
 const TIMEOUT_MS: i32 = 60_000;
 
 fn ids(brokers: &[i32]) -> Vec<BrokerId> {
@@ -60,4 +61,10 @@ pub fn set(kind: i8, name: &str, key: &str, value: &str) -> IncrementalAlterConf
     let step = AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
     let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![step])])
+}
+
+pub fn unset(kind: i8, name: &str, key: &str) -> IncrementalAlterConfigsRequest {
+    let mut request = set(kind, name, key, "");
+    request.resources[0].configs[0].config_operation = 1;
+    request
 }

@@ -12,10 +12,11 @@ set -e
 key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
 for ca in ca other; do openssl req -x509 -newkey rsa:2048 -nodes -keyout $ca.key -out $ca.crt -subj /CN=$ca; done
 for name in "$@"; do
-    new=$key ca=ca extensions=subjectAltName=IP:127.0.0.1 signing="-extfile $name.ext" packing=
+    new=$key ca=ca extensions=subjectAltName=IP:127.0.0.1 signing="-extfile $name.ext" packing= subject=127.0.0.1
     case $name in
         cn-only) extensions=basicConstraints=CA:FALSE ;;
         misnamed) extensions=subjectAltName=DNS:elsewhere.example ;;
+        renamed) subject=other ;;
         server-only) extensions="$extensions\nextendedKeyUsage=serverAuth" ;;
         sha1) signing="$signing -sha1" ;;
         expired) signing="$signing -days 0" ;;
@@ -29,7 +30,7 @@ for name in "$@"; do
         openssl req -x509 $new -keyout $name.key -out $name.crt -subj /CN=127.0.0.1 -addext $extensions
         cat $name.crt >> trusted.pem
     else
-        openssl req $new -keyout $name.key -subj /CN=127.0.0.1 |
+        openssl req $new -keyout $name.key -subj /CN=$subject |
             openssl x509 -req -CA $ca.crt -CAkey $ca.key -out $name.crt $signing
     fi
     openssl pkcs12 -export -in $name.crt -inkey $name.key -out $name.p12 -password env:SECRET $packing

@@ -1,6 +1,6 @@
 //! Kafka's settings mean here what they mean to Kafka, and `--check` tells the truth about them.
 
-mod certificates;
+pub mod certificates;
 mod files;
 mod stored;
 

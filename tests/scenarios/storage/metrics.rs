@@ -152,6 +152,14 @@ fn health_and_metrics_follow_a_follower_that_falls_behind_and_name_an_old_client
     }
     assert!(["shrinks", "expansions"].iter().all(|kind| !metrics.contains(&format!("isr_{kind}_total 0"))));
     assert_eq!(metric_names(&metrics), documented(false));
+    assert!(metrics.contains(r#"ottla_cluster_version_info{protocol="3.9",messages="3.9"} 1"#));
+    let process = |name: &str| metric(&port, &format!("process_{name}"));
+    let age = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(process("start_time_seconds"));
+    assert!(age < 600 && process("resident_memory_bytes") > 1 << 20 && process("threads") > 1);
+    assert!(
+        (5..process("max_fds")).contains(&process("open_fds"))
+            && metrics.contains("\nprocess_cpu_seconds_total ")
+    );
 
     cluster.zookeeper.process(0).kill();
     says("/health/ready", "not registered");

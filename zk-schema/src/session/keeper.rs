@@ -66,6 +66,7 @@ async fn keep(settings: Arc<Settings>, latest: watch::Sender<Session>) {
     loop {
         let session = latest.borrow().clone();
         session.ended().await;
+        super::metrics::LOST_SESSIONS.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         let (id, mut earlier) = (session.id(), Some(session.0.info.clone()).filter(|_| settings.resume));
         let give_up = || tracing::warn!("ZooKeeper session {id} has ended; opening a new one");
         match earlier {

@@ -6,6 +6,8 @@
 mod claim;
 mod error;
 mod keeper;
+mod metrics;
+mod probe;
 mod reads;
 mod settings;
 mod watches;
@@ -15,6 +17,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use ottla_wire::ids::{Timestamp, ZnodeVersion};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -22,6 +25,8 @@ use zookeeper_client as zk;
 
 pub use error::{ConnectError, Error};
 pub use keeper::Zookeeper;
+#[doc(hidden)]
+pub use metrics::add_metrics;
 pub use settings::{Chroot, Credentials, Settings, Tls};
 pub use watches::Watch;
 pub use writes::{Fence, Mode, Write, Written};
@@ -88,7 +93,7 @@ struct Shared {
     info: zk::SessionInfo,
     timeout: Duration,
     settings: Arc<Settings>,
-    /// Whether the server is 3.6 or later.
+    /// Whether every server is 3.6 or later.
     modern: OnceCell<bool>,
     watches: watches::Watches,
 }
@@ -136,15 +141,8 @@ impl Session {
         self.0.client.lock().clone().filter(|_| !self.has_ended()).ok_or(Error::SessionEnded)
     }
 
-    /// A 3.4 server drops the connection on a request that it does not know, so a throw-away session asks.
-    /// Any failure counts as "old", whose ways work on every server.
     async fn is_modern(&self) -> bool {
-        let probe = async || {
-            let Ok(client) = self.0.settings.open().await else { return false };
-            let mut reader = client.new_multi_reader();
-            reader.add_get_data("/").is_ok() && reader.commit().await.is_ok()
-        };
-        *self.0.modern.get_or_init(probe).await
+        *self.0.modern.get_or_init(|| probe::is_modern(&self.0.settings).boxed()).await
     }
 }
 

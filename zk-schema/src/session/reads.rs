@@ -4,6 +4,7 @@ use futures::future::join_all;
 use zookeeper_client as zk;
 
 use super::error::is_transient;
+use super::metrics::{READS, timed};
 use super::{Error, IN_FLIGHT, Session, Stat, Znode};
 use crate::ZnodePath;
 
@@ -81,7 +82,8 @@ impl Session {
             let client = self.client().ok()?;
             let mut reader = client.new_multi_reader();
             paths.iter().try_for_each(|path| reader.add_get_data(path.as_str())).ok()?;
-            let answers = reader.commit().await.ok().filter(|answers| answers.len() == paths.len())?;
+            let answers =
+                timed(&READS, reader.commit()).await.ok().filter(|answers| answers.len() == paths.len())?;
             let results = paths.iter().zip(answers).map(|(path, answer)| match answer {
                 zk::MultiReadResult::Data { data, stat } => Some(Ok(Some(Znode { data, stat: stat.into() }))),
                 zk::MultiReadResult::Error { err: zk::Error::NoNode } => Some(Ok(None)),
@@ -120,7 +122,7 @@ where
     F: Future<Output = Result<T, zk::Error>>,
 {
     for _ in 0..ATTEMPTS {
-        match request().await {
+        match timed(&READS, request()).await {
             Ok(value) => return Ok(Some(value)),
             Err(zk::Error::NoNode) => return Ok(None),
             Err(cause) if is_transient(&cause) => {}

@@ -94,12 +94,17 @@ impl Settings {
         &self,
         earlier: Option<zk::SessionInfo>,
     ) -> Result<zk::Client, ConnectError> {
+        let connector = zk::Client::connector();
+        self.open_with(match earlier {
+            Some(earlier) => connector.with_session(earlier),
+            None => connector,
+        })
+        .await
+    }
+
+    pub(super) async fn open_with(&self, connector: zk::Connector) -> Result<zk::Client, ConnectError> {
         // 3.4 drops the connection on the newer create request, and later servers know the old one too.
-        let mut connector =
-            zk::Client::connector().with_server_version(3, 4, 0).with_session_timeout(self.session_timeout);
-        if let Some(earlier) = earlier {
-            connector = connector.with_session(earlier);
-        }
+        let mut connector = connector.with_server_version(3, 4, 0).with_session_timeout(self.session_timeout);
         if let Some(Credentials { user, password }) = &self.digest {
             connector = connector.with_auth("digest", format!("{user}:{password}").as_bytes());
         }

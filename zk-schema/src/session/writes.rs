@@ -5,6 +5,7 @@ use futures::future::{BoxFuture, join_all, ready};
 use ottla_wire::ids::ZnodeVersion;
 use zookeeper_client as zk;
 
+use super::metrics::{WRITES, timed};
 use super::{Error, IN_FLIGHT, Session, Stat};
 use crate::{ZnodePath, configs, consumers};
 
@@ -156,7 +157,7 @@ impl Session {
         for (path, data) in values {
             multi.add_set_data(path.as_str(), data, None).map_err(|cause| Error::of_read(path, cause))?;
         }
-        multi.commit().await.map(drop).map_err(|failure| match failure {
+        timed(&WRITES, multi.commit()).await.map(drop).map_err(|failure| match failure {
             zk::MultiWriteError::OperationFailed { index, source } => {
                 Error::of_write(values.get(index).map_or(first, |(path, _)| path), source)
             }
@@ -195,7 +196,7 @@ impl Session {
                     .add_delete(path.as_str(), Some(version.0))
                     .map_err(|cause| Error::of_read(path, cause))?;
             }
-            multi.commit().await.map_err(|failure| match failure {
+            timed(&WRITES, multi.commit()).await.map_err(|failure| match failure {
                 zk::MultiWriteError::OperationFailed { index, source } => {
                     Error::of_write(part.get(index).unwrap_or(&part[0]).0, source)
                 }
@@ -264,6 +265,7 @@ impl Session {
         // The library sends a request when its future is made, which is what keeps them in order.
         for write in writes {
             let (path, bytes) = (write.path(), write.bytes());
+            tracing::trace!("writing the znode {path}");
             pending.push(match fence.filter(|_| !(bare_creates && is_create(write))) {
                 _ if bytes > MAX_WRITE_BYTES => {
                     ready(Err(Error::TooLarge { path: path.clone(), bytes })).boxed()
@@ -272,7 +274,7 @@ impl Session {
                 None => send(&client, write, self.acls(path)),
             });
         }
-        Ok(join_all(pending).await)
+        Ok(timed(&WRITES, join_all(pending)).await)
     }
 
     /// As Kafka sets them: old consumers have no credentials, and some settings hold secrets.

@@ -60,5 +60,6 @@ async fn replace(
         *overrides = pairs.collect();
         Ok(())
     };
-    settings::change(call, &session, &entity, validate_only, edit).await
+    let named = resource.configs.iter().map(|entry| entry.name.to_string()).collect();
+    settings::change(call, &session, &entity, validate_only, named, edit).await
 }

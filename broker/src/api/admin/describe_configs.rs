@@ -13,8 +13,8 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use ottla_zk_schema::configs::Entity;
 use ottla_zk_schema::session::Session;
 
-use super::old_clients;
 use super::settings::{self, BrokerLayers, Described, Source};
+use super::{loggers, old_clients};
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct};
@@ -28,15 +28,21 @@ pub async fn handle(
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
     let mut access = Access::new(&call.services.znodes);
-    let layers = access.with(|session| async move { BrokerLayers::read(call, &session).await }).await;
+    let mut layers = None;
     let mut response = DescribeConfigsResponse::default();
     // Each answer is large, so one resource is not described over and over.
     for (resource, _) in
         distinct(&request.resources, |resource| (resource.resource_type, resource.resource_name.clone()))
     {
-        let outcome = match &layers {
-            Ok(layers) => access.with(|session| describe(call, session, layers, resource)).await,
-            Err(refusal) => Err(refusal.clone()),
+        let is_logger = resource.resource_type == loggers::RESOURCE;
+        if !is_logger && layers.is_none() {
+            layers =
+                Some(access.with(|session| async move { BrokerLayers::read(call, &session).await }).await);
+        }
+        let outcome = match layers.as_ref().filter(|_| !is_logger) {
+            Some(Ok(layers)) => access.with(|session| describe(call, session, layers, resource)).await,
+            Some(Err(refusal)) => Err(refusal.clone()),
+            None => loggers::describe(call, &resource.resource_name),
         };
         let (code, message) = code_and_message(&outcome);
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
@@ -83,6 +89,7 @@ async fn describe(
 }
 
 fn entry(setting: Described, version: i16, with_synonyms: bool) -> DescribeConfigsResourceResult {
+    let with_synonyms = with_synonyms && setting.source() != Source::Logger;
     let synonyms = setting.synonyms.iter().filter(|_| with_synonyms).map(|(source, key, value)| {
         let synonym =
             DescribeConfigsSynonym::default().with_name(key.clone().into()).with_source(*source as i8);
@@ -94,7 +101,9 @@ fn entry(setting: Described, version: i16, with_synonyms: bool) -> DescribeConfi
         .with_is_default(version == 0 && setting.source() == Source::Default)
         .with_config_source(setting.source() as i8)
         .with_is_sensitive(setting.kind.is_none())
-        .with_config_type(setting.kind.map_or(0, |kind| kind as i8))
+        .with_config_type(
+            setting.kind.filter(|_| setting.source() != Source::Logger).map_or(0, |kind| kind as i8),
+        )
         .with_documentation(None)
         .with_synonyms(synonyms.collect())
         .with_name(setting.name.into())

@@ -9,7 +9,7 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 use ottla_zk_schema::session::Session;
 
-use super::settings;
+use super::{loggers, settings};
 use crate::api::Call;
 use crate::api::access::Operation;
 use crate::api::outcome::{Access, Outcome, code_and_message, distinct, refusal};
@@ -18,8 +18,8 @@ use crate::config::{Kind, Overrides, TopicKey};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub(super) const SET: i8 = 0;
+pub(super) const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
@@ -32,9 +32,15 @@ pub async fn handle(
     for (asked, once) in
         distinct(&request.resources, |asked| (asked.resource_type, asked.resource_name.clone()))
     {
-        let (code, message) = code_and_message(
-            &access.with(|session| alter(call, session, once.map(|()| asked), request.validate_only)).await,
-        );
+        let lacks_value = |step: &AlterableConfig| step.value.is_none() && step.config_operation != DELETE;
+        let entries = asked.configs.iter().map(|step| (&step.name, lacks_value(step)));
+        let (code, message) = code_and_message(&match once.and(settings::check_entries(entries)) {
+            Ok(()) if asked.resource_type == loggers::RESOURCE => {
+                loggers::alter(call, asked, request.validate_only)
+            }
+            Ok(()) => access.with(|session| alter(call, session, asked, request.validate_only)).await,
+            refused => refused,
+        });
         let result = AlterConfigsResourceResponse::default().with_resource_type(asked.resource_type);
         results.push(
             result
@@ -49,17 +55,15 @@ pub async fn handle(
 async fn alter(
     call: &Call<'_, AdminServices>,
     session: Session,
-    asked: Outcome<&AlterConfigsResource>,
+    asked: &AlterConfigsResource,
     validate_only: bool,
 ) -> Outcome<()> {
-    let AlterConfigsResource { resource_type, resource_name, configs, .. } = asked?;
-    settings::check_entries(
-        configs.iter().map(|step| (&step.name, step.value.is_none() && step.config_operation != DELETE)),
-    )?;
+    let AlterConfigsResource { resource_type, resource_name, configs, .. } = asked;
     let entity =
         settings::entity(call, &session, Operation::AlterConfigs, *resource_type, resource_name).await?;
     let edit = |overrides: &mut Overrides| configs.iter().try_for_each(|step| apply(overrides, step));
-    settings::change(call, &session, &entity, validate_only, edit).await
+    let named = configs.iter().map(|step| step.name.to_string()).collect();
+    settings::change(call, &session, &entity, validate_only, named, edit).await
 }
 
 fn apply(overrides: &mut Overrides, step: &AlterableConfig) -> Outcome<()> {

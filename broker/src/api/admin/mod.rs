@@ -2,6 +2,7 @@
 //! old tools do too; the controller and each broker's watch on `/config` do the rest.
 
 pub mod alter_configs;
+mod broker_settings;
 pub mod create_partitions;
 pub mod create_topics;
 pub mod delete_records;
@@ -11,6 +12,7 @@ pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_log_dirs;
 pub mod incremental_alter_configs;
+mod loggers;
 mod old_clients;
 mod settings;
 mod topics;

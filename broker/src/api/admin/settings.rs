@@ -1,9 +1,11 @@
 //! Reading and changing the settings under `/config`, for the requests that deal in them.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use ottla_operations::logging::Level;
 use ottla_wire::ids::{BrokerId, Topic};
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::configs::{self, Config, Entity};
@@ -15,7 +17,8 @@ use crate::api::access::Operation;
 use crate::api::outcome::{Outcome, check_release, refusal};
 use crate::api::services::AdminServices;
 use crate::cluster::znodes;
-use crate::config::{self, Kind, Overrides, TOPIC_KEYS, TopicKey, check_topic_default, check_topic_setting};
+use crate::config::changeable::is_reloaded;
+use crate::config::{self, Changeable, Kind, Overrides, TOPIC_KEYS, TopicKey, check_topic_setting};
 
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
@@ -28,11 +31,12 @@ pub(super) enum Source {
     AllBrokers = 3,
     File = 4,
     Default = 5,
+    Logger = 6,
 }
 
 pub(super) struct Described {
     pub name: String,
-    /// `None` for a key that Ottla does not know. It may be a password, so its value is withheld.
+    /// `None` for a secret, or a key that Ottla does not know and that may be one. Its value is withheld.
     pub kind: Option<Kind>,
     pub read_only: bool,
     value: Option<String>,
@@ -41,6 +45,17 @@ pub(super) struct Described {
 }
 
 impl Described {
+    pub fn logger(name: &str, level: Level) -> Self {
+        let synonyms = vec![(Source::Logger, name.into(), level.to_string())];
+        Self {
+            name: name.into(),
+            kind: Some(Kind::String),
+            read_only: false,
+            value: Some(level.to_string()),
+            synonyms,
+        }
+    }
+
     pub fn value(&self) -> Option<StrBytes> {
         self.value.clone().filter(|_| self.kind.is_some()).map(Into::into)
     }
@@ -78,7 +93,10 @@ pub(super) async fn entity(
         BROKER_RESOURCE => {
             Err(refusal(ResponseError::InvalidRequest, format_args!("this is broker {me}, not {name:?}")))
         }
-        _ => Err(refusal(ResponseError::InvalidRequest, "only topics and brokers have settings here")),
+        _ => Err(refusal(
+            ResponseError::InvalidRequest,
+            format_args!("resources of type {resource_type} are not served by this request"),
+        )),
     }
 }
 
@@ -92,6 +110,8 @@ pub(super) struct BrokerLayers<'a> {
     this_broker: Overrides,
     all_brokers: Overrides,
     config: &'a config::Config,
+    /// For the keys that SIGHUP reads again.
+    file: Arc<config::Source>,
 }
 
 impl<'a> BrokerLayers<'a> {
@@ -99,22 +119,29 @@ impl<'a> BrokerLayers<'a> {
         let me = Entity::Broker(call.services.me);
         let (this_broker, all_brokers) =
             tokio::try_join!(overrides(session, &me), overrides(session, &Entity::AllBrokers))?;
-        Ok(Self { this_broker, all_brokers, config: &call.services.config })
+        Ok(Self {
+            this_broker,
+            all_brokers,
+            config: &call.services.config,
+            file: call.services.reconfigurer.file(),
+        })
     }
 
-    /// Only the defaults for topics are followed at run time, so other keys show their value at the start.
+    /// A key that cannot be changed at run time shows its value at the start.
     fn places(&self, key: &str) -> Vec<(Source, String, String)> {
         let in_file = self.config.described.get(key);
-        let live = |layer: &Overrides| layer.get(key).cloned().filter(|_| TopicKey::behind(key).is_some());
-        let at_start = match self.config.stored_at(key) {
-            Some(znode) if *znode == Entity::AllBrokers.path() => Source::AllBrokers,
-            Some(_) => Source::ThisBroker,
-            None => Source::File,
+        let live = |layer: &Overrides| layer.get(key).cloned().filter(|_| Changeable::of(key).is_some());
+        let at_start = in_file.and_then(|described| described.set.clone());
+        let given = match self.config.stored_at(key) {
+            _ if is_reloaded(key) => (Source::File, self.file.get(key).map(|entry| entry.value.clone())),
+            Some(znode) if *znode == Entity::AllBrokers.path() => (Source::AllBrokers, at_start),
+            Some(_) => (Source::ThisBroker, at_start),
+            None => (Source::File, at_start),
         };
         let places = [
             (Source::ThisBroker, live(&self.this_broker)),
             (Source::AllBrokers, live(&self.all_brokers)),
-            (at_start, in_file.and_then(|described| described.set.clone())),
+            given,
             (Source::Default, in_file.and_then(|described| described.default.clone())),
         ];
         places.into_iter().filter_map(|(source, value)| Some((source, key.into(), value?))).collect()
@@ -154,10 +181,11 @@ impl<'a> BrokerLayers<'a> {
     }
 
     fn describe_key(&self, key: &str, synonyms: Vec<(Source, String, String)>) -> Described {
+        let described = self.config.described.get(key).map(|described| described.kind);
         Described {
             name: key.into(),
-            kind: self.config.described.get(key).map(|described| described.kind),
-            read_only: TopicKey::behind(key).is_none(),
+            kind: described.or_else(|| config::is_public(key).then_some(Kind::String)),
+            read_only: Changeable::of(key).is_none(),
             value: synonyms.first().map(|(.., value)| value.clone()),
             synonyms,
         }
@@ -166,21 +194,7 @@ impl<'a> BrokerLayers<'a> {
 
 pub(super) fn check_for_topic(version: ClusterVersion, key: &str, value: &str) -> Outcome<()> {
     check_topic_setting(key, value).map_err(|error| refusal(ResponseError::InvalidConfig, error))?;
-    check_value_release(version, key, value)
-}
-
-fn check_value_release(version: ClusterVersion, key: &str, value: &str) -> Outcome<()> {
     check_release(version, configs::value_since(key, value), format_args!("{key}={value}"))
-}
-
-/// A key that would be stored and then have no effect is refused.
-fn check_for_broker(version: ClusterVersion, key: &str, value: &str) -> Outcome<()> {
-    let why = match check_topic_default(key, value) {
-        Some(Ok(())) => return check_value_release(version, key, value),
-        Some(Err(expected)) => format!("{key} is {value:?}: {expected}"),
-        None => format!("{key} cannot be changed while the broker runs; only the defaults for topics can"),
-    };
-    Err(refusal(ResponseError::InvalidRequest, why))
 }
 
 /// Applies `edit` to what is stored, with no other change lost in between, and tells the brokers.
@@ -217,29 +231,29 @@ pub(in crate::api) async fn store(
     Ok(())
 }
 
-/// Like [`store`], for the settings of a topic or a broker, which are checked.
+/// Like [`store`], for the settings of a topic or a broker, which are checked. `named` are the request's keys.
 pub(super) async fn change(
     call: &Call<'_, AdminServices>,
     session: &Session,
     entity: &Entity,
     validate_only: bool,
+    named: Vec<String>,
     edit: impl Fn(&mut Overrides) -> Outcome<()>,
 ) -> Outcome<()> {
-    let check = if matches!(entity, Entity::Topic(_)) { check_for_topic } else { check_for_broker };
+    let Entity::Topic(topic) = entity else {
+        return super::broker_settings::change(call, session, entity, validate_only, named, edit).await;
+    };
     let checked = |settings: &mut Overrides| {
         let before = settings.clone();
         edit(settings)?;
         // What another tool has stored is not this request's fault, and must not block its own removal.
         let mut changed = settings.iter().filter(|(key, value)| before.get(*key) != Some(value));
-        changed.try_for_each(|(key, value)| check(call.services.version, key, value))
+        changed.try_for_each(|(key, value)| check_for_topic(call.services.version, key, value))
     };
     store(call.peer.address, call.services.version, session, entity, validate_only, checked).await?;
     // The others follow in a moment. Here the client's next request already sees the change.
     let live = &call.services.topic_settings;
-    match entity {
-        Entity::Topic(topic) => Ok(live.load(session, live.of(topic).map(|_| topic.clone())).await?),
-        _ => Ok(live.load_defaults(session).await?),
-    }
+    Ok(live.load(session, live.of(topic).map(|_| topic.clone())).await?)
 }
 
 /// Checks the keys and values of one resource in a request.

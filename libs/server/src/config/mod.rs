@@ -15,13 +15,14 @@ pub mod zookeeper;
 use std::path::PathBuf;
 
 pub use name_rules::NameRules;
-pub use network::NetworkSettings;
+pub use network::{Limit, LimitSettings, NetworkSettings};
 pub use reader::{Described, Reader};
 pub use sasl::SaslSettings;
 pub use source::{Origin, Source};
-pub use tls::TlsSettings;
 pub use value::{Expected, Kind};
 pub use zookeeper::ZookeeperSettings;
+
+pub use crate::certificates::TlsSettings;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {

@@ -15,16 +15,12 @@ use tokio_rustls::rustls::{
 
 use super::reader::Reader;
 use super::value::{self, Expected};
-use super::{ConfigError, NameRules};
+use super::{ConfigError, NameRules, TlsSettings};
+use crate::Live;
+use crate::certificates::Stores;
 
 /// Java's own trust store, which stands in where Kafka is given none.
 const JAVA_TRUST_STORE: &str = "javax.net.ssl.trustStore";
-
-#[derive(Clone, Debug)]
-pub struct TlsSettings {
-    pub server: Arc<ServerConfig>,
-    pub name_rules: NameRules,
-}
 
 /// The `ssl.*` keys under the first of some prefixes that has each.
 pub struct TlsKeys<'r, 's> {
@@ -89,7 +85,7 @@ impl TlsKeys<'_, '_> {
         let versions = self.versions()?;
 
         let provider = Arc::new(self.provider(&versions, &own_key));
-        let verifier = match (required, trusted) {
+        let verifier = match (required, trusted.clone()) {
             (None, _) => WebPkiClientVerifier::no_client_auth(),
             // Java would take the public authorities, and so let in anyone who has bought a certificate.
             (Some(_), None) => {
@@ -108,10 +104,21 @@ impl TlsKeys<'_, '_> {
         let versions: Vec<_> = versions.into_iter().filter(has_suite).collect();
         let server = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
-            .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, own_key))
+            .and_then(|builder| {
+                builder.with_client_cert_verifier(verifier).with_single_cert(chain.clone(), own_key)
+            })
             .map_err(|error| self.reader.unusable("ssl.keystore.location", error))?;
         let name_rules = self.parsed("ssl.principal.mapping.rules", "DEFAULT", NameRules::parse)?;
-        Ok(TlsSettings { server: server.into(), name_rules })
+        let given = self.find("ssl.keystore.location").or(self.find("ssl.keystore.key"));
+        let stores = Stores {
+            server: server.into(),
+            key: given.map(|(key, _)| key).unwrap_or_default(),
+            chain,
+            trusted: trusted.unwrap_or_default(),
+            may_change_subject: self.parsed("ssl.allow.dn.changes", "false", value::boolean)?,
+            may_drop_names: self.parsed("ssl.allow.san.changes", "false", value::boolean)?,
+        };
+        Ok(TlsSettings { stores: Live::new(stores), name_rules })
     }
 
     fn versions(&mut self) -> Result<Vec<&'static SupportedProtocolVersion>, ConfigError> {

@@ -35,6 +35,7 @@ impl Broker {
             connection.map_err(|cause| KafkaError::Connection { address: address.into(), cause })?;
         let versions = ask_versions(&connection).await;
         let versions = versions.map_err(|cause| KafkaError::NotKafka { address: address.into(), cause })?;
+        tracing::debug!("connected to the broker at {address}");
         Ok(Self {
             address: address.into(),
             connection,
@@ -57,6 +58,8 @@ impl Broker {
     }
 
     pub async fn call<R: Request>(&self, request: &R, version: i16) -> Result<R::Response, KafkaError> {
+        let name = std::any::type_name::<R>().rsplit("::").next().unwrap_or_default();
+        tracing::debug!("sending {name} v{version} to {}", self.address);
         self.connection.call(request, version).await.map_err(|cause| self.failed(cause))
     }
 

@@ -2,6 +2,7 @@
 
 mod admin;
 mod between_brokers;
+mod broker_settings;
 mod deliberate;
 mod groups;
 mod offsets;
@@ -23,7 +24,15 @@ const SETTINGS: &[(&str, &str)] = &[("zookeeper.session.timeout.ms", "60000"), (
 
 fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
     let mut side = Side::new(cluster, advertised);
-    for script in [records::run, groups::run, offsets::run, admin::run, security::run, between_brokers::run] {
+    for script in [
+        records::run,
+        groups::run,
+        offsets::run,
+        admin::run,
+        broker_settings::run,
+        security::run,
+        between_brokers::run,
+    ] {
         script(&mut side);
     }
     let all = advertised.iter().flat_map(|(key, versions)| versions.clone().map(|version| (*key, version)));

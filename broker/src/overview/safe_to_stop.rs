@@ -1,0 +1,110 @@
+//! Whether every partition that this broker shares with others keeps a leader and its `min.insync.replicas`
+//! without it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use kafka_protocol::messages::ApiVersionsRequest;
+use ottla_client::ConnectionOptions;
+use ottla_operations::printable;
+use ottla_wire::ids::BrokerId;
+use ottla_zk_schema::brokers::Registration;
+use ottla_zk_schema::session::{Chroot, Session};
+
+use super::{Overview, list};
+use crate::cluster::{BrokerInfo, DialError, Dialer, connect};
+use crate::config::{Config, Overrides};
+use crate::log::Survey;
+
+const PEER_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Verdict {
+    me: BrokerId,
+    /// A line for each partition that would suffer.
+    at_risk: Vec<String>,
+    /// Why brokers and znodes did not count.
+    causes: Vec<String>,
+}
+
+impl Verdict {
+    pub fn is_safe(&self) -> bool {
+        self.at_risk.is_empty()
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_safe() {
+            return write!(f, "Broker {} is safe to stop.", self.me);
+        }
+        write!(f, "Broker {} is not safe to stop.", self.me)?;
+        self.causes.iter().chain(&self.at_risk).try_for_each(|line| write!(f, "\n{}", printable(line)))
+    }
+}
+
+/// For the broker whose file this is, whether or not it runs.
+pub async fn of_file(config: &Config) -> Result<Verdict> {
+    let me = config.identity.resolve(Survey::of(&config.storage.dirs).owner());
+    let me = me.context("broker.id is not set, and no log directory has an id")?;
+    let zookeeper = connect(&config.zookeeper, Chroot::MustExist).await?;
+    let session = zookeeper.session().await;
+    let verdict = async {
+        let config = crate::takeover::with_stored_settings(config, me, &session).await?;
+        judge(me, &config.topic_defaults, &Dialer::new(&config.listeners), &session).await
+    };
+    let verdict = verdict.await;
+    zookeeper.close().await;
+    verdict
+}
+
+/// `file` has the broker's defaults for topics.
+pub async fn judge(me: BrokerId, file: &Overrides, dialer: &Dialer, session: &Session) -> Result<Verdict> {
+    let is_shared = |replicas: &[BrokerId]| replicas.len() > 1 && replicas.contains(&me);
+    let Overview { brokers, partitions, unreadable: mut causes } =
+        Overview::read(session, file, is_shared).await?;
+    let others: BTreeSet<_> = partitions.iter().flat_map(|it| &it.replicas).filter(|id| **id != me).collect();
+    // A broker that has died stays registered, and in every ISR, until its session expires.
+    let brokers = &brokers;
+    let asked = others.into_iter().map(|id| async move {
+        let Some(Some(registration)) = brokers.get(id) else { return Err(format!("broker {id} is down")) };
+        let answered = greet(dialer, *id, registration).await;
+        answered.map(|()| *id).map_err(|error| format!("broker {id} does not answer: {error}"))
+    });
+    let mut alive = BTreeSet::new();
+    for answer in join_all(asked).await {
+        match answer {
+            Ok(id) => _ = alive.insert(id),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    let at_risk = partitions.iter().filter_map(|partition| {
+        let left: Vec<_> = partition.in_sync().filter(|id| alive.contains(id)).collect();
+        let harm = match partition.min_in_sync {
+            _ if left.is_empty() => "would have no leader".into(),
+            None => "has a min.insync.replicas that cannot be read".into(),
+            Some(least) if left.len() >= least => return None,
+            Some(least) => {
+                let always =
+                    if least >= partition.replicas.len() { ", so it can never spare a replica" } else { "" };
+                format!("would have only {} in sync, and min.insync.replicas is {least}{always}", list(left))
+            }
+        };
+        Some(format!("{} {harm}", partition.id))
+    });
+    Ok(Verdict { me, at_risk: at_risk.collect(), causes })
+}
+
+async fn greet(dialer: &Dialer, id: BrokerId, registration: &Registration) -> Result<(), DialError> {
+    let broker = BrokerInfo { id, endpoints: registration.endpoints.clone(), rack: None };
+    let options =
+        ConnectionOptions { timeout: PEER_PATIENCE, ..ConnectionOptions::new("ottla-safe-to-stop") };
+    let connection = dialer.dial(&broker, options).await?;
+    // Kafka before 0.10 is sent no request: one that it cannot parse makes it drop those that it read with it.
+    if registration.is_ottla() || registration.version > 2 {
+        connection.call(&ApiVersionsRequest::default(), 0).await?;
+    }
+    Ok(())
+}
