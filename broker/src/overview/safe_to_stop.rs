@@ -11,6 +11,7 @@ use kafka_protocol::messages::ApiVersionsRequest;
 use ottla_client::ConnectionOptions;
 use ottla_operations::printable;
 use ottla_wire::ids::BrokerId;
+use ottla_zk_schema::admin;
 use ottla_zk_schema::brokers::Registration;
 use ottla_zk_schema::session::{Chroot, Session};
 
@@ -63,8 +64,11 @@ pub async fn of_file(config: &Config) -> Result<Verdict> {
 /// `file` has the broker's defaults for topics.
 pub async fn judge(me: BrokerId, file: &Overrides, dialer: &Dialer, session: &Session) -> Result<Verdict> {
     let is_shared = |replicas: &[BrokerId]| replicas.len() > 1 && replicas.contains(&me);
-    let Overview { brokers, partitions, unreadable: mut causes } =
+    let Overview { brokers, mut partitions, unreadable: mut causes } =
         Overview::read(session, file, is_shared).await?;
+    // A deletion that waits for a broker leaves its topic with no leader, for as long as that one is away.
+    let marked = session.children(&admin::delete_topics()).await?.unwrap_or_default();
+    partitions.retain(|it| it.leader().is_some() || marked.binary_search(&it.id.topic.to_string()).is_err());
     let others: BTreeSet<_> = partitions.iter().flat_map(|it| &it.replicas).filter(|id| **id != me).collect();
     // A broker that has died stays registered, and in every ISR, until its session expires.
     let brokers = &brokers;

@@ -177,7 +177,8 @@ impl Altering<'_> {
             let limits = spawn_blocking(move || Config::parse_limits(&parsed)).await?;
             let limits = limits.map(|limits| note(of.limits.set(&limits), "the limits on connections"));
             let storage = storage.map(|it| note(of.storage.reconfigure(it), "the cleaner's settings"));
-            if !is_renewed && !same_stores {
+            // What was refused may have been a store.
+            if !is_renewed && (!same_stores || of.stored_refused.load(Ordering::Relaxed)) {
                 Renewal::prepare(&of.listeners, source).await?.commit(&of.listeners);
             }
             anyhow::Ok(limits.and(storage)?)

@@ -123,6 +123,15 @@ fn a_broker_is_not_safe_to_stop_on_a_guess() {
         problems.as_array().unwrap()[..]
     );
 
+    let znodes = cluster.zookeeper.znodes();
+    znodes.set(
+        "/brokers/topics/t/partitions/0/state",
+        r#"{"version":1,"controller_epoch":1,"leader":-1,"leader_epoch":9,"isr":[1]}"#,
+    );
+    assert_unsafe(&mut cluster, 1, &["t-0 would have no leader"]);
+    znodes.set("/admin/delete_topics/t", "");
+    cluster.broker(1).run_ottla("--safe-to-stop").success();
+
     for wrong in
         ["--problems", "--check --output json", "--safe-to-stop --describe", "--describe --output xml"]
     {

@@ -18,7 +18,10 @@ fn a_cluster_rolls_from_the_last_release_and_back() {
         create_topic(tools, &cluster, TOPIC);
         let load = Load::start(&cluster.endpoints(), TOPIC, PARTITIONS);
         for programs in [None, Some(released.clone())] {
-            for (broker, port) in cluster.brokers.iter_mut().zip(&ports) {
+            let controller = cluster.zookeeper.znodes().json("/controller").unwrap()["brokerid"].clone();
+            let mut order: Vec<_> = cluster.brokers.iter_mut().zip(&ports).collect();
+            order.sort_by_key(|(broker, _)| controller == broker.id());
+            for (broker, port) in order {
                 // The new program answers for a broker of either release.
                 until("leave to stop", || {
                     run(broker_command().arg("--safe-to-stop").arg(broker.config_file()), "").code == Some(0)

@@ -191,6 +191,12 @@ fn ask_everything(table: &mut Table, program: Program) {
         });
         table.refuses(code, .., with!(IncrementalAlterConfigsRequest { resources: vec![it] }));
     }
+    table.refuses(CLUSTER, .., crate::admin::requests::describe(crate::admin::requests::LOGGERS, "1"));
+    table.refuses(
+        CLUSTER,
+        ..,
+        crate::admin::requests::set(crate::admin::requests::LOGGERS, "1", "root", "TRACE"),
+    );
     table.refuses(CLUSTER, .., DescribeClientQuotasRequest::default());
     table.refuses(CLUSTER, 3.., DescribeLogDirsRequest::default());
     table.refuses(CLUSTER, 1.., ElectLeadersRequest::default());

@@ -106,6 +106,9 @@ fn start(settings: Settings) -> Running {
         Format::Text => text.fmt_fields(debug_fn(field).delimited(" ")).with_writer(io::stderr).boxed(),
         Format::Json => json.flatten_event(true).with_writer(io::stderr).boxed(),
     };
+    if settings.format == Format::Json {
+        std::panic::set_hook(Box::new(|panic| tracing::error!(target: levels::EXIT, "{panic}")));
+    }
     tracing_subscriber::registry().with(filter).with(output).init();
     Running { levels: settings.levels.clone(), settings, filter: handle }
 }
