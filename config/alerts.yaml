@@ -78,6 +78,21 @@ groups:
         expr: ottla_log_compaction_failed == 1
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.topic }}-{{ $labels.partition }} is not being compacted"}
+      - alert: OttlaThrottleLeftOn
+        expr: ottla_throttle_bytes_per_second
+        for: 1d
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has had a {{ $labels.throttle }} throttle for a day; --verify lifts it"}
+      - alert: OttlaLogMoveStuck
+        expr: sum by (instance) (delta(ottla_log_move_remaining_bytes[30m])) >= 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "Moves between the log directories of {{ $labels.instance }} are not catching up"}
+      - alert: OttlaClientThrottled
+        expr: rate(ottla_client_throttled_milliseconds_total[5m]) > 500
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Client {{ $labels.client }} of {{ $labels.user }} waits for its quota half of the time"}
       - alert: OttlaGroupReadTwice
         expr: increase(ottla_unbridged_joins_total[10m]) > 0
         labels: {severity: critical}

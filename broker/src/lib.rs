@@ -16,6 +16,8 @@ pub mod log;
 mod make_room;
 pub mod metrics;
 pub mod overview;
+pub mod quota;
+pub mod rate;
 pub mod reconfigure;
 pub mod replica;
 pub mod security;

@@ -24,6 +24,7 @@ use crate::handover::{Leaver, hand_over};
 use crate::listeners::Bound;
 use crate::log::Storage;
 use crate::make_room::make_room;
+use crate::quota::Quotas;
 use crate::reconfigure::{Reconfigurer, Reloads};
 use crate::replica::{ReplicaContext, Replicas};
 use crate::security::{Authorizer, Users};
@@ -124,6 +125,11 @@ async fn start(
 
     let (authorizer, users) = start_security(&config, version, zookeeper, tasks).await?;
 
+    let quotas = Arc::new(Quotas::new(&config));
+    quotas.load(&session, None).await.context("cannot read the quotas")?;
+    let (following, watched) = (quotas.clone(), zookeeper.clone());
+    keep_running(tasks, "the watch on quotas", async move { following.follow(&watched).await });
+
     let membership =
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
     let (metadata, controller) = (Metadata::default(), ControllerHandle::default());
@@ -180,6 +186,7 @@ async fn start(
         topic_defaults: config.topic_defaults.clone(),
         zookeeper: zookeeper.clone(),
         traffic: traffic.clone(),
+        quotas: quotas.clone(),
     };
     let producer_ids = Arc::new(ProducerIds::new(zookeeper.clone(), id, version));
     let missed_deletions = Arc::new(MissedDeletions::new(membership.clone(), metadata.clone()));
@@ -189,7 +196,7 @@ async fn start(
     let families = Families {
         records: RecordServices {
             replicas: replicas.clone(),
-            fetches: Fetches::new(&config, metadata.clone()),
+            fetches: Fetches::new(&config, metadata.clone(), replicas.throttles.clone()),
             metadata: metadata.clone(),
             producer_ids: producer_ids.clone(),
             storage: storage.clone(),
@@ -217,6 +224,7 @@ async fn start(
             producer_ids,
         },
         admin: AdminServices {
+            quotas: quotas.clone(),
             me: id,
             config,
             reconfigurer: reconfigurer.clone(),
@@ -228,7 +236,7 @@ async fn start(
         },
         security: SecurityServices { users, controller, version, znodes },
     };
-    let api = Arc::new(Api { families, authorizer, traffic });
+    let api = Arc::new(Api { families, authorizer, traffic, quotas });
 
     keep_running(tasks, "the listeners", bound.serve(listeners, acceptor, api));
     keep_running(tasks, "the changing of settings", async move { reconfigurer.run(reloads).await });

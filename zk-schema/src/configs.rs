@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::payload::{from_json, to_json};
 use crate::{InvalidName, PayloadError, Unknown, ZnodePath};
 
-const DEFAULT: &str = "<default>";
+pub(crate) const DEFAULT: &str = "<default>";
 const CHANGE_PREFIX: &str = "config_change_";
 
 pub(crate) fn kind(kind: &str) -> ZnodePath {
@@ -37,8 +37,13 @@ pub fn users() -> ZnodePath {
 
 /// Holds a [`Config`], with the user's SCRAM credentials under the names of their mechanisms.
 pub fn user(name: &str) -> Result<ZnodePath, InvalidName> {
+    users().child(&sanitized(name))
+}
+
+/// A name as Kafka's `Sanitizer` writes it in a path.
+pub(crate) fn sanitized(name: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
-    users().child(&utf8_percent_encode(name, ESCAPED).to_string())
+    utf8_percent_encode(name, ESCAPED).to_string()
 }
 
 /// The user of a child of [`users`].
@@ -71,6 +76,7 @@ pub fn value_since(key: &str, value: &str) -> Release {
     match key.strip_prefix("log.").unwrap_or(key) {
         "compression.type" if value.trim() == "zstd" => since::ZSTD,
         "cleanup.policy" if value.contains(',') => since::TWO_CLEANUP_POLICIES,
+        "request_percentage" => since::REQUEST_QUOTAS,
         "message.format.version" => value.trim().parse().unwrap_or(Release::OLDEST),
         _ => Release::OLDEST,
     }
@@ -102,6 +108,7 @@ impl Entity {
     pub fn since(&self) -> Release {
         match self {
             Self::Topic(_) => Release::OLDEST,
+            Self::Other(path) if is_named_client(path) => since::CLIENT_CONFIGS,
             Self::Broker(_) | Self::Other(_) => since::ENTITY_PATHS,
             Self::AllBrokers => since::DYNAMIC_BROKER_CONFIGS,
         }
@@ -138,10 +145,18 @@ impl Entity {
             Self::Topic(topic) if cluster.protocol < since::ENTITY_PATHS => {
                 json!({ "version": 1, "entity_type": "topics", "entity_name": topic })
             }
+            Self::Other(path) if cluster.protocol < since::ENTITY_PATHS && is_named_client(path) => {
+                json!({ "version": 1, "entity_type": "clients", "entity_name": path.name() })
+            }
             _ => json!({ "version": 2, "entity_path": self.path().as_str().strip_prefix("/config/") }),
         };
         notice.to_string().into_bytes()
     }
+}
+
+/// A client id that needs no sanitizing, which came later.
+fn is_named_client(path: &ZnodePath) -> bool {
+    path.parent() == Some(clients()) && path.name() != DEFAULT && !path.name().contains('%')
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]

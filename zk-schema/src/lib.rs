@@ -15,6 +15,7 @@ pub mod disk_events;
 pub mod ottla;
 mod path;
 mod payload;
+pub mod quotas;
 pub mod rebalance;
 pub mod session;
 pub mod storm;

@@ -15,7 +15,11 @@ use super::call::{Call, Hangup};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-pub fn handle(call: &Call, served: &[(ApiKey, RangeInclusive<i16>)]) -> Result<Bytes, Hangup> {
+pub fn handle(
+    call: &Call,
+    served: &[(ApiKey, RangeInclusive<i16>)],
+    throttle_ms: i32,
+) -> Result<Bytes, Hangup> {
     let entry = |(key, versions): &(ApiKey, RangeInclusive<i16>)| {
         ApiVersion::default()
             .with_api_key(*key as i16)
@@ -31,5 +35,5 @@ pub fn handle(call: &Call, served: &[(ApiKey, RangeInclusive<i16>)]) -> Result<B
     call.decode::<ApiVersionsRequest>()?;
     let mut entries: Vec<ApiVersion> = served.iter().map(entry).collect();
     entries.sort_by_key(|entry| entry.api_key);
-    call.reply(&ApiVersionsResponse::default().with_api_keys(entries))
+    call.reply(&ApiVersionsResponse::default().with_api_keys(entries).with_throttle_time_ms(throttle_ms))
 }

@@ -1,5 +1,6 @@
 //! One request on its way from a frame to its handler.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +14,9 @@ use ottla_wire::guard::{self, DecodeError};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::metering::Metering;
 use crate::fetch::Session;
+use crate::quota::Account;
 use crate::security::Authorizer;
 
 pub(super) type Peer = ottla_server::Peer<ConnectionState>;
@@ -22,6 +25,7 @@ pub(super) type Peer = ottla_server::Peer<ConnectionState>;
 pub struct ConnectionState {
     pub(super) fetch_session: Mutex<Option<Session>>,
     pub(super) noted: Noted,
+    pub(super) metering: Metering,
 }
 
 /// Why a request costs its sender the connection.
@@ -56,12 +60,16 @@ pub(super) struct Call<'a, S = ()> {
     pub client_id: StrBytes,
     pub correlation_id: i32,
     pub body: Bytes,
+    /// `None` for a request that no quota applies to.
+    pub account: Option<Arc<Account>>,
 }
 
 impl<'a> Call<'a> {
     pub fn served_from<S>(self, services: &'a S) -> Call<'a, S> {
-        let Self { authorizer, traffic, peer, key, version, client_id, correlation_id, body, .. } = self;
-        Call { services, authorizer, traffic, peer, key, version, client_id, correlation_id, body }
+        let Self {
+            authorizer, traffic, peer, key, version, client_id, correlation_id, body, account, ..
+        } = self;
+        Call { services, authorizer, traffic, peer, key, version, client_id, correlation_id, body, account }
     }
 }
 

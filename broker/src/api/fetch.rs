@@ -25,6 +25,7 @@ use super::call::{Call, Hangup, deadline};
 use super::services::RecordServices;
 use crate::fetch::{Answer, Asked, Fetch, Records, SessionRequest, TopicKey};
 use crate::log::Aborted;
+use crate::quota::Resource;
 use crate::replica::{Partition, Reader};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=17;
@@ -35,6 +36,11 @@ const FIRST_BY_TOPIC_ID: i16 = 13;
 pub async fn handle(call: &Call<'_, RecordServices>, request: FetchRequest) -> Result<Reply, Hangup> {
     let fetches = &call.services.fetches;
     let follower = BrokerId::from_wire(request.replica_id.0.max(request.replica_state.replica_id.0));
+    let account = call
+        .account
+        .as_ref()
+        .filter(|_| follower.is_none() || !call.allows_on_cluster(Operation::ClusterAction));
+    let charge = |bytes| account.map_or(0, |_| call.charge(Some((Resource::Fetch, bytes))));
     let fetch = Fetch {
         reader: match (follower, request.isolation_level) {
             (Some(_), _) => Reader::Replica,
@@ -50,15 +56,23 @@ pub async fn handle(call: &Call<'_, RecordServices>, request: FetchRequest) -> R
         max_bytes: usize::try_from(request.max_bytes).unwrap_or(0),
         deadline: deadline(request.max_wait_ms),
         abandoned: &call.peer.hung_up,
+        quota: account.and_then(|account| account.meter(Resource::Fetch)),
+        busy_nanos: &call.peer.state.metering.busy_nanos,
     };
     let (mut asked, current) = (asked_in(&request), call.peer.state.fetch_session.lock().take());
     let mut session = match fetches.session(session_request(&request, call.version), &mut asked, current) {
         Ok(session) => session,
-        Err(error) => return Ok(call.reply(&FetchResponse::default().with_error_code(error.code()))?.into()),
+        Err(error) => {
+            let refusal = FetchResponse::default().with_error_code(error.code());
+            return Ok(call.reply(&refusal.with_throttle_time_ms(charge(0)))?.into());
+        }
     };
     let find = |asked: &Asked| find(call, asked, follower.is_some());
     let answers = fetches.serve(&fetch, asked, session.as_mut(), find).await;
-    let reply = reply(call, answers, session.as_ref().map_or(0, |session| session.id()));
+    let response = FetchResponse::default()
+        .with_session_id(session.as_ref().map_or(0, |session| session.id()))
+        .with_throttle_time_ms(charge(answers.iter().map(|(_, answer)| answer.records.size()).sum()));
+    let reply = reply(call, response, answers);
     *call.peer.state.fetch_session.lock() = session;
     Ok(reply)
 }
@@ -112,8 +126,11 @@ fn find(
     call.services.replicas.get(name, asked.partition)
 }
 
-fn reply(call: &Call<'_, RecordServices>, answers: Vec<(Asked, Answer)>, session_id: i32) -> Reply {
-    let mut response = FetchResponse::default().with_session_id(session_id);
+fn reply(
+    call: &Call<'_, RecordServices>,
+    mut response: FetchResponse,
+    answers: Vec<(Asked, Answer)>,
+) -> Reply {
     let mut all_records = Vec::with_capacity(answers.len());
     for (Asked { topic: TopicKey { name, id }, partition, .. }, answer) in answers {
         let data = partition_data(&answer, call.version).with_partition_index(partition);

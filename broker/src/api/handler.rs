@@ -1,10 +1,12 @@
 //! Kafka's protocol as the server's [`Handler`]: reads each request's header, and passes it on.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use ottla_server::traffic::Traffic;
 use ottla_server::{Closed, Conversation, Handler, LoginStream, Pending, Reply, Service};
@@ -15,6 +17,7 @@ use super::call::{Call, ConnectionState, Hangup, Peer};
 use super::table::{self, Families};
 use super::{login, produce};
 use crate::config::SaslSettings;
+use crate::quota::Quotas;
 use crate::security::Authorizer;
 
 /// Records stay as they came, but any other request takes about this many times its size once it is decoded.
@@ -29,6 +32,7 @@ pub struct Api {
     /// `None` if every client may do everything.
     pub authorizer: Option<Arc<Authorizer>>,
     pub traffic: Arc<Traffic>,
+    pub quotas: Arc<Quotas>,
 }
 
 impl Api {
@@ -61,6 +65,7 @@ impl Api {
             client_id: client_id.unwrap_or_default(),
             correlation_id,
             body: frame,
+            account: None,
         };
         self.traffic.count(key, version, &call.client_id, peer.address.ip(), &peer.state.noted);
         Ok(call)
@@ -111,9 +116,11 @@ impl Handler for Api {
         frame: Bytes,
         arrived: Instant,
     ) -> Result<Option<Pending>, Closed> {
-        let call = self.parse(peer, frame)?.served_from(&self.families.records);
+        let size = frame.len();
+        let call = self.parse(peer, frame)?.metered(&self.quotas).served_from(&self.families.records);
         let line = call.log_line();
-        let Some(committing) = produce::append(&call).await? else {
+        let appending = pin!(produce::append(&call, size));
+        let Some(committing) = peer.state.metering.timed(call.account.clone(), appending).await? else {
             line.inspect(|line| line.write(arrived));
             return Ok(None);
         };
@@ -128,11 +135,15 @@ impl Handler for Api {
     }
 
     async fn answer(&self, peer: &Peer, frame: Bytes, arrived: Instant) -> Result<Reply, Closed> {
-        let call = self.parse(peer, frame)?;
-        let (key, line) = (call.key, call.log_line());
-        let reply = table::dispatch(&self.families, call).await?;
+        let call = self.parse(peer, frame)?.metered(&self.quotas);
+        let (key, line, account) = (call.key, call.log_line(), call.account.clone());
+        let reply = peer.state.metering.timed(account, pin!(table::dispatch(&self.families, call))).await?;
         self.traffic.answered(key, arrived.elapsed());
         line.inspect(|line| line.write(arrived));
         Ok(reply)
+    }
+
+    fn mute(&self, peer: &Peer) -> Option<BoxFuture<'static, ()>> {
+        peer.state.metering.mute(&self.quotas)
     }
 }

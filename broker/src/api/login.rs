@@ -22,7 +22,7 @@ pub(super) async fn log_in<'a>(
     let (mut exchange, has_bare_tokens) = loop {
         let call = parse(stream.receive().await?)?;
         if call.key == ApiKey::ApiVersions {
-            stream.send(api_versions::handle(&call, table::SERVED)?).await?;
+            stream.send(api_versions::handle(&call, table::SERVED, 0)?).await?;
             continue;
         }
         expect(&call, ApiKey::SaslHandshake)?;

@@ -19,6 +19,7 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod login;
 mod metadata;
+mod metering;
 mod offset_for_leader_epoch;
 mod outcome;
 mod produce;

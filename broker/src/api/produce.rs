@@ -10,6 +10,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::thread::available_parallelism;
+use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -26,6 +27,7 @@ use tokio::sync::Semaphore;
 use super::access::Operation;
 use super::call::{Call, Hangup, deadline};
 use super::services::RecordServices;
+use crate::quota::Resource;
 use crate::replica::{Acks, Commit, Partition, Refusal};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=11;
@@ -46,6 +48,7 @@ impl From<ResponseError> for Failure {
 /// Appends the records, and gives the wait for the response, if there is to be one.
 pub async fn append(
     call: &Call<'_, RecordServices>,
+    frame_bytes: usize,
 ) -> Result<Option<impl Future<Output = Result<Bytes, Hangup>> + use<>>, Hangup> {
     let request = envelope::decode_produce_request(call.body.clone(), call.version)?;
     let deadline = deadline(request.timeout_ms);
@@ -72,6 +75,7 @@ pub async fn append(
             .responses
             .push(TopicProduceResponse::default().with_name(name).with_partition_responses(answers));
     }
+    response.throttle_time_ms = call.charge(Some((Resource::Produce, frame_bytes)));
     if request.acks == 0 {
         let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
         let error = answers.find_map(|answer| ResponseError::try_from_code(answer.error_code));
@@ -120,8 +124,10 @@ async fn append_one(
     static TURNS: LazyLock<Semaphore> =
         LazyLock::new(|| Semaphore::new(available_parallelism().map_or(1, usize::from)));
     let _turn = TURNS.acquire().await;
+    let start = Instant::now();
     let written =
         tokio::task::spawn_blocking(move || write(&partition, records, &rules, version, acks)).await;
+    call.peer.state.metering.busy_nanos.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
     written.map_err(|_| ResponseError::UnknownServerError)?
 }
 

@@ -14,6 +14,7 @@ use crate::controller::ControllerHandle;
 use crate::fetch::Fetches;
 use crate::group::{Coordinator, ZnodeOffsets};
 use crate::log::Storage;
+use crate::quota::Quotas;
 use crate::reconfigure::Reconfigurer;
 use crate::replica::Replicas;
 use crate::security::Users;
@@ -57,6 +58,7 @@ pub struct ControlServices {
 
 /// Administering topics and settings.
 pub struct AdminServices {
+    pub quotas: Arc<Quotas>,
     pub me: BrokerId,
     pub config: Config,
     pub reconfigurer: Arc<Reconfigurer>,

@@ -6,6 +6,7 @@ use kafka_protocol::messages::ApiKey;
 use ottla_server::Reply;
 
 use super::call::{Call, Hangup};
+use super::metering::Throttled;
 use super::services::{
     AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices,
 };
@@ -38,11 +39,11 @@ macro_rules! requests {
                     let call = call.served_from(&families.records);
                     Box::pin(fetch::handle(&call, call.decode()?)).await
                 }
-                ApiKey::ApiVersions => api_versions::handle(&call, SERVED).map(Reply::from),
+                ApiKey::ApiVersions => api_versions::handle(&call, SERVED, call.charge(None)).map(Reply::from),
                 $($(ApiKey::$key => {
                     let call = call.served_from(&families.$family);
                     let response = Box::pin(super::$($module::)+handle(&call, call.decode()?)).await;
-                    call.reply(&response).map(Reply::from)
+                    call.reply(&response.throttled(call.charge(None))).map(Reply::from)
                 })*)*
                 key => Err(Hangup::Unsupported { key: key as i16, version: call.version }),
             }
@@ -57,6 +58,7 @@ requests! {
         InitProducerId => init_producer_id,
         DeleteRecords => admin::delete_records,
         DescribeLogDirs => admin::describe_log_dirs,
+        AlterReplicaLogDirs => admin::alter_replica_log_dirs,
     }
     metadata {
         Metadata => metadata,
@@ -94,6 +96,7 @@ requests! {
         AlterConfigs => admin::alter_configs,
         IncrementalAlterConfigs => admin::incremental_alter_configs,
         DescribeClientQuotas => admin::describe_client_quotas,
+        AlterClientQuotas => admin::alter_client_quotas,
     }
     security {
         SaslHandshake => security::sasl_handshake,

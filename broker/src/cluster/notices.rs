@@ -1,13 +1,15 @@
 //! The sequential znodes by which Kafka says that something has changed.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ottla_wire::ids::{BrokerId, Timestamp};
+use ottla_zk_schema::configs::{self, Entity};
 use ottla_zk_schema::session::{Error, Mode, Session, Write, Zookeeper};
 use ottla_zk_schema::{ZnodePath, disk_events};
 
 use super::Watches;
-use super::znodes::RETRY_PAUSE;
+use super::znodes::{self, RETRY_PAUSE};
 
 /// Kafka keeps a notice for this long, so that every broker can see it.
 const LIFE: Duration = Duration::from_secs(15 * 60);
@@ -41,6 +43,54 @@ async fn follow_in<F: Future<Output = Result<(), Error>>>(
         reload(session.clone()).await?;
         delete_expired(session, notices).await;
         watches.fired().await;
+    }
+}
+
+/// What becomes of old notices. One reader in each broker is enough to delete them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Expired {
+    Delete,
+    Leave,
+}
+
+/// For ever: gives `reload` the entities that new notices under `/config/changes` name. After a gap, or a
+/// notice that cannot be read, it gives `None`, as anything may have changed.
+pub async fn follow_configs<F: Future<Output = Result<(), Error>>>(
+    zookeeper: &Zookeeper,
+    expired: Expired,
+    reload: impl Fn(Session, Option<Vec<Entity>>) -> F,
+) {
+    loop {
+        let Err(error) = follow_configs_in(&zookeeper.session().await, expired, &reload).await;
+        tracing::warn!("cannot follow changes to settings for now: {error}");
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn follow_configs_in<F: Future<Output = Result<(), Error>>>(
+    session: &Session,
+    expired: Expired,
+    reload: &impl Fn(Session, Option<Vec<Entity>>) -> F,
+) -> Result<std::convert::Infallible, Error> {
+    let mut seen: Option<BTreeSet<ZnodePath>> = None;
+    loop {
+        let (names, changed) = session.watch_children(&configs::changes()).await?;
+        let paths: BTreeSet<_> =
+            names.iter().flatten().filter_map(|name| configs::changes().child(name).ok()).collect();
+        let entities = match &seen {
+            Some(seen) => {
+                let fresh: Vec<_> = paths.difference(seen).cloned().collect();
+                let notices = znodes::read_all(session, &fresh, Entity::decode_change).await?;
+                notices.into_iter().map(|notice| Some(notice.ok()??.0)).collect()
+            }
+            None => None,
+        };
+        reload(session.clone(), entities).await?;
+        if expired == Expired::Delete {
+            delete_expired(session, paths.iter().cloned().collect()).await;
+        }
+        seen = Some(paths);
+        changed.await;
     }
 }
 

@@ -1,16 +1,16 @@
 //! Topic settings as they stand now: the configuration file, with what is under `/config` on top.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ottla_wire::ids::{BrokerId, Topic};
-use ottla_zk_schema::configs::{self, Config, Entity};
+use ottla_zk_schema::configs::{Config, Entity};
 use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use tokio::sync::{Mutex, watch};
 
-use super::notices;
-use super::znodes::{self, RETRY_PAUSE};
-use crate::config::{Overrides, TopicSettings};
+use super::notices::{self, Expired};
+use super::znodes;
+use crate::config::{Expected, Overrides, TopicSettings, rates};
 
 /// Overrides are `None` while their znode cannot be read.
 #[derive(Default)]
@@ -43,6 +43,13 @@ impl LiveSettings {
         let known = self.known.borrow();
         let (all, own) = (known.all_brokers.clone()?, known.this_broker.clone()?);
         Some([(Entity::AllBrokers, all), (Entity::Broker(self.me), own)])
+    }
+
+    /// One of the [`THROTTLES`](crate::config::rates::THROTTLES), in bytes a second.
+    pub fn throttle(&self, key: &str) -> Result<Option<u64>, Expected> {
+        let known = self.known.borrow();
+        let mut layers = known.this_broker.iter().chain(&known.all_brokers).chain([&self.from_file]);
+        layers.find_map(|layer| layer.get(key)).map_or(Ok(None), |text| rates::throttle_rate(text))
     }
 
     /// Yields after any change.
@@ -143,46 +150,19 @@ impl LiveSettings {
 
     /// Follows `/config/changes` for ever.
     pub async fn follow(&self, zookeeper: &Zookeeper) {
-        loop {
-            let session = zookeeper.session().await;
-            if let Err(error) = self.follow_in(&session).await {
-                tracing::warn!("cannot follow changes to settings for now: {error}");
-            }
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    async fn follow_in(&self, session: &Session) -> Result<(), Error> {
-        let mut seen: Option<BTreeSet<String>> = None;
-        loop {
-            let (names, changed) = session.watch_children(&configs::changes()).await?;
-            let names: BTreeSet<String> = names.into_iter().flatten().collect();
-            let paths = |names: &mut dyn Iterator<Item = &String>| -> Vec<_> {
-                names.filter_map(|name| configs::changes().child(name).ok()).collect()
-            };
-            let entities = match &seen {
-                Some(seen) => {
-                    let fresh = paths(&mut names.difference(seen));
-                    let notices = znodes::read_all(session, &fresh, Entity::decode_change).await?;
-                    notices.into_iter().map(|notice| Some(notice.ok()??.0)).collect()
-                }
-                None => None,
-            };
-            // After a gap, or a notice that cannot be read, anything may have changed.
-            let entities: Vec<Entity> = entities.unwrap_or_else(|| {
+        notices::follow_configs(zookeeper, Expired::Delete, |session, changed| async move {
+            let entities = changed.unwrap_or_else(|| {
                 let topics: Vec<_> = self.known.borrow().topics.keys().cloned().map(Entity::Topic).collect();
                 [vec![Entity::AllBrokers, Entity::Broker(self.me)], topics].concat()
             });
             let ours = |entity: &Entity| {
                 matches!(entity, Entity::Topic(_) | Entity::AllBrokers) || *entity == Entity::Broker(self.me)
             };
-            self.read(session, entities.into_iter().filter(ours).collect()).await?;
+            self.read(&session, entities.into_iter().filter(ours).collect()).await?;
             // A topic that was forgotten may be in use again, and its first reading counts as no change.
             self.known.send_modify(|_| ());
-
-            notices::delete_expired(session, paths(&mut names.iter())).await;
-            seen = Some(names);
-            changed.await;
-        }
+            Ok(())
+        })
+        .await;
     }
 }

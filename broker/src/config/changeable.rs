@@ -11,7 +11,7 @@ use ottla_zk_schema::configs::{self, Entity};
 
 use super::{
     Config, ConfigError, Expected, Kind, Listeners, Origin, Reader, Source, StorageSettings, TopicKey,
-    check_topic_default, network, value,
+    check_topic_default, network, rates, value,
 };
 
 const PER_ADDRESS: &str = "max.connections.per.ip";
@@ -35,6 +35,7 @@ const STORES: [&str; 10] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Changeable {
     TopicDefault,
+    Throttle,
     Limit,
     Cleaning,
     /// A listener's key store or trust store.
@@ -54,6 +55,7 @@ impl Changeable {
     pub fn of(key: &str) -> Option<Self> {
         match key {
             _ if TopicKey::behind(key).is_some() => Some(Self::TopicDefault),
+            _ if rates::THROTTLES.contains(&key) => Some(Self::Throttle),
             _ if LIMITS.contains(&key) || network::limited_listener(key).is_some() => Some(Self::Limit),
             _ if CLEANING.contains(&key) => Some(Self::Cleaning),
             _ => STORES.contains(&bare(key)).then_some(Self::Store),
@@ -64,6 +66,7 @@ impl Changeable {
     pub fn since(self, key: &str, value: &str) -> Release {
         match bare(key) {
             _ if self == Self::TopicDefault => configs::value_since(key, value),
+            rates::LEADER_THROTTLE | rates::FOLLOWER_THROTTLE => since::ENTITY_PATHS,
             PER_ADDRESS | BY_ADDRESS => since::STORED_ADDRESS_LIMITS,
             "max.connections" => since::STORED_CONNECTION_LIMIT,
             "max.connection.creation.rate" => since::STORED_CONNECTION_RATE,
@@ -100,6 +103,7 @@ impl Changeable {
         let at_least = |kind, least| value::number::<i64>(value.trim(), kind, least).map(drop);
         match bare(key) {
             _ if self == Self::TopicDefault => check_topic_default(key, value).unwrap_or(Ok(())),
+            _ if self == Self::Throttle => rates::throttle_rate(value).map(drop),
             "log.cleaner.backoff.ms" => at_least(Kind::Long, 0),
             "log.cleaner.dedupe.buffer.size" => at_least(Kind::Long, 1 << 20),
             "producer.id.expiration.ms" => at_least(Kind::Int, 1),
@@ -114,9 +118,10 @@ impl Changeable {
     }
 }
 
-/// Whether SIGHUP takes this key from the file. The defaults for topics are changed through ZooKeeper alone.
+/// Whether SIGHUP takes this key from the file. Throttles and the defaults for topics are changed through
+/// ZooKeeper alone.
 pub fn is_reloaded(key: &str) -> bool {
-    Changeable::of(key).is_some_and(|it| it != Changeable::TopicDefault)
+    Changeable::of(key).is_some_and(|it| !matches!(it, Changeable::TopicDefault | Changeable::Throttle))
         || key == LEVEL_KEY
         || bare(key).starts_with("ssl.allow.")
 }

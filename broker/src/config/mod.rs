@@ -4,6 +4,7 @@ mod authorizer;
 pub mod changeable;
 mod listeners;
 pub mod logging;
+pub mod rates;
 mod replaced;
 mod respelled;
 mod stored;
@@ -26,7 +27,7 @@ pub use ottla_server::config::{
     TlsSettings, ZookeeperSettings,
 };
 use ottla_server::config::{network, reader, sasl, source, tls, value, zookeeper};
-use ottla_wire::ids::BrokerId;
+use ottla_wire::ids::{BrokerId, Offset};
 use ottla_wire::version::Release;
 pub use replaced::Lack;
 pub use stored::{Overlaid, encrypt, is_encrypted};
@@ -49,6 +50,7 @@ pub struct Config {
     pub replication: ReplicationSettings,
     pub controller: ControllerSettings,
     pub groups: GroupSettings,
+    pub quotas: rates::QuotaSettings,
     /// `inter.broker.protocol.version` and `log.message.format.version`, where the operator set them.
     pub protocol_version: Option<Release>,
     pub message_version: Option<Release>,
@@ -57,7 +59,7 @@ pub struct Config {
     pub does_without: Vec<Lack>,
     /// Where to serve `/metrics`, if anywhere.
     pub metrics: Option<Address>,
-    /// The broker keys, as set, that are defaults for topic settings.
+    /// The broker keys, as set, that are defaults for topic settings, and the throttles.
     pub topic_defaults: Overrides,
     /// Every key that is honoured.
     pub described: BTreeMap<&'static str, Described>,
@@ -146,6 +148,8 @@ pub struct GroupSettings {
     pub topic_partitions: i32,
     pub topic_replication_factor: i16,
     pub topic_segment_bytes: u32,
+    /// The partitions and offsets of unreadable records that the operator has given up.
+    pub skipped_records: Vec<(i32, Offset)>,
 }
 
 fn release(text: &str) -> Result<Release, Expected> {
@@ -189,6 +193,7 @@ impl Config {
             replication: replication(reader)?,
             controller: controller(reader)?,
             groups: groups(reader)?,
+            quotas: rates::quotas(reader)?,
             protocol_version: reader.optional("inter.broker.protocol.version", Kind::String, release)?,
             message_version: reader.optional("log.message.format.version", Kind::String, release)?,
             replaced: None,
@@ -315,11 +320,19 @@ fn groups(reader: &mut Reader) -> Result<GroupSettings, ConfigError> {
         topic_partitions: reader.int("offsets.topic.num.partitions", 50, 1)?,
         topic_replication_factor: reader.number("offsets.topic.replication.factor", Kind::Short, 3, 1)?,
         topic_segment_bytes: reader.int("offsets.topic.segment.bytes", 100 << 20, 14)?,
+        skipped_records: reader.with_default("ottla.offsets.skip", Kind::List, "", |text| {
+            let place = |item: &str| {
+                let (partition, offset) = item.split_once(':')?;
+                Some((partition.trim().parse().ok()?, Offset::from_wire(offset.trim().parse().ok()?)?))
+            };
+            let places = value::list(text).map(place).collect::<Option<_>>();
+            places.ok_or_else(|| Expected("a list of partition:offset, such as 7:1234".into()))
+        })?,
     })
 }
 
 fn topic_defaults(reader: &mut Reader) -> Result<Overrides, ConfigError> {
-    let mut defaults = Overrides::new();
+    let mut defaults = rates::throttles(reader)?;
     for key in TOPIC_KEYS {
         for (name, factor) in key.broker_keys {
             let set = reader.source.get(name).map(|entry| entry.value.clone());

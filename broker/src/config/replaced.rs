@@ -19,13 +19,11 @@ const FORMER_DEFAULTS: &[(&str, &str, Release)] = &[
     ("producer.id.expiration.ms", "604800000", Release::new(3, 4)),
 ];
 
-const QUOTA_KEYS: [&str; 3] =
-    ["quota.producer.default", "quota.consumer.default", "client.quota.callback.class"];
-
 /// What a takeover would lose, and an operator may agree to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lack {
     Transactions,
+    /// Still accepted, though nothing is refused for it.
     Quotas,
     /// Those that Kafka keeps encrypted under `/config/brokers`.
     StoredPasswords,
@@ -83,9 +81,8 @@ impl Config {
         self.source.get(key).map(|entry| entry.value.as_str())
     }
 
-    /// The keys in the file that ask for a quota.
-    pub fn quota_keys(&self) -> Vec<String> {
-        let limits = |text: &str| !text.is_empty() && text.parse() != Ok(i64::MAX);
-        QUOTA_KEYS.into_iter().filter(|key| self.given(key).is_some_and(limits)).map(Into::into).collect()
+    /// Kafka 3.0 dropped `quota.*.default`, so a line that it passed over must not start to slow its clients.
+    pub fn has_quota_defaults(&self) -> bool {
+        self.replaced.is_none_or(|release| release < Release::new(3, 0))
     }
 }

@@ -9,12 +9,10 @@ use ottla_zk_schema::configs::Entity;
 use super::{Config, Lack, Origin, Overrides, Source};
 
 /// Kafka takes these from either znode.
-pub(super) const FOR_ALL: [&str; 16] = [
+pub(super) const FOR_ALL: [&str; 14] = [
     "compression.gzip.level",
     "compression.lz4.level",
     "compression.zstd.level",
-    "follower.replication.throttled.rate",
-    "leader.replication.throttled.rate",
     "log.cleaner.backoff.ms",
     "log.cleaner.dedupe.buffer.size",
     "log.cleaner.io.max.bytes.per.second",

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ottla_wire::version::Release;
 
+use super::rates::ThrottledReplicas;
 use super::value::{self, Expected, Kind};
 
 /// Keys and values as a `/config` znode holds them.
@@ -30,6 +31,8 @@ pub struct TopicSettings {
     pub delete_retention: Duration,
     pub flush_messages: Option<u64>,
     pub flush_interval: Option<Duration>,
+    pub throttled_followers: ThrottledReplicas,
+    pub throttled_leaders: ThrottledReplicas,
     pub index_interval_bytes: u32,
     pub max_message_bytes: usize,
     pub message_format: Release,
@@ -119,10 +122,12 @@ pub static TOPIC_KEYS: &[TopicKey] = &keys! {
         |s, text| s.flush_messages = limit(text, 1)?;
     "flush.ms", Long, NO_LIMIT, ["log.flush.interval.ms", "log.flush.scheduler.interval.ms"],
         |s, text| s.flush_interval = time_limit(text, 0)?;
-    "follower.replication.throttled.replicas", List, "", [], |_, _| {};
+    "follower.replication.throttled.replicas", List, "", [],
+        |s, text| s.throttled_followers = ThrottledReplicas::parse(text)?;
     "index.interval.bytes", Int, "4096", ["log.index.interval.bytes"],
         |s, text| s.index_interval_bytes = value::number(text, Kind::Int, 0)?;
-    "leader.replication.throttled.replicas", List, "", [], |_, _| {};
+    "leader.replication.throttled.replicas", List, "", [],
+        |s, text| s.throttled_leaders = ThrottledReplicas::parse(text)?;
     "local.retention.bytes", Long, "-2", [], |_, text| limit(text, -2)?;
     "local.retention.ms", Long, "-2", [], |_, text| limit(text, -2)?;
     "max.compaction.lag.ms", Long, NO_LIMIT, ["log.cleaner.max.compaction.lag.ms"],
@@ -265,6 +270,8 @@ impl TopicSettings {
             delete_retention: Duration::ZERO,
             flush_messages: None,
             flush_interval: None,
+            throttled_followers: ThrottledReplicas::NONE,
+            throttled_leaders: ThrottledReplicas::NONE,
             index_interval_bytes: 0,
             max_message_bytes: 0,
             message_format: Release::CURRENT,

@@ -42,10 +42,7 @@ const UNSAFE: &[Rule] = &[
     ("remote.log.storage.system.enable", &["false"], "records in tiered storage would seem to be gone"),
 ];
 
-const MAX_LONG: &str = "9223372036854775807";
 const NO_REPORTERS: &str = "that reporter will get no metrics; Ottla serves them at ottla.metrics.listener";
-const NO_QUOTAS: &str = "Ottla does not enforce quotas";
-const NO_THROTTLE: &str = "replication is not throttled";
 const NO_TOKENS: &str = "clients cannot log in with delegation tokens";
 const OWN_LOGIN: &str = "this broker logs in to others with the username and password of its JAAS entry";
 const OWN_TLS: &str = "TLS is by rustls, with no Java provider";
@@ -59,11 +56,7 @@ const PER_TOPIC: &str =
 const LOST: &[Rule] = &[
     ("metric.reporters", &["metrics.JmxReporter"], NO_REPORTERS),
     ("kafka.metrics.reporters", &[], NO_REPORTERS),
-    ("client.quota.callback.class", &[], NO_QUOTAS),
-    ("quota.consumer.default", &[MAX_LONG], NO_QUOTAS),
-    ("quota.producer.default", &[MAX_LONG], NO_QUOTAS),
-    ("follower.replication.throttled.rate", &[MAX_LONG], NO_THROTTLE),
-    ("leader.replication.throttled.rate", &[MAX_LONG], NO_THROTTLE),
+    ("client.quota.callback.class", &[], "only the quotas that are stored in ZooKeeper are enforced"),
     ("log.cleaner.io.max.bytes.per.second", &["1.7976931348623157E308"], "compaction is not throttled"),
     ("max.incremental.fetch.session.cache.slots", &["1000"], "fetch sessions have a limit of Ottla's own"),
     ("delegation.token.master.key", &[], NO_TOKENS),

@@ -103,8 +103,9 @@ pub trait Application: Send + Sync + 'static {
         now: Timestamp,
     ) -> Result<Vec<Bytes>, ResponseError>;
 
-    /// Reads the whole batches in `bytes`, which hold the log from `from` on, and gives the offset after them.
-    fn decode(bytes: &[u8], from: Offset) -> Result<Part<Self::Machine>, Unreadable>;
+    /// Reads the whole batches in `bytes`, which hold a partition's log from `from` on, and gives the offset
+    /// after them.
+    fn decode(&self, partition: i32, bytes: &[u8], from: Offset) -> Result<Part<Self::Machine>, Unreadable>;
 
     /// It must not wait.
     fn report(&self, report: <Self::Machine as Machine>::Report);

@@ -135,7 +135,8 @@ impl<A: Application> Shard<A> {
         let mut next = offsets.start;
         while next < offsets.end {
             let (log, limit) = (self.partition.log.clone(), self.load_buffer_bytes);
-            let reading = spawn_blocking(move || read::<A>(&log, next, offsets.end, limit));
+            let application = self.application.clone();
+            let reading = spawn_blocking(move || read(&*application, &log, next, offsets.end, limit));
             let (logged, after) = self.answer_during(reading).await???;
             self.handle(Event::Replay(logged)).await?;
             next = after;
@@ -259,13 +260,14 @@ impl<A: Application> Shard<A> {
 
 /// The next part of the log, and the offset after it.
 fn read<A: Application>(
+    application: &A,
     log: &Log,
     from: Offset,
     end: Offset,
     limit: usize,
 ) -> Result<Part<A::Machine>, Halt> {
     let Some(slice) = log.read(from, end, limit, Oversize::Whole)? else { return Ok((Vec::new(), end)) };
-    match A::decode(&slice.to_bytes()?, from) {
+    match application.decode(log.partition().partition, &slice.to_bytes()?, from) {
         Ok((_, next)) if next <= from => {
             Err(Unreadable { offset: from, cause: RecordError::CutShort.into() }.into())
         }

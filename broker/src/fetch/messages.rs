@@ -1,5 +1,7 @@
 //! What a fetch asks and what it is answered, free of the request's layouts.
 
+use std::sync::atomic::AtomicU64;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use ottla_server::Piece;
@@ -9,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use crate::log::{Aborted, Slice};
+use crate::quota::Meter;
 use crate::replica::{Bounds, Reader};
 
 /// What holds for all the partitions of a fetch.
@@ -27,6 +30,10 @@ pub struct Fetch<'a> {
     pub deadline: Instant,
     /// Ends the wait before the deadline.
     pub abandoned: &'a CancellationToken,
+    /// A consumer's. It bounds the answer, and is for the caller to charge.
+    pub quota: Option<&'a Meter>,
+    /// Takes the time that is spent beside the runtime's threads.
+    pub busy_nanos: &'a AtomicU64,
 }
 
 pub struct SessionRequest {
@@ -69,6 +76,8 @@ pub struct Answer {
     pub preferred_replica: Option<BrokerId>,
     /// Nothing will change here without the alarm ringing.
     pub(super) rests: bool,
+    /// There were records, and a throttle or a quota kept them back.
+    pub(super) is_held: bool,
 }
 
 impl Answer {
@@ -80,6 +89,7 @@ impl Answer {
             diverging: None,
             preferred_replica: None,
             rests: false,
+            is_held: false,
         }
     }
 }

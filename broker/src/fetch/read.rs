@@ -1,6 +1,8 @@
 //! One pass over the partitions of a fetch: file ranges where possible, converted bytes where not.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
@@ -10,13 +12,23 @@ use super::convert::{Cache, Conversions};
 use super::messages::{Answer, Asked, Records};
 use crate::log::{LogError, Oversize};
 use crate::replica::machine::FollowerFetch;
-use crate::replica::{Alarm, Audience, Partition, Reader, Reading};
+use crate::replica::{Alarm, Audience, Partition, Reader, Reading, Throttles};
 
 /// Converted records in one response, unless a single partition's limit is higher.
 const CONVERTED_PER_RESPONSE: usize = 8 << 20;
 
+/// What a throttle or a quota has to do with a partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Limit {
+    Free,
+    /// Its bytes count, but commits wait for this follower, and so it is never held back.
+    Counted,
+    Held,
+}
+
 #[derive(Clone)]
 pub(super) struct Wanted {
+    pub limit: Limit,
     pub partition: Result<Arc<Partition>, ResponseError>,
     slot: usize,
     /// False for a follower that has yet to join the ISR, which takes a fetch.
@@ -33,20 +45,26 @@ impl Wanted {
         asked: &Asked,
         partition: Result<Arc<Partition>, ResponseError>,
         follower: Option<(BrokerId, bool)>,
+        throttles: Option<&Throttles>,
     ) -> Self {
         let &Asked { offset, epoch, max_bytes, slot, .. } = asked;
         let (mut diverging, mut may_rest) = (None, follower.is_none());
+        let mut limit = if follower.is_some() { Limit::Free } else { Limit::Held };
         let partition = partition.and_then(|partition| {
             if let Some(last) = asked.last_fetched_epoch {
                 diverging = partition.divergence(epoch, last, offset, follower.is_none())?;
             }
             if let Some((id, may_join)) = follower.filter(|_| diverging.is_none()) {
                 let fetch = FollowerFetch { follower: id, epoch, start: asked.log_start, offset, may_join };
-                may_rest = partition.follower_fetched(fetch)?;
+                let standing = partition.follower_fetched(fetch)?;
+                may_rest = standing.is_in_sync;
+                if throttles.is_some_and(|it| it.lists_leader(&partition)) {
+                    limit = if standing.is_awaited { Limit::Counted } else { Limit::Held };
+                }
             }
             Ok(partition)
         });
-        Self { partition, slot, may_rest, offset, epoch, max_bytes, diverging }
+        Self { limit, partition, slot, may_rest, offset, epoch, max_bytes, diverging }
     }
 }
 
@@ -57,6 +75,9 @@ pub(super) struct Plan {
     pub audience: Audience,
     pub version: i16,
     pub max_bytes: usize,
+    /// Partitions that can be held back are read while some of this is left. Each gets its usual share, as a
+    /// smaller one would more often end in part of a batch, which is sent twice.
+    pub allowance: f64,
 }
 
 #[derive(Default)]
@@ -65,6 +86,9 @@ pub(super) struct Found {
     pub bytes: usize,
     /// The reader is not to wait: there is news for it, or more to read than was taken.
     pub is_final: bool,
+    pub holds_any: bool,
+    /// Of the allowance.
+    spent: usize,
     /// Set by a pass that met work which its place does not allow. Its answers are then incomplete.
     needs_disk: bool,
     needs_conversion: bool,
@@ -83,7 +107,12 @@ type Readings = Vec<Result<Reading, ResponseError>>;
 
 impl Plan {
     /// The alarm rings once there may be more.
-    pub async fn read(self: &Arc<Self>, alarm: &Arc<Alarm>, conversions: &Conversions) -> Found {
+    pub async fn read(
+        self: &Arc<Self>,
+        alarm: &Arc<Alarm>,
+        conversions: &Conversions,
+        busy_nanos: &AtomicU64,
+    ) -> Found {
         let look = |wanted: &Wanted| {
             let partition = wanted.partition.as_ref().map_err(|error| *error)?;
             partition.reading(&self.audience, wanted.epoch, wanted.offset, alarm, wanted.slot)
@@ -91,18 +120,19 @@ impl Plan {
         let readings: Readings = self.wanted.iter().map(look).collect();
         let mut found = self.pass(&readings, &Place::Runtime);
         if found.needs_disk && !found.needs_conversion {
-            found = self.pass_aside(readings.clone(), Place::Aside).await;
+            found = self.pass_aside(readings.clone(), Place::Aside, busy_nanos).await;
         }
         if found.needs_conversion {
             let _turn = conversions.turn().await;
-            found = self.pass_aside(readings, Place::Converting(conversions.cache.clone())).await;
+            found = self.pass_aside(readings, Place::Converting(conversions.cache.clone()), busy_nanos).await;
         }
         found
     }
 
-    async fn pass_aside(self: &Arc<Self>, readings: Readings, place: Place) -> Found {
-        let plan = self.clone();
+    async fn pass_aside(self: &Arc<Self>, readings: Readings, place: Place, busy_nanos: &AtomicU64) -> Found {
+        let (plan, start) = (self.clone(), Instant::now());
         let found = tokio::task::spawn_blocking(move || plan.pass(&readings, &place)).await;
+        busy_nanos.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
         found.unwrap_or_else(|_| {
             self.pass(&vec![Err(ResponseError::UnknownServerError); self.wanted.len()], &Place::Runtime)
         })
@@ -130,6 +160,11 @@ impl Plan {
             found.is_final |=
                 answer.bounds.is_err() || answer.diverging.is_some() || answer.preferred_replica.is_some();
             found.bytes += answer.records.size();
+            found.holds_any |= answer.is_held;
+            // Below v3 readers never change their order, so the last partitions would starve.
+            if wanted.limit == Limit::Held && self.version >= 3 {
+                found.spent += answer.records.size();
+            }
             found.partitions.push(answer);
             if found.needs_disk || found.needs_conversion {
                 break;
@@ -163,6 +198,9 @@ impl Plan {
         if from >= upto || self.version < 3 && found.bytes > 0 && left < wanted.max_bytes {
             found.is_final |= from < upto;
             return Ok(answer);
+        }
+        if wanted.limit == Limit::Held && found.spent as f64 >= self.allowance {
+            return Ok(Answer { is_held: true, ..answer });
         }
         let may_wait = !matches!(place, Place::Runtime);
         if !may_wait && !log.read_is_cached(from) {

@@ -60,8 +60,22 @@ impl Application for Groups {
         })
     }
 
-    fn decode(bytes: &[u8], from: Offset) -> Result<(Vec<Logged>, Offset), Unreadable> {
-        records::decode(bytes, from)
+    fn decode(
+        &self,
+        partition: i32,
+        bytes: &[u8],
+        from: Offset,
+    ) -> Result<(Vec<Logged>, Offset), Unreadable> {
+        records::decode_judging(bytes, from, |Unreadable { offset, cause }| {
+            if self.settings.skipped_records.contains(&(partition, offset)) {
+                tracing::warn!(
+                    "skipping offset {offset} of the offsets topic's partition {partition}, as ottla.offsets.skip asks: {cause}"
+                );
+                return Ok(());
+            }
+            let cause = format!("{cause}; to go on without it, set ottla.offsets.skip={partition}:{offset}");
+            Err(Unreadable { offset, cause: cause.into() })
+        })
     }
 
     fn report(&self, report: Report) {

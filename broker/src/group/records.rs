@@ -57,18 +57,35 @@ pub fn encode(
 
 /// Reads the whole batches in `bytes`, which hold the log from `from` on, and returns the offset after them.
 pub fn decode(bytes: &[u8], from: Offset) -> Result<(Vec<Logged>, Offset), Unreadable> {
+    decode_judging(bytes, from, Err)
+}
+
+/// Like [`decode`], but `judge` may let it go on past a record or a batch that was written unreadable. A wrong
+/// checksum is the disk's doing and is never judged, as other replicas will have the right bytes.
+pub fn decode_judging(
+    bytes: &[u8],
+    from: Offset,
+    judge: impl Fn(Unreadable) -> Result<(), Unreadable>,
+) -> Result<(Vec<Logged>, Offset), Unreadable> {
     let (mut logged, mut next) = (Vec::new(), from);
     for batch in records::batches(bytes) {
-        let unreadable = |cause: RecordsError| Unreadable { offset: next, cause: cause.into() };
-        let batch = batch.map_err(|error| unreadable(error.into()))?;
-        decode_batch(&batch, &mut logged).map_err(unreadable)?;
+        let batch = batch.and_then(|batch| batch.verify().map(|()| batch));
+        let batch = batch.map_err(|error| Unreadable { offset: next, cause: error.into() })?;
+        let mut unreadable = Vec::new();
+        if let Err(error) = decode_batch(&batch, &mut logged, &mut unreadable) {
+            unreadable.push(Unreadable { offset: batch.header.base_offset, cause: error.into() });
+        }
+        unreadable.into_iter().try_for_each(&judge)?;
         next = batch.header.next_offset();
     }
     Ok((logged, next))
 }
 
-fn decode_batch(batch: &Batch, logged: &mut Vec<Logged>) -> Result<(), RecordsError> {
-    batch.verify()?;
+fn decode_batch(
+    batch: &Batch,
+    logged: &mut Vec<Logged>,
+    unreadable: &mut Vec<Unreadable>,
+) -> Result<(), RecordError> {
     let producer = batch.header.producer.filter(|_| batch.header.transactional).map(|producer| producer.id);
     if batch.header.control {
         let end = producer.zip(batch.marker()?);
@@ -80,15 +97,25 @@ fn decode_batch(batch: &Batch, logged: &mut Vec<Logged>) -> Result<(), RecordsEr
     for record in batch.records()?.iter() {
         let record = record?;
         let key = record.key.unwrap_or_default();
-        if Entry::decode(key, None).is_err() {
+        let Ok(subject) = Entry::decode(key, None) else {
             // Its checksum holds, so it was written that way, and by no coordinator.
             tracing::warn!(
                 "passing over record {} of the offsets topic, which names no group",
                 record.offset
             );
             continue;
-        }
-        let entry = Entry::decode(key, record.value)?;
+        };
+        let entry = Entry::decode(key, record.value).unwrap_or_else(|error| {
+            let what = match &subject {
+                Some(Entry::Offset { group, partition, .. }) => {
+                    format!("the offset of group {group:?} in {partition}")
+                }
+                Some(Entry::Group { group, .. }) => format!("the members of group {group:?}"),
+                None => "an offset in no topic".into(),
+            };
+            unreadable.push(Unreadable { offset: record.offset, cause: format!("{what}: {error}").into() });
+            None
+        });
         logged.extend(entry.map(|entry| match producer {
             Some(producer) => Logged::InTransaction(producer, entry),
             None => Logged::Entry(entry),

@@ -39,6 +39,7 @@ struct Source {
 struct Pass<'a> {
     log: &'a Log,
     truncations: u64,
+    moves: u64,
     stopping: &'a dyn Fn() -> bool,
 }
 
@@ -69,7 +70,13 @@ impl Log {
         if self.compaction.lock().failure.as_ref().is_some_and(|&(_, at)| at > retry_before) {
             return false;
         }
-        let pass = Pass { log: self, truncations: self.truncations.load(Ordering::SeqCst), stopping };
+        let [truncations, moves] =
+            [&*self.truncations, &self.moves].map(|count| count.load(Ordering::SeqCst));
+        // A move would have to copy each segment again.
+        if !moves.is_multiple_of(2) {
+            return false;
+        }
+        let pass = Pass { log: self, truncations, moves, stopping };
         let result = self
             .compaction_due(now)
             .and_then(|due| due.map(|range| pass.run(range, now, map_bytes)).transpose());
@@ -89,14 +96,15 @@ impl Log {
     /// The offsets that are new to compaction, if a pass is due.
     fn compaction_due(&self, now: Timestamp) -> Result<Option<std::ops::Range<Offset>>, LogError> {
         let tombstones_due = self.compaction.lock().next_horizon.is_some_and(|at| at <= now);
-        self.with_state(|state| {
+        let is_before = |timestamp: Option<Timestamp>, limit: Option<Timestamp>| {
+            timestamp.zip(limit).is_some_and(|(at, limit)| at < limit)
+        };
+        let candidate = self.with_state(|state| {
             if !state.settings.compact {
                 return Ok(None);
             }
             let overdue = state.settings.max_compaction_lag.map(|lag| before(now, lag));
-            let is_overdue =
-                |timestamp: Option<Timestamp>| timestamp.zip(overdue).is_some_and(|(at, limit)| at < limit);
-            if state.active().size > 0 && is_overdue(state.first_timestamp.or(Some(state.begun))) {
+            if state.active().size > 0 && is_before(state.first_timestamp.or(Some(state.begun)), overdue) {
                 state.roll(state.end, now)?;
             }
             let to = state.compactable_to(now)?;
@@ -106,22 +114,28 @@ impl Log {
                 state.segments[from..count].iter().map(|segment| segment.size).sum::<u64>() as f64
             };
             let worth_it = bytes(first_new) > bytes(0) * state.settings.min_cleanable_dirty_ratio.min(0.999);
-            let late = overdue.is_some() && from < to && {
-                let first = state.segments[first_new].scan(0)?.next().ok().flatten();
-                is_overdue(
-                    first
-                        .and_then(|header| header.max_timestamp)
-                        .or(Some(state.segments[first_new].modified()?)),
-                )
-            };
-            Ok((count > 0 && (tombstones_due || (from < to && (worth_it || late)))).then_some(from..to))
-        })
+            let is_due = tombstones_due || from < to && worth_it;
+            let segment = &mut state.segments[first_new];
+            let oldest = (overdue.is_some() && from < to)
+                .then(|| Ok::<_, LogError>((segment.scan(0)?, segment.modified()?)));
+            Ok(Some((from..to, is_due, overdue, oldest.transpose()?)).filter(|_| count > 0))
+        })?;
+        let Some((new, is_due, overdue, oldest)) = candidate else { return Ok(None) };
+        let is_late = |(mut scan, modified): (Scan, Timestamp)| {
+            is_before(
+                scan.next().ok().flatten().and_then(|header| header.max_timestamp).or(Some(modified)),
+                overdue,
+            )
+        };
+        Ok((is_due || oldest.is_some_and(is_late)).then_some(new))
     }
 }
 
 impl Pass<'_> {
     fn check(&self) -> Result<(), LogError> {
-        let disturbed = (self.stopping)() || self.log.truncations.load(Ordering::SeqCst) != self.truncations;
+        let disturbed = (self.stopping)()
+            || self.log.truncations.load(Ordering::SeqCst) != self.truncations
+            || self.log.moves.load(Ordering::SeqCst) != self.moves;
         if disturbed { Err(LogError::Closed) } else { self.log.check() }
     }
 
@@ -129,7 +143,7 @@ impl Pass<'_> {
         let log = self.log;
         // An old value may go only when no crash can take the one that replaces it.
         log.flush()?;
-        log.folder.upgrade().ok_or(LogError::Closed)?.checkpoint(&[Mark::RecoveryPoint])?;
+        log.folder().ok_or(LogError::Closed)?.checkpoint(&[Mark::RecoveryPoint])?;
         let (settings, size_before) = (log.settings(), log.size());
         let horizon = Timestamp(
             now.0.saturating_add(settings.delete_retention.as_millis().try_into().unwrap_or(i64::MAX)),
@@ -280,15 +294,12 @@ impl Pass<'_> {
         let mut steps = || {
             copy.rename(SWAP)?;
             files::sync(&dir)?;
-            let mut state = log.state.lock();
-            let freed: Vec<_> =
-                state.segments[first..after].iter_mut().map(Segment::delete).collect::<Result<_, _>>()?;
+            // Readers keep to the open file, whatever its name, so the rest needs no lock on the state.
+            copy.file()?;
+            let replaced: Vec<_> = log.state.lock().segments.splice(first..after, [copy.clone()]).collect();
+            replaced.into_iter().try_for_each(|mut old| old.delete().map(drop))?;
             copy.rename("")?;
-            state
-                .segments
-                .splice(first..after, [std::mem::replace(copy, Segment::blank(&dir, copy.base, CLEANED))]);
-            drop(state);
-            drop(freed);
+            log.state.lock().segments[first].note_place(&dir, "");
             files::sync(&dir)
         };
         // Only a start can finish a swap that stopped half way.

@@ -23,6 +23,8 @@ pub enum LogError {
     Overlap { found: Offset, end: Offset },
     #[error("the log has been closed or deleted")]
     Closed,
+    #[error("the disk is still at work on an earlier log of that name")]
+    Busy,
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
     #[error("{} is damaged at byte {position}: {damage}", path.display())]
@@ -56,14 +58,14 @@ impl LogError {
             Self::Sequence(SequenceError::InTransaction(_)) => ResponseError::InvalidTxnState,
             Self::Records(error) => error.code(),
             Self::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
-            Self::Closed => ResponseError::NotLeaderOrFollower,
+            Self::Closed | Self::Busy => ResponseError::NotLeaderOrFollower,
             Self::Io { .. } | Self::Damaged { .. } => ResponseError::KafkaStorageError,
         }
     }
 
-    /// Whether the process was only short of something, so that the same call may succeed later.
+    /// Whether the same call may succeed later, as when the process was only short of something.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Io { .. }) && self.reach() == Reach::Call
+        matches!(self, Self::Io { .. } | Self::Busy) && self.reach() == Reach::Call
     }
 
     pub(super) fn reach(&self) -> Reach {

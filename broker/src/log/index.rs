@@ -21,7 +21,7 @@ pub(super) struct Entry {
     pub value: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Index {
     key_bytes: usize,
     written: usize,

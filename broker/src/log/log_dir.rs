@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use ottla_wire::ids::{Offset, TopicPartition};
@@ -31,6 +31,7 @@ const CLEAN_STOP_FILE: &str = ".kafka_cleanshutdown";
 const CLEAN_STOP_TEXT: &str = r#"{"version":0,"brokerEpoch":-1}"#;
 pub(super) const TRASH_SUFFIX: &str = "-delete";
 pub(super) const STRAY_SUFFIX: &str = "-stray";
+pub(super) const FUTURE_SUFFIX: &str = "-future";
 /// Lets the partitions of one topic share a round of checkpoints.
 const TRASH_DELAY: Duration = Duration::from_millis(200);
 
@@ -58,6 +59,10 @@ pub(super) struct LogDir {
     checkpointing: Mutex<()>,
     /// Deleted partitions that checkpoint files may still name.
     deleted: Mutex<BTreeSet<TopicPartition>>,
+    /// Logs that have left, and may still be at work on paths that a new log of their name would have.
+    departed: Mutex<BTreeMap<TopicPartition, Weak<Log>>>,
+    /// A log that is about to move in. The checkpoint files must know it before it does.
+    arriving: Mutex<Option<(TopicPartition, Arc<Marks>)>>,
     trash_planned: AtomicBool,
     /// Whether `slots` names every log in the folder.
     listed: AtomicBool,
@@ -85,6 +90,8 @@ impl LogDir {
             stale: [true; 4].map(AtomicBool::new),
             checkpointing: Mutex::default(),
             deleted: Mutex::default(),
+            departed: Mutex::default(),
+            arriving: Mutex::default(),
             trash_planned: AtomicBool::new(false),
             listed: AtomicBool::new(false),
             fault: OnceLock::new(),
@@ -130,7 +137,9 @@ impl LogDir {
         for name in files::names_in(&self.path)?.iter().filter(|name| self.path.join(name).is_dir()) {
             match files::parse_partition(name) {
                 Some(partition) => drop(found.insert(partition)),
-                None if name.ends_with(TRASH_SUFFIX) || name == "lost+found" => {}
+                None if name.ends_with(TRASH_SUFFIX)
+                    || name.ends_with(FUTURE_SUFFIX)
+                    || name == "lost+found" => {}
                 None => {
                     warn!("{} is not a partition's folder, and is left alone", self.path.join(name).display())
                 }
@@ -284,6 +293,7 @@ impl LogDir {
         partition: &TopicPartition,
         version: ClusterVersion,
     ) -> Result<Arc<Log>, LogError> {
+        self.check_vacant(partition, None)?;
         // After a crash, the marks of an earlier topic of this name would be taken for this one's.
         if self.deleted.lock().contains(partition) {
             self.checkpoint(&Mark::ALL)?;
@@ -309,26 +319,74 @@ impl LogDir {
         Ok(log)
     }
 
-    /// Renames the partition's folder as Kafka does. Trash is then deleted in the background.
+    /// Fails while an earlier log of this name, other than `coming`, is still at work on its files.
+    pub fn check_vacant(&self, partition: &TopicPartition, coming: Option<&Log>) -> Result<(), LogError> {
+        let earlier = self.departed.lock().get(partition).and_then(Weak::upgrade);
+        let is_busy =
+            |log: Arc<Log>| !coming.is_some_and(|it| std::ptr::eq(it, &*log)) && log.files.is_locked();
+        if earlier.is_some_and(is_busy) { Err(LogError::Busy) } else { Ok(()) }
+    }
+
+    /// Renames the partition's folder as Kafka does, and waits for no sync. Trash is deleted in the background.
     pub fn remove(&self, partition: &TopicPartition, ending: &str) -> Result<(), LogError> {
         let Some(log) = self.slots.read().get(partition).map(|slot| slot.log.clone()) else { return Ok(()) };
         self.check()?;
-        let suffix = format!("-{}.{}{ending}", partition.partition, uuid::Uuid::new_v4().simple());
-        let trash = self.path.join(format!("{:.*}{suffix}", 255 - suffix.len(), partition.topic));
-        let dir = self.path.join(partition.to_string());
-        match log {
-            Ok(log) => log.move_to(&trash).map_err(|error| log.failed(error))?,
-            Err(_) => fs::rename(&dir, &trash).doing("rename", &dir)?,
+        log.iter().for_each(|log| log.abandon());
+        if let Err(error) = self.put_away(&self.path.join(partition.to_string()), partition, ending) {
+            self.slots.write().entry(partition.clone()).and_modify(|slot| slot.log = Err(error.clone()));
+            self.report_offline(partition, &error);
+            if error.reach() == Reach::LogDir {
+                self.fail(&error);
+            }
+            return Err(error);
         }
-        self.slots.write().remove(partition);
+        self.release_slot(partition);
+        Ok(())
+    }
+
+    /// Forgets a log that has been deleted, or has moved.
+    pub fn release_slot(&self, partition: &TopicPartition) {
+        let log = self.slots.write().remove(partition).and_then(|slot| slot.log.ok());
+        self.departed.lock().extend(log.map(|log| (partition.clone(), Arc::downgrade(&log))));
         self.run.lock().offline.remove(partition);
-        let _checkpointing = self.checkpointing.lock();
+        // In this order, a checkpoint that finds it among the deleted also writes every file without it.
         Mark::ALL.into_iter().for_each(|mark| self.touch(mark));
         self.deleted.lock().insert(partition.clone());
+    }
+
+    /// A path for a folder of this partition's, with a name of Kafka's kind that no other has.
+    pub fn unique_path(&self, partition: &TopicPartition, ending: &str) -> PathBuf {
+        let suffix = format!("-{}.{}{ending}", partition.partition, uuid::Uuid::new_v4().simple());
+        self.path.join(format!("{:.*}{suffix}", 255 - suffix.len(), partition.topic))
+    }
+
+    /// Renames a folder here to trash, or to a stray.
+    pub fn put_away(&self, dir: &Path, partition: &TopicPartition, ending: &str) -> Result<(), LogError> {
+        fs::rename(dir, self.unique_path(partition, ending)).doing("rename", dir)?;
         if !self.trash_planned.swap(true, Ordering::SeqCst) {
             self.agenda.plan(TRASH_DELAY, Chore::EmptyTrash);
         }
         Ok(())
+    }
+
+    /// Says which log is about to move in, or that none is.
+    pub fn expect(&self, log: Option<&Log>) {
+        *self.arriving.lock() = log.map(|log| (log.partition().clone(), log.marks.clone()));
+        Mark::ALL.into_iter().for_each(|mark| self.touch(mark));
+    }
+
+    /// Takes in a log whose files are now here.
+    pub fn adopt(self: &Arc<Self>, log: &Arc<Log>) {
+        *log.folder.write() = Arc::downgrade(self);
+        self.slots
+            .write()
+            .insert(log.partition().clone(), Slot { marks: log.marks.clone(), log: Ok(log.clone()) });
+        // The folder may have failed while the log was not yet listed in it.
+        if let Err(fault) = self.check()
+            && log.retire(fault.clone())
+        {
+            self.report_offline(log.partition(), &fault);
+        }
     }
 
     fn trash(&self) -> Result<Vec<String>, LogError> {
@@ -340,6 +398,7 @@ impl LogDir {
 
     pub fn empty_trash(&self) -> Result<(), LogError> {
         self.trash_planned.store(false, Ordering::SeqCst);
+        self.departed.lock().retain(|_, log| log.strong_count() > 0);
         self.guarded(|| {
             let trash = self.trash()?;
             // While a checkpoint names a partition, its trash shows that it was deleted and not lost.
@@ -366,10 +425,14 @@ impl LogDir {
     /// Brings these checkpoint files up to date.
     pub fn checkpoint(&self, marks: &[Mark]) -> Result<(), LogError> {
         let _checkpointing = self.checkpointing.lock();
+        let deleted = if marks == Mark::ALL { self.deleted.lock().clone() } else { BTreeSet::new() };
         for &mark in marks.iter().filter(|&&mark| self.stale[mark as usize].swap(false, Ordering::SeqCst)) {
-            let slots = self.slots.read();
+            let (arriving, slots) = (self.arriving.lock().clone(), self.slots.read());
             let mut offsets: Vec<_> =
                 slots.iter().map(|(at, slot)| (at.clone(), slot.marks.get(mark))).collect();
+            offsets.extend(
+                arriving.filter(|(at, _)| !slots.contains_key(at)).map(|(at, marks)| (at, marks.get(mark))),
+            );
             drop(slots);
             offsets.retain(|&(_, offset)| {
                 offset > Offset(0) || matches!(mark, Mark::RecoveryPoint | Mark::HighWatermark)
@@ -380,9 +443,7 @@ impl LogDir {
             };
             self.guarded(write).inspect_err(|_| self.touch(mark))?;
         }
-        if marks == Mark::ALL {
-            self.deleted.lock().clear();
-        }
+        self.deleted.lock().retain(|partition| !deleted.contains(partition));
         Ok(())
     }
 

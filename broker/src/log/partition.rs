@@ -2,14 +2,13 @@
 //! `lookup` have the rest.
 
 use std::fs;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use ottla_wire::ids::{LeaderEpoch, Offset, TopicPartition};
 use ottla_wire::version::{ClusterVersion, Format};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use uuid::Uuid;
 
 use super::checkpoint::{self, Mark, Marks, TOPIC_ID_FILE};
@@ -35,13 +34,15 @@ pub struct Offsets {
 pub struct Log {
     partition: TopicPartition,
     this: Weak<Self>,
-    pub(super) folder: Weak<LogDir>,
+    pub(super) folder: RwLock<Weak<LogDir>>,
     pub(super) marks: Arc<Marks>,
     /// Held, before `state`, by whatever syncs, removes or replaces files. Appends and reads never take it.
     pub(super) files: Mutex<()>,
     pub(super) state: Mutex<State>,
     /// Rises before bytes are truncated.
     pub(super) truncations: Arc<AtomicU64>,
+    /// Rises when a copy to another log directory begins and when it ends, and so is odd meanwhile.
+    pub(super) moves: AtomicU64,
     pub(super) compaction: Mutex<Progress>,
     /// The lowest offset that reads have found in the page cache, since one last found a page missing.
     pub(super) resident_from: AtomicI64,
@@ -61,11 +62,12 @@ impl Log {
         let log = Arc::new_cyclic(|this| Self {
             partition,
             this: this.clone(),
-            folder: Arc::downgrade(folder),
+            folder: Arc::downgrade(folder).into(),
             marks,
             files: Mutex::new(()),
             state: Mutex::new(state),
             truncations: Arc::default(),
+            moves: AtomicU64::new(0),
             compaction: Mutex::default(),
             resident_from: AtomicI64::new(i64::MAX),
             flush_planned: AtomicBool::new(false),
@@ -77,6 +79,10 @@ impl Log {
 
     pub fn partition(&self) -> &TopicPartition {
         &self.partition
+    }
+
+    pub(super) fn folder(&self) -> Option<Arc<LogDir>> {
+        self.folder.read().upgrade()
     }
 
     /// Until this is first called, nothing is deleted or compacted.
@@ -211,15 +217,17 @@ impl Log {
     }
 
     pub fn set_topic_id(&self, id: Uuid) -> Result<(), LogError> {
-        self.with_state(|state| {
-            if state.topic_id != Some(id) {
-                let path = state.dir.join(TOPIC_ID_FILE);
-                fs::write(&path, checkpoint::topic_id_text(id)).doing("write", &path)?;
-                state.unsynced.extend([path, state.dir.to_path_buf()]);
-                state.topic_id = Some(id);
-            }
-            Ok(())
-        })
+        let state = &mut *self.state.lock();
+        self.check()?;
+        if state.topic_id != Some(id) {
+            let path = state.dir.join(TOPIC_ID_FILE);
+            fs::write(&path, checkpoint::topic_id_text(id))
+                .doing("write", &path)
+                .map_err(|error| self.failed(error))?;
+            state.unsynced.extend([path, state.dir.to_path_buf()]);
+            state.topic_id = Some(id);
+        }
+        Ok(())
     }
 
     /// Syncs everything, with what lets the next start read next to nothing, and ends the log's service.
@@ -241,19 +249,21 @@ impl Log {
         self.sync()
     }
 
-    /// Ends the log's service, and moves its folder away.
-    pub(super) fn move_to(&self, trash: &Path) -> Result<(), LogError> {
-        let _files = self.files.lock();
+    /// Ends the log's service at once. Whoever holds `files` may go on with what it has begun.
+    pub(super) fn abandon(&self) {
         let mut state = self.state.lock();
-        fs::rename(&state.dir, trash).doing("rename", &state.dir)?;
         self.retire(LogError::Closed);
         state.segments.iter_mut().for_each(|segment| segment.close_file());
-        Ok(())
     }
 
     /// Fails if the log is offline, closed or deleted.
     pub fn check(&self) -> Result<(), LogError> {
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    /// Like [`Self::check`], and also fails during a truncation.
+    pub(super) fn check_state(&self, state: &State) -> Result<(), LogError> {
+        self.check().and(if state.is_outdated { Err(LogError::Closed) } else { Ok(()) })
     }
 
     /// Returns whether the log was in service until now.
@@ -266,7 +276,7 @@ impl Log {
         act: impl FnOnce(&mut State) -> Result<T, LogError>,
     ) -> Result<T, LogError> {
         let mut state = self.state.lock();
-        self.check()?;
+        self.check_state(&state)?;
         act(&mut state).map_err(|error| self.failed(error))
     }
 
@@ -279,7 +289,7 @@ impl Log {
     }
 
     pub(super) fn take_offline(&self, error: &LogError) {
-        match self.folder.upgrade() {
+        match self.folder() {
             Some(folder) if error.reach() == Reach::LogDir => folder.fail(error),
             Some(folder) if self.retire(error.clone()) => folder.report_offline(&self.partition, error),
             _ => {}
@@ -288,7 +298,7 @@ impl Log {
 
     pub(super) fn set_mark(&self, mark: Mark, offset: Offset) {
         if self.marks.set(mark, offset)
-            && let Some(folder) = self.folder.upgrade()
+            && let Some(folder) = self.folder()
         {
             folder.touch(mark);
         }
@@ -304,7 +314,7 @@ impl Log {
             state.settings.flush_interval.filter(|_| !self.flush_planned.swap(true, Ordering::Relaxed));
         let rolled = std::mem::take(&mut state.rolled).then_some(Duration::ZERO);
         for delay in rolled.into_iter().chain(timed) {
-            if let Some(folder) = self.folder.upgrade() {
+            if let Some(folder) = self.folder() {
                 folder.agenda.plan(delay, Chore::Flush(self.this.clone()));
             }
         }

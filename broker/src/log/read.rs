@@ -256,7 +256,7 @@ impl Log {
             let mut from = from;
             loop {
                 let mut state = self.state.lock();
-                self.check()?;
+                self.check_state(&state)?;
                 if from < state.start || from > state.end {
                     return Err(state.out_of_range(from));
                 }

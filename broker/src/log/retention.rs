@@ -1,9 +1,11 @@
 //! Deleting a log's oldest segments, by age, by size, and below its start.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ottla_wire::ids::Timestamp;
+use ottla_wire::ids::{Offset, Timestamp};
 
+use super::files::{self, SNAPSHOT};
 use super::segment::Segment;
 use super::state::State;
 use super::{Log, LogError};
@@ -41,7 +43,7 @@ impl Log {
     /// Applies retention, and lets go of what an idle log need not hold.
     pub(super) fn trim(&self, now: Timestamp, producer_expiration: Duration) -> Result<(), LogError> {
         let _files = self.files.lock();
-        let expired: Vec<Segment> = self.with_state(|state| {
+        let (expired, snapshots): (Vec<Segment>, Vec<_>) = self.with_state(|state| {
             let count = state.expired_segments(now)?;
             if count == state.segments.len() {
                 state.roll(state.end, now)?;
@@ -50,15 +52,20 @@ impl Log {
             let expired = state.segments.drain(..count).collect();
             state.advance_start(state.segments[0].base);
             self.publish(state);
-            state.keep_snapshots(|state, at| {
-                let is_base = state.segments[state.holding(at)].base == at;
-                is_base || state.snapshots.last() == Some(&at)
-            })?;
+            let is_kept = |at: &Offset| {
+                state.segments[state.holding(*at)].base == *at || state.snapshots.last() == Some(at)
+            };
+            let needless: BTreeSet<_>;
+            (state.snapshots, needless) = state.snapshots.iter().copied().partition(is_kept);
             state.producers.expire(now, producer_expiration);
             state.forget_recent();
             state.segments.iter_mut().for_each(Segment::close_file);
-            Ok(expired)
+            Ok((
+                expired,
+                needless.into_iter().map(|at| files::numbered(&state.dir, at, SNAPSHOT, "")).collect(),
+            ))
         })?;
+        snapshots.iter().try_for_each(|path| files::remove(path)).map_err(|error| self.failed(error))?;
         if !expired.is_empty() {
             let (count, start) = (expired.len(), self.offsets().start);
             tracing::info!(

@@ -1,4 +1,4 @@
-//! The background threads: one for each log directory, and one that compacts.
+//! The background threads: one for each log directory, and one that compacts. `moves` has one more.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,6 +27,7 @@ pub(super) enum Chore {
     EmptyTrash,
     SaveRun,
     Compact,
+    Move,
 }
 
 /// What a thread has to do, and when. It sleeps in between.
@@ -62,7 +63,7 @@ impl Agenda {
         self.stopped.load(Ordering::Relaxed)
     }
 
-    fn next(&self) -> Option<Vec<Chore>> {
+    pub fn next(&self) -> Option<Vec<Chore>> {
         let mut chores = self.chores.lock();
         while !self.is_stopped() {
             match chores.first_key_value().map(|(&due, _)| due) {
@@ -91,7 +92,7 @@ pub(super) fn run(folder: &LogDir, live: &Live<StorageSettings>) {
             Chore::HighWatermarks => settings.high_watermark_checkpoint_interval,
             Chore::Checkpoints => settings.recovery_checkpoint_interval,
             Chore::Retention => settings.retention_check_interval,
-            Chore::Flush(_) | Chore::EmptyTrash | Chore::SaveRun | Chore::Compact => return,
+            Chore::Flush(_) | Chore::EmptyTrash | Chore::SaveRun | Chore::Compact | Chore::Move => return,
         };
         folder.agenda.plan(interval, chore);
     };
@@ -111,7 +112,7 @@ pub(super) fn run(folder: &LogDir, live: &Live<StorageSettings>) {
             Chore::Retention => each_log(&|log| log.trim(Timestamp::now(), live.get().producer_expiration)),
             Chore::EmptyTrash => note(folder.empty_trash()),
             Chore::SaveRun => note(folder.save_run()),
-            Chore::Compact => {}
+            Chore::Compact | Chore::Move => {}
         }
         plan_again(chore);
     }

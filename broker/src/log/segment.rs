@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::records::{BatchHeader, Contents};
@@ -17,8 +18,20 @@ use super::files::{self, INDEX, LOG, SEGMENT_KINDS, TIME_INDEX, TXN_INDEX};
 use super::index::{Entry, Floor, Index};
 use super::scan::{Scan, SegmentFile};
 
-#[derive(Debug)]
+/// Tells the contents of segments apart. While it stays the same, a segment's files only grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Edition(u64);
+
+impl Edition {
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct Segment {
+    pub edition: Edition,
     pub base: Offset,
     pub size: u64,
     /// The largest timestamp, and the last offset of the first batch that has it.
@@ -42,6 +55,7 @@ impl Segment {
     /// Knows nothing of the files yet.
     pub fn blank(dir: &Arc<Path>, base: Offset, stage: &'static str) -> Self {
         Self {
+            edition: Edition::new(),
             base,
             size: 0,
             newest: None,
@@ -137,7 +151,10 @@ impl Segment {
 
     pub fn metadata(&self) -> Result<fs::Metadata, LogError> {
         let path = self.path(LOG);
-        fs::metadata(&path).doing("read", &path)
+        self.file
+            .as_ref()
+            .map_or_else(|| fs::metadata(&path), |open| open.file.metadata())
+            .doing("read", &path)
     }
 
     pub fn modified(&self) -> Result<Timestamp, LogError> {
@@ -244,7 +261,7 @@ impl Segment {
     pub fn forget_aborted_from(&mut self, offset: Offset) -> Result<(), LogError> {
         self.aborted.retain(|entry| entry.last < offset);
         if self.aborted_written > self.aborted.len() {
-            // No sync, as the log's lock is held: these entries are past the recovery point by now.
+            // No sync is needed, as these entries are past the recovery point by now.
             let (path, size) = (self.path(TXN_INDEX), self.aborted.len() * aborted::ENTRY_BYTES);
             files::open_or_create(&path)?.set_len(size as u64).doing("truncate", &path)?;
             self.aborted_written = self.aborted.len();
@@ -255,6 +272,7 @@ impl Segment {
     /// Truncates the file at `position`, where the batch that starts with `offset` is. Returns the new end.
     pub fn truncate(&mut self, position: u64, offset: Offset) -> Result<Offset, LogError> {
         let relative = offset.0.saturating_sub(self.base.0);
+        self.edition = Edition::new();
         self.offsets
             .truncate(&self.path(INDEX), |entry| u64::from(entry.value) < position && entry.key < relative)?;
         if self.times.last().is_some() {
@@ -269,11 +287,16 @@ impl Segment {
 
     pub fn rename(&mut self, stage: &'static str) -> Result<(), LogError> {
         let old = self.paths();
-        (self.stage, self.file) = (stage, None);
+        self.note_place(&self.dir.clone(), stage);
         for (from, to) in old.iter().zip(self.paths()) {
             files::if_present(fs::rename(from, to)).doing("rename", from)?;
         }
         Ok(())
+    }
+
+    /// For when its files have been moved or renamed.
+    pub fn note_place(&mut self, dir: &Arc<Path>, stage: &'static str) {
+        (self.dir, self.stage, self.file, self.edition) = (dir.clone(), stage, None, Edition::new());
     }
 
     /// Freeing a large file is slow, and happens when the result is dropped: do that outside any lock.

@@ -12,7 +12,6 @@ use uuid::Uuid;
 
 use super::error::{Doing, LogError};
 use super::files::{self, SNAPSHOT};
-use super::read::Seek;
 use super::retention::before;
 use super::segment::Segment;
 use super::{EpochHistory, Producers, snapshot};
@@ -21,7 +20,7 @@ use crate::config::TopicSettings;
 /// How many batches at the end of the log can be found with no system call.
 const RECENT_BATCHES: usize = 1024;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct State {
     pub dir: Arc<Path>,
     /// Never empty, and in order. The last one is written to.
@@ -50,6 +49,8 @@ pub(super) struct State {
     pub unsynced: BTreeSet<PathBuf>,
     /// Whether there is a finished segment that no flush has been asked for.
     pub rolled: bool,
+    /// A truncation is changing the files, and works on a copy of this meanwhile.
+    pub is_outdated: bool,
 }
 
 impl State {
@@ -79,6 +80,7 @@ impl State {
             saved_epochs: EpochHistory::default(),
             unsynced: BTreeSet::new(),
             rolled: false,
+            is_outdated: false,
         }
     }
 
@@ -209,16 +211,7 @@ impl State {
         Ok(())
     }
 
-    /// Where a truncation to `target` falls: the segment, the position, and the first offset that goes.
-    pub fn find_truncation(&mut self, target: Offset) -> Result<(usize, u64, Offset), LogError> {
-        let index = self.holding(target);
-        let segment = &mut self.segments[index];
-        match Seek::start(segment, target)?.finish()? {
-            Some((mut scan, _)) => Ok((index, scan.position, scan.open(|b| b.first_offset())?.min(target))),
-            None => Ok((index, segment.size, target)),
-        }
-    }
-
+    /// Takes the segment, the position in it, and the first offset that goes.
     pub fn truncate(&mut self, (index, position, first): (usize, u64, Offset)) -> Result<(), LogError> {
         self.keep_snapshots(|_, at| at <= first)?;
         self.drop_segments_after(index)?;

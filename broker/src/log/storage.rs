@@ -1,7 +1,7 @@
 //! The broker's log directories, taken together.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
@@ -14,9 +14,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::checkpoint::Mark;
 use super::log_dir::{Listener, LogDir, STRAY_SUFFIX, TRASH_SUFFIX};
 use super::meta::{self, BROKER_ID, CLUSTER_ID};
+use super::moves::{self, MoveError, MoveReport, Moves};
 use super::scheduler::{self, Agenda, in_parallel};
 use super::{Log, LogError, OpenError};
 use crate::config::StorageSettings;
+use crate::rate::Throttle;
 
 /// One log directory, for DescribeLogDirs and the metrics.
 #[derive(Debug)]
@@ -27,6 +29,8 @@ pub struct LogDirReport {
     /// The file system's size and free space.
     pub total_and_usable_bytes: Option<(u64, u64)>,
     pub logs: Vec<Arc<Log>>,
+    /// The logs that are being moved here.
+    pub arriving: Vec<MoveReport>,
 }
 
 /// To start: [`Self::open`], [`Self::claim`], [`Self::load`]. Calls that change files wait for the disk.
@@ -35,8 +39,7 @@ pub struct Storage {
     folders: Vec<Arc<LogDir>>,
     listener: Listener,
     version: OnceLock<ClusterVersion>,
-    /// Held while a log is made or deleted.
-    placing: Mutex<()>,
+    moves: Arc<Moves>,
     compactions: Arc<Agenda>,
     threads: Mutex<Vec<JoinHandle<()>>>,
 }
@@ -68,7 +71,7 @@ impl Storage {
             folders,
             listener,
             version: OnceLock::new(),
-            placing: Mutex::default(),
+            moves: Arc::default(),
             compactions: Arc::default(),
             threads: Mutex::default(),
         };
@@ -119,9 +122,16 @@ impl Storage {
         for folder in &self.folders {
             for partition in folder.guarded(|| folder.list()).unwrap_or_default() {
                 let name = partition.to_string();
-                if let Some(other) = homes.insert(partition, folder) {
-                    return Err(OpenError::Twice(other.path.join(&name), folder.path.join(name)));
-                }
+                let Some(other) = homes.insert(partition.clone(), folder) else { continue };
+                let (first, second) = (other.path.join(&name), folder.path.join(name));
+                let Some(stale) = moves::left_behind(&first, &second) else {
+                    return Err(OpenError::Twice(first, second));
+                };
+                let (from, to) = if stale == first { (other, folder) } else { (folder, other) };
+                tracing::info!("finishing the interrupted move of {partition} to {}", to.path.display());
+                // A folder that fails is not loaded, and has said why.
+                let _ = from.guarded(|| from.put_away(stale, &partition, TRASH_SUFFIX));
+                homes.insert(partition, to);
             }
         }
         self.in_each_folder(|folder| {
@@ -132,6 +142,9 @@ impl Storage {
             folder.load(own.collect(), &|partition| homes.contains_key(partition), version)
         })?;
 
+        self.moves.take_up(&self.folders);
+        let moves = self.moves.clone();
+        self.spawn("log-moves", move || moves.run())?;
         for folder in self.folders.iter().filter(|folder| folder.check().is_ok()) {
             let (folder, settings) = (folder.clone(), self.settings.clone());
             self.spawn("log-scheduler", move || scheduler::run(&folder, &settings))?;
@@ -192,10 +205,10 @@ impl Storage {
         self.folders.iter().find_map(|folder| folder.get(partition)).transpose()
     }
 
-    /// A new log goes to the folder with the fewest. While a folder could not even be listed, only a
+    /// A new log goes where it was asked for, or to the folder with the fewest. While a folder could not even be listed, only a
     /// partition that `is_new` is made: any other may be in there, and an empty log would pass for it.
     pub fn get_or_create(&self, partition: &TopicPartition, is_new: bool) -> Result<Arc<Log>, LogError> {
-        let _placing = self.placing.lock();
+        let mut placing = self.moves.placing.lock();
         if let Some(log) = self.get(partition)? {
             return Ok(log);
         }
@@ -205,21 +218,61 @@ impl Storage {
             .try_for_each(|folder| folder.check())?;
         self.check()?;
         let version = self.version.get().filter(|_| !self.compactions.is_stopped());
-        let (folder, version) =
-            self.online().min_by_key(|folder| folder.log_count()).zip(version).ok_or(LogError::Closed)?;
-        folder.create(partition, *version)
+        let preferred = placing.preferred.get(partition).filter(|folder| folder.check().is_ok());
+        let folder = preferred.or_else(|| self.online().min_by_key(|folder| folder.log_count()));
+        let (folder, version) = folder.zip(version).ok_or(LogError::Closed)?;
+        folder.create(partition, *version).inspect(|_| _ = placing.preferred.remove(partition))
     }
 
     /// Does nothing if there is no such log.
     pub fn delete(&self, partition: &TopicPartition) -> Result<(), LogError> {
-        let _placing = self.placing.lock();
-        self.folders.iter().try_for_each(|folder| folder.remove(partition, TRASH_SUFFIX))
+        self.remove(partition, TRASH_SUFFIX)
     }
 
     /// Like [`Self::delete`], but the files stay for the operator, in a folder that ends in `-stray`.
     pub fn set_aside(&self, partition: &TopicPartition) -> Result<(), LogError> {
-        let _placing = self.placing.lock();
-        self.folders.iter().try_for_each(|folder| folder.remove(partition, STRAY_SUFFIX))
+        self.remove(partition, STRAY_SUFFIX)
+    }
+
+    fn remove(&self, partition: &TopicPartition, ending: &str) -> Result<(), LogError> {
+        let mut placing = self.moves.placing.lock();
+        placing.preferred.remove(partition);
+        self.moves.cancel(partition);
+        self.folders.iter().try_for_each(|folder| folder.remove(partition, ending))
+    }
+
+    fn destination(&self, dir: &Path) -> Result<&Arc<LogDir>, MoveError> {
+        let is_it = |folder: &&Arc<LogDir>| std::path::absolute(&folder.path).is_ok_and(|path| path == dir);
+        let folder = self.folders.iter().find(is_it).ok_or(MoveError::NoSuchDir)?;
+        Ok(folder.check().map(|()| folder)?)
+    }
+
+    pub fn check_destination(&self, dir: &Path) -> Result<(), MoveError> {
+        self.destination(dir).map(drop)
+    }
+
+    /// Begins to move a log to another of the folders, in place of any earlier move of it.
+    pub fn move_log(&self, partition: &TopicPartition, dir: &Path) -> Result<(), MoveError> {
+        let to = self.destination(dir)?;
+        let mut placing = self.moves.placing.lock();
+        let Some(log) = self.get(partition)? else {
+            placing.preferred.insert(partition.clone(), to.clone());
+            return Err(MoveError::NoReplica);
+        };
+        self.moves.begin(log, to).inspect(|()| self.resume_moves())
+    }
+
+    /// The moves that a start has found wait for this, so that their throttle can be set first.
+    pub fn resume_moves(&self) {
+        self.moves.wake();
+    }
+
+    pub fn move_throttle(&self) -> &Throttle {
+        &self.moves.throttle
+    }
+
+    pub fn moves(&self) -> Vec<MoveReport> {
+        self.moves.reports(|_| true)
     }
 
     /// Makes every [`Log::advance_start`] so far outlast a crash.
@@ -239,14 +292,15 @@ impl Storage {
                     (disk.f_blocks.saturating_mul(disk.f_frsize), disk.f_bavail.saturating_mul(disk.f_frsize))
                 }),
             logs: folder.logs(),
+            arriving: self.moves.reports(|to| Arc::ptr_eq(to, folder)),
         };
         self.folders.iter().map(report).collect()
     }
 
     /// Syncs everything and marks the stop as clean. Dropping the storage instead is like a crash.
     pub fn close(&self) -> Result<(), LogError> {
-        let _placing = self.placing.lock();
         self.stop_threads();
+        let _placing = self.moves.placing.lock();
         in_parallel(&self.online().collect::<Vec<_>>(), |folder| folder.close()).into_iter().collect()
     }
 
@@ -256,6 +310,7 @@ impl Storage {
 
     fn stop_threads(&self) {
         self.compactions.stop();
+        self.moves.agenda.stop();
         self.folders.iter().for_each(|folder| folder.agenda.stop());
         for thread in self.threads.lock().drain(..) {
             if thread.join().is_err() {

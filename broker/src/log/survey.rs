@@ -15,12 +15,11 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use super::checkpoint::Mark;
 use super::error::Doing;
-use super::log_dir::{LOCK_FILE, STRAY_SUFFIX, TRASH_SUFFIX};
+use super::log_dir::{FUTURE_SUFFIX, LOCK_FILE, STRAY_SUFFIX, TRASH_SUFFIX};
 use super::meta::{self, BROKER_ID, CLUSTER_ID, Properties};
+use super::moves;
 use super::scan::{Scan, SegmentFile};
 use super::{LogError, OpenError, Producers, files, snapshot};
-
-const MOVING_SUFFIX: &str = "-future";
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -37,6 +36,8 @@ pub struct Survey {
     /// See [`Self::with_open_transactions`].
     pub open_transactions: Vec<TopicPartition>,
     pub faults: Vec<LogError>,
+    /// Both copies of a log whose move was all but over. Ottla knows which to keep, and Kafka does not.
+    pub half_moved: Option<(PathBuf, PathBuf)>,
     /// Directories that are no partition's.
     others: Vec<PathBuf>,
     properties: Vec<(PathBuf, Properties)>,
@@ -68,7 +69,9 @@ impl Survey {
                 Some(partition) => {
                     has_logs = true;
                     if let Some(other) = self.partitions.insert(partition, path.clone()) {
-                        self.twice = Some((other, path));
+                        let is_settled = moves::left_behind(&other, &path).is_some();
+                        *if is_settled { &mut self.half_moved } else { &mut self.twice } =
+                            Some((other, path));
                     }
                 }
                 None => self.others.push(path),
@@ -98,16 +101,16 @@ impl Survey {
         self.properties.iter().try_for_each(|(dir, found)| meta::check_identity(dir, found, &ours))
     }
 
-    /// The copies that Kafka was making, to move partitions from one log directory to another.
+    /// The copies that were being made, to move partitions from one log directory to another.
     pub fn moving(&self) -> impl Iterator<Item = &PathBuf> {
-        self.others.iter().filter(|path| ends_with(path, MOVING_SUFFIX))
+        self.others.iter().filter(|path| ends_with(path, FUTURE_SUFFIX))
     }
 
     /// Kafka takes every directory for a log, and stops at a name that it cannot parse.
     pub fn unreadable_by(&self, release: Release) -> impl Iterator<Item = &PathBuf> {
         let known = [
             (TRASH_SUFFIX, since::DELETE_DIRECTORIES),
-            (MOVING_SUFFIX, Release::new(1, 1)),
+            (FUTURE_SUFFIX, since::FUTURE_DIRECTORIES),
             (STRAY_SUFFIX, since::STRAY_DIRECTORIES),
             ("remote-log-index-cache", Release::new(3, 6)),
         ];

@@ -6,6 +6,7 @@ use ottla_wire::ids::Offset;
 
 use super::checkpoint::Mark;
 use super::files;
+use super::read::Seek;
 use super::state::State;
 use super::{Log, LogError};
 
@@ -23,7 +24,20 @@ impl Log {
             return Ok(end);
         }
         let _files = self.files.lock();
-        let (start, place) = self.with_state(|state| Ok((state.start, state.find_truncation(target)?)))?;
+        let (start, index, size, seek) = self.with_state(|state| {
+            let index = state.holding(target);
+            Ok((
+                state.start,
+                index,
+                state.segments[index].size,
+                Seek::start(&mut state.segments[index], target)?,
+            ))
+        })?;
+        let place = seek.finish().and_then(|found| match found {
+            Some((mut scan, _)) => Ok((index, scan.position, scan.open(|it| it.first_offset())?.min(target))),
+            None => Ok((index, size, target)),
+        });
+        let place = place.map_err(|error| self.failed(error))?;
         if place.2 < start {
             return self.start_over(start.min(target).max(Offset(0)));
         }
@@ -56,16 +70,27 @@ impl Log {
     ) -> Result<Offset, LogError> {
         // No checkpoint may vouch for offsets that are about to hold other records.
         self.lower_marks(&[Mark::RecoveryPoint, Mark::HighWatermark, Mark::Cleaned], from)?;
-        let end = self.with_state(|state| {
+        // The disk is waited for with no lock on the state, which only refuses to be read meanwhile.
+        let mut draft = self.with_state(|state| {
             files::check_descriptors(&state.dir)?;
             self.truncations.fetch_add(1, Ordering::SeqCst);
-            // Half done, it leaves files and memory apart, so even a passing error is the end of the log.
-            change(state).inspect_err(|error| self.take_offline(error))?;
-            let paths = state.active().paths();
-            state.unsynced.extend(paths.into_iter().chain([state.dir.to_path_buf()]));
-            self.publish(state);
-            Ok(state.end)
+            let draft = state.clone();
+            state.is_outdated = true;
+            Ok(draft)
         })?;
+        // Half done, it leaves files and memory apart, so even a passing error is the end of the log.
+        change(&mut draft).inspect_err(|error| self.take_offline(error))?;
+        let (end, paths) = (draft.end, draft.active().paths());
+        let mut state = self.state.lock();
+        draft.unsynced.extend(paths.into_iter().chain([draft.dir.to_path_buf()]));
+        draft.unsynced.append(&mut state.unsynced);
+        (draft.settings, draft.version, draft.topic_id) =
+            (state.settings.clone(), state.version, state.topic_id);
+        let outdated = std::mem::replace(&mut *state, draft);
+        self.publish(&state);
+        // In this order, as closing a deleted file is slow.
+        drop(state);
+        drop(outdated);
         self.sync().map_err(|error| self.failed(error))?;
         Ok(end)
     }
@@ -73,7 +98,7 @@ impl Log {
     fn lower_marks(&self, marks: &[Mark], to: Offset) -> Result<(), LogError> {
         for &mark in marks.iter().filter(|&&mark| self.marks.get(mark) > to) {
             self.set_mark(mark, to);
-            self.folder.upgrade().ok_or(LogError::Closed)?.checkpoint(&[mark])?;
+            self.folder().ok_or(LogError::Closed)?.checkpoint(&[mark])?;
         }
         Ok(())
     }

@@ -26,6 +26,7 @@ pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
         let mut scrape = Scrape::new("ottla");
         add_program(&mut scrape, &sources);
         add_traffic(&mut scrape, &sources.traffic);
+        super::rates::add(&mut scrape, &sources);
         add_cluster(&mut scrape, &sources);
         add_storage(&mut scrape, &sources);
         add_groups(&mut scrape, &sources, &groups, &positions);

@@ -2,6 +2,7 @@
 
 mod gauges;
 mod lag;
+mod rates;
 mod sources;
 
 use std::sync::{Arc, OnceLock};

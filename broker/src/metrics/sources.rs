@@ -12,6 +12,7 @@ use crate::config::Overrides;
 use crate::controller::ControllerHandle;
 use crate::group::Coordinator;
 use crate::log::Storage;
+use crate::quota::Quotas;
 use crate::reconfigure::Reconfigurer;
 use crate::replica::Replicas;
 
@@ -31,4 +32,5 @@ pub struct Sources {
     pub topic_defaults: Overrides,
     pub zookeeper: Zookeeper,
     pub traffic: Arc<Traffic>,
+    pub quotas: Arc<Quotas>,
 }

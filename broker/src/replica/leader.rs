@@ -34,6 +34,8 @@ struct Progress {
     last_fetch: Option<(Uptime, Offset)>,
     /// Fetches in a row that asked for the same records.
     repeats: u32,
+    /// Its last fetch was throttled, so the next is bound to ask for the same.
+    was_held: bool,
     /// The high watermark that it was last sent.
     told: Option<Offset>,
 }
@@ -82,6 +84,7 @@ impl Leader {
                 caught_up,
                 last_fetch: None,
                 repeats: 0,
+                was_held: false,
                 told: None,
             });
         }
@@ -126,14 +129,28 @@ impl Leader {
 
     /// The offset below which everything is committed, if that can be told.
     pub fn committed(&self, log_end: Offset, min_insync: usize, now: Uptime) -> Option<Offset> {
-        let counts = |(id, progress): &(&BrokerId, &Progress)| {
-            self.isr.contains(id)
-                || self.proposed.as_ref().is_some_and(|proposed| proposed.contains(id))
-                // One that is close behind could otherwise never reach the watermark under load.
-                || self.is_recent(progress.caught_up, now)
-        };
-        let mut ends = self.followers.iter().filter(counts).map(|(_, progress)| progress.end);
+        let awaited = self.followers.iter().filter(|(id, progress)| self.counts(id, progress, now));
+        let mut ends = awaited.map(|(_, progress)| progress.end);
         ends.try_fold(log_end, |least, end| Some(least.min(end?))).filter(|_| self.has_quorum(min_insync))
+    }
+
+    fn counts(&self, id: &BrokerId, progress: &Progress, now: Uptime) -> bool {
+        self.isr.contains(id)
+            || self.proposed.as_ref().is_some_and(|proposed| proposed.contains(id))
+            // One that is close behind could otherwise never reach the watermark under load.
+            || self.is_recent(progress.caught_up, now)
+    }
+
+    /// Whether the high watermark waits for this follower.
+    pub fn awaits(&self, follower: BrokerId, now: Uptime) -> bool {
+        self.followers.get(&follower).is_some_and(|progress| self.counts(&follower, progress, now))
+    }
+
+    /// Notes that a throttle kept records from a follower's fetch.
+    pub fn held(&mut self, follower: BrokerId) {
+        if let Some(progress) = self.followers.get_mut(&follower) {
+            progress.was_held = true;
+        }
     }
 
     /// Notes that a follower has everything before `offset`.
@@ -147,7 +164,8 @@ impl Leader {
         progress.caught_up = progress.caught_up.max(caught_up);
         let again = progress.end == Some(offset)
             && progress.last_fetch.is_some_and(|(_, end_then)| offset < end_then);
-        progress.repeats = if again { progress.repeats.saturating_add(1) } else { 0 };
+        let is_suspicious = !std::mem::take(&mut progress.was_held) || progress.repeats == SUSPICIOUS_REPEATS;
+        progress.repeats = if again { progress.repeats.saturating_add(is_suspicious.into()) } else { 0 };
         progress.end = Some(offset);
         progress.last_fetch = Some((now, log_end));
     }

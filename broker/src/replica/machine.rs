@@ -90,6 +90,8 @@ pub struct FollowerFetch {
 #[derive(Clone, Copy, Debug)]
 pub struct FollowerStanding {
     pub is_in_sync: bool,
+    /// Commits wait for it: it is in the ISR, or about to be.
+    pub is_awaited: bool,
     /// It keeps asking for the same records, and so may be finding them damaged.
     pub is_stuck: bool,
 }
@@ -259,7 +261,8 @@ impl<W> Replica<W> {
         } else if !(offsets.start..=offsets.end).contains(&offset) {
             return Err(ResponseError::OffsetOutOfRange);
         }
-        leader.fetched(follower, offset, offsets.end, shell.now());
+        let now = shell.now();
+        leader.fetched(follower, offset, offsets.end, now);
         leader.follower_starts_at(follower, fetch.start);
         if fetch.may_join
             && let Some(change) = leader.expand(follower, offsets.high_watermark, min_insync)
@@ -268,10 +271,18 @@ impl<W> Replica<W> {
         }
         let standing = FollowerStanding {
             is_in_sync: leader.isr().contains(&follower),
+            is_awaited: leader.awaits(follower, now),
             is_stuck: leader.is_stuck(follower),
         };
         self.advance(shell);
         Ok(standing)
+    }
+
+    /// See [`Leader::held`].
+    pub fn follower_held(&mut self, follower: BrokerId) {
+        if let Role::Leader(leader) = &mut self.role {
+            leader.held(follower);
+        }
     }
 
     pub fn drop_laggards(&mut self, shell: &mut impl Shell<Waiter = W>) {

@@ -15,6 +15,7 @@ mod reads;
 mod replicas;
 #[cfg(test)]
 mod tests;
+mod throttles;
 
 pub use context::ReplicaContext;
 pub use delayed::Alarm;
@@ -22,3 +23,4 @@ pub use machine::Acks;
 pub use partition::{Commit, Partition, Refusal};
 pub use reads::{ANY_REPLICA, Audience, Bounds, EARLIEST, LATEST, Reader, Reading};
 pub use replicas::{Leadership, Replicas};
+pub use throttles::Throttles;

@@ -17,7 +17,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::delayed::{Alarm, DelayedFetches};
 use super::follower::{Answer, LogShape, Step, Truncation};
 use super::leader::{IsrChange, Uptime};
-use super::machine::{Acks, FollowerFetch, IsrStep, Replica, Rules, Shell, Transition, Verdict};
+use super::machine::{
+    Acks, FollowerFetch, FollowerStanding, IsrStep, Replica, Rules, Shell, Transition, Verdict,
+};
 use super::reads::{Audience, Bounds, Reading};
 use crate::cluster::{PartitionInfo, Stop};
 use crate::config::TopicSettings;
@@ -246,15 +248,19 @@ impl Partition {
         self.with(|replica, shell| replica.divergence(epoch, last, offset, on_any_replica, shell))
     }
 
-    /// Notes a follower's fetch, and says whether it is in the ISR.
-    pub fn follower_fetched(&self, fetch: FollowerFetch) -> Result<bool, ResponseError> {
+    pub fn follower_fetched(&self, fetch: FollowerFetch) -> Result<FollowerStanding, ResponseError> {
         let standing = self.with(|replica, shell| replica.follower_fetched(fetch, shell))?;
         if standing.is_stuck {
             // Damage takes the log offline, and that is reported where it happens.
             let log = self.log.clone();
             tokio::task::spawn_blocking(move || log.verify(fetch.offset, VERIFIED_BYTES));
         }
-        Ok(standing.is_in_sync)
+        Ok(standing)
+    }
+
+    /// See [`Replica::follower_held`].
+    pub fn follower_held(&self, follower: BrokerId) {
+        self.with(|replica, _| replica.follower_held(follower));
     }
 
     /// Has every delayed fetch look again, as when the log's start has moved.

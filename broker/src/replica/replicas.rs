@@ -16,6 +16,7 @@ use super::fetcher::Fetchers;
 use super::isr_writer::{IsrCounts, IsrWriter};
 use super::machine::{Rules, Transition};
 use super::partition::{IsrChanges, Partition, Refusal};
+use super::throttles::Throttles;
 use crate::cluster::znodes::RETRY_PAUSE;
 use crate::cluster::{PartitionInfo, RequestFence, Stamp, Stop, notices, versions};
 
@@ -33,6 +34,7 @@ pub struct Leadership {
 
 pub struct Replicas {
     pub isr_counts: Arc<IsrCounts>,
+    pub throttles: Arc<Throttles>,
     context: Arc<ReplicaContext>,
     rules: Rules,
     partitions: RwLock<HashMap<Topic, HashMap<i32, Arc<Partition>>>>,
@@ -61,6 +63,9 @@ impl Replicas {
         let (failures, failed) = mpsc::unbounded_channel();
         let from_storage = failures.clone();
         context.storage.on_failure(move |partitions| drop(from_storage.send(partitions)));
+        let throttles = Arc::new(Throttles::new(context.membership.me.id));
+        throttles.update(&context);
+        context.storage.resume_moves();
         let replicas = Arc::new(Self {
             isr_counts: Arc::default(),
             rules: Rules {
@@ -73,7 +78,8 @@ impl Replicas {
             count: AtomicUsize::new(0),
             fence: Mutex::default(),
             deferred: watch::Sender::default(),
-            fetchers: Fetchers::new(context.clone()),
+            fetchers: Fetchers::new(context.clone(), throttles.clone()),
+            throttles,
             isr_changes,
             leadership,
             failures,
@@ -192,7 +198,9 @@ impl Replicas {
         }
         let has_settings = self.is_open(&info.id) || loaded.contains(&info.id.topic);
         let transition = match has_settings.then(|| self.open(&info)) {
-            Some(Ok(partition)) => partition.assign(&info).inspect(|it| self.carry_out(*it, partition)),
+            Some(Ok(partition)) => {
+                partition.assign(&info).inspect(|it| self.carry_out(*it, partition, &info))
+            }
             Some(Err(Refusal::Log(error))) if error.is_passing() => {
                 if before.is_none() {
                     tracing::warn!(
@@ -216,14 +224,14 @@ impl Replicas {
         transition.map(drop)
     }
 
-    fn carry_out(&self, transition: Transition, partition: Arc<Partition>) {
+    fn carry_out(&self, transition: Transition, partition: Arc<Partition>, info: &PartitionInfo) {
         match transition {
             Transition::None => {}
             Transition::Lead(epoch) => self.announce(&partition, Some(epoch)),
             Transition::Idle | Transition::Deferred => self.announce(&partition, None),
             Transition::Follow(leader) => {
                 self.announce(&partition, None);
-                self.fetchers.follow(leader, partition);
+                self.fetchers.follow(leader, partition, info.isr.contains(&self.rules.me));
             }
         }
     }
@@ -362,6 +370,7 @@ impl Replicas {
     async fn follow_settings(self: &Arc<Self>) {
         let mut changes = self.context.topic_settings.changes();
         let configure = |this: &Self| {
+            this.throttles.update(&this.context);
             for partition in this.all() {
                 let settings = this.context.topic_settings.of(&partition.id.topic);
                 if let Some(settings) =

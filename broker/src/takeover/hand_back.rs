@@ -149,6 +149,11 @@ fn data(findings: &mut Findings, disk: &Survey, release: Release) {
     let in_the_way: Vec<_> = disk.unreadable_by(release).map(|dir| dir.display()).collect();
     let text = format!("Kafka {release} does not start beside these directories; move them out of log.dirs");
     findings.add_list(Level::Refused, "data", text, &in_the_way);
+    if let Some((one, other)) = &disk.half_moved {
+        let (one, other) = (one.display(), other.display());
+        let text = format!("a move has left both {one} and {other}; start Ottla once more, to finish it");
+        findings.add(Level::Refused, "data", text);
+    }
     disk.faults.iter().for_each(|fault| findings.add(Level::Refused, "data", fault));
 }
 

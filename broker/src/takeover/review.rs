@@ -95,7 +95,7 @@ impl Findings {
             self.add(Level::Refused, "data", text);
         }
         let moving: Vec<_> = disk.moving().map(|dir| dir.display()).collect();
-        self.add_list(Level::Warning, "data", "moves between log directories will not be finished", &moving);
+        self.add_list(Level::Note, "data", "moves between log directories will start again", &moving);
         disk.faults.iter().for_each(|fault| self.add(Level::Warning, "data", fault));
     }
 
@@ -184,10 +184,14 @@ impl Findings {
         let text = "Ottla cannot end a transaction, so read_committed consumers would wait for ever; stop its \
                     producer, and let Kafka run until it has ended the one that is open in";
         self.add_list(Level::Refused, "features", text, &evidence.disk.open_transactions);
-        let quotas = [config.quota_keys(), usage.quotas.clone()].concat();
-        if !quotas.is_empty() {
-            let text = format!("Ottla does not enforce quotas, which are set in {}", some(&quotas));
-            self.lacks(config, Lack::Quotas, "features", text);
+        let text = "quotas on bytes and request time are enforced, but not these";
+        self.add_list(Level::Warning, "features", text, &usage.unenforced_quotas);
+        if !config.has_quota_defaults()
+            && config.quotas.producer_default.or(config.quotas.consumer_default).is_some()
+        {
+            let text =
+                "quota.producer.default and quota.consumer.default have no effect, as in Kafka from 3.0 on";
+            self.add(Level::Warning, "features", text);
         }
         if usage.is_moving_to_kraft {
             let text =

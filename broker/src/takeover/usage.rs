@@ -1,13 +1,14 @@
 //! What ZooKeeper says is in use in the cluster.
 
 use ottla_wire::ids::{BrokerId, TRANSACTIONS_TOPIC, Topic, TopicPartition};
-use ottla_zk_schema::configs::{self, Config as Stored, Entity};
+use ottla_zk_schema::configs::{Config as Stored, Entity};
 use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::topics::{self, Assignment};
 use ottla_zk_schema::{ZnodePath, admin, cluster};
 
 use crate::cluster::znodes;
 use crate::config::{Config, Overrides, TopicSettings};
+use crate::quota;
 
 #[derive(Debug, Default)]
 pub(super) struct Usage {
@@ -18,8 +19,8 @@ pub(super) struct Usage {
     /// Topics that fall below `min.insync.replicas` as soon as one replica stops.
     pub without_a_spare: Vec<String>,
     pub has_transactions: bool,
-    /// The znodes that set one.
-    pub quotas: Vec<String>,
+    /// Each key with its znode.
+    pub unenforced_quotas: Vec<String>,
     pub is_moving_to_kraft: bool,
 }
 
@@ -36,7 +37,7 @@ impl Usage {
             marked_for_deletion: marked,
             without_a_spare: without_a_spare(config, session, &assignments).await?,
             has_transactions: names.iter().any(|name| name == TRANSACTIONS_TOPIC),
-            quotas: quotas(session).await?,
+            unenforced_quotas: unenforced_quotas(session).await?,
             is_moving_to_kraft: session.stat(&cluster::kraft_migration()).await?.is_some(),
         })
     }
@@ -81,12 +82,12 @@ async fn without_a_spare(
     Ok(tight.collect())
 }
 
-async fn quotas(session: &Session) -> Result<Vec<String>, Error> {
-    let mut paths = Vec::new();
-    for top in [configs::clients(), configs::users(), configs::addresses()] {
-        paths.extend(session.tree(&top).await?);
+async fn unenforced_quotas(session: &Session) -> Result<Vec<String>, Error> {
+    let mut found = Vec::new();
+    for quota::Stored { path, settings, .. } in quota::read_all(session).await? {
+        let keys =
+            quota::UNENFORCED.iter().filter(|key| settings.as_ref().is_some_and(|it| it.contains_key(**key)));
+        found.extend(keys.map(|key| format!("{key} in {path}")));
     }
-    let is_quota = |key: &String| key.ends_with("_rate") || key == "request_percentage";
-    let found = paths.iter().zip(settings(session, &paths).await?);
-    Ok(found.filter(|(_, set)| set.keys().any(is_quota)).map(|(path, _)| path.to_string()).collect())
+    Ok(found)
 }

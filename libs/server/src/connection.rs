@@ -30,8 +30,12 @@ pub async fn pipeline<H: Handler>(
     // read, it sees the close behind requests that have yet to be read.
     let mut closing = pin!(socket.ready(Interest::PRIORITY).fuse());
     let mut waiting = VecDeque::<Pending>::new();
+    // It begins between two frames, so a muted connection holds nothing of the shared budget.
+    let mut muted = None;
     let ended = loop {
         let has_room = waiting.len() < MAX_WAITING;
+        muted.take_if(|_| peer.hung_up.is_cancelled());
+        let is_muted = muted.is_some();
         let frame = tokio::select! {
             biased;
             Some(reply) = OptionFuture::from(waiting.front_mut()) => {
@@ -39,7 +43,15 @@ pub async fn pipeline<H: Handler>(
                 outbox.send(reply?).await?;
                 continue;
             }
-            frame = frames.next(), if has_room => frame,
+            frame = frames.next(), if has_room && !is_muted => frame,
+            Some(()) = OptionFuture::from(muted.as_mut()) => {
+                muted = None;
+                continue;
+            }
+            _ = &mut closing, if is_muted => {
+                peer.hung_up.cancel();
+                continue;
+            }
             // Only when there is nothing else to do, so that answers which are ready share a packet.
             () = std::future::ready(()), if outbox.is_holding() => {
                 outbox.flush().await?;
@@ -57,6 +69,7 @@ pub async fn pipeline<H: Handler>(
                 Ok(reply) => waiting.extend(reply),
                 Err(cause) => break Err(cause),
             }
+            muted = handler.mute(peer);
             continue;
         }
         // A long poll or a join may take minutes, and others must be able to finish meanwhile.
@@ -74,6 +87,7 @@ pub async fn pipeline<H: Handler>(
         }?;
         // The reply goes out at the client's pace, which must not hold up other clients' requests.
         drop(share);
+        muted = handler.mute(peer);
         outbox.send(reply).await?;
     };
     // Earlier requests were sound, and their writes are made.

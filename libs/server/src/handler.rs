@@ -73,6 +73,11 @@ pub trait Handler: Service {
         frame: Bytes,
         arrived: Instant,
     ) -> impl Future<Output = Result<Reply, Closed>> + Send;
+
+    /// Asked after each request: how long the connection is not to be read from. Replies still go out.
+    fn mute(&self, _peer: &Peer<Self::State>) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
 }
 
 /// A connection, after its handshake and login.

@@ -54,6 +54,8 @@ pub const USER_ACLS: Release = Release::new(3, 3);
 pub const ENDPOINTS: Release = V0_9;
 /// Change notices with an `entity_type`.
 pub const ENTITY_TYPES: Release = V0_9;
+/// `request_percentage`
+pub const REQUEST_QUOTAS: Release = V0_11;
 /// `compression.type`
 pub const COMPRESSION_TYPE: Release = V0_9;
 /// `cleanup.policy=compact,delete`
@@ -93,6 +95,8 @@ pub const STATIC_MEMBERS: Release = Release::new(2, 3);
 pub const META_PROPERTIES: Release = V0_9;
 /// Directories that end in `-delete`.
 pub const DELETE_DIRECTORIES: Release = Release::old(10, 2);
+/// Directories that end in `-future`.
+pub const FUTURE_DIRECTORIES: Release = Release::new(1, 1);
 /// `log-start-offset-checkpoint`
 pub const LOG_START_CHECKPOINT: Release = V0_11;
 /// Entries in an `.index` file that hold a batch's last offset, and not its first.

@@ -7,6 +7,7 @@ mod copy;
 mod floor;
 mod gauge;
 mod growth;
+mod limits;
 mod load;
 mod report;
 mod rounds;
@@ -27,9 +28,10 @@ const ON_ONE_BROKER: [(&str, Section<Side>); 7] = [
     ("start", single::start),
 ];
 
-const ON_THEIR_OWN: [(&str, Section<Program>); 4] = [
+const ON_THEIR_OWN: [(&str, Section<Program>); 5] = [
     ("replicated", cluster::replicated),
     ("controller", cluster::controller),
+    ("limits", limits::run),
     ("copy", copy::run),
     ("growth", growth::run),
 ];

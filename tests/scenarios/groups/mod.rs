@@ -39,7 +39,12 @@ fn commit_request(group: &str, offsets: impl IntoIterator<Item = (i32, i64)>) ->
 }
 
 /// Returns the first error code.
-fn commit(wire: &mut Wire, group: &str, offsets: impl IntoIterator<Item = (i32, i64)>, version: i16) -> i16 {
+pub fn commit(
+    wire: &mut Wire,
+    group: &str,
+    offsets: impl IntoIterator<Item = (i32, i64)>,
+    version: i16,
+) -> i16 {
     let answer = wire.call(&commit_request(group, offsets), version);
     answer.topics[0].partitions.iter().map(|it| it.error_code).find(|code| *code != 0).unwrap_or(0)
 }

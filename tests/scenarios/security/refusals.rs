@@ -8,6 +8,8 @@ use kafka_protocol::protocol::Request;
 use ottla_tests::{Broker, Cluster, Kafka, Port, Program, Wire, ZooKeeper, ZooKeeperRelease, text, until};
 
 use super::{AUTHORIZER, PLAIN, allow};
+use crate::operating::limits_with_kafka::move_to;
+use crate::operating::quotas::quota;
 use crate::storage::requests::{fetch_request, list_offset, records};
 
 const TOPIC: i16 = 29;
@@ -198,6 +200,8 @@ fn ask_everything(table: &mut Table, program: Program) {
         crate::admin::requests::set(crate::admin::requests::LOGGERS, "1", "root", "TRACE"),
     );
     table.refuses(CLUSTER, .., DescribeClientQuotasRequest::default());
+    table.refuses(CLUSTER, .., quota(&[("user", None)], &[("producer_byte_rate", Some(1.0))]));
+    table.refuses(CLUSTER, .., move_to("/", "t", 0));
     table.refuses(CLUSTER, 3.., DescribeLogDirsRequest::default());
     table.refuses(CLUSTER, 1.., ElectLeadersRequest::default());
     table.refuses(CLUSTER, .., AlterPartitionReassignmentsRequest::default());

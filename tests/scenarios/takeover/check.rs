@@ -89,10 +89,10 @@ fn a_start_that_would_break_a_feature_or_outrun_a_peer_is_refused() {
         assert_eq!(znodes.get("/ottla"), None);
     };
     refused("--override inter.broker.protocol.version=2.8", &[peer, "cannot read the formats of 2.8"]);
-    refused("--override quota.producer.default=1000", &["quota.producer.default"]);
     znodes.set("/config/clients/greedy", r#"{"version":1,"config":{"consumer_byte_rate":"1024"}}"#);
+    assert_says(&broker.run_ottla("--check --override quota.producer.default=1000"), 0, &[]);
     znodes.set("/brokers/topics/__transaction_state", r#"{"version":1,"partitions":{"0":[1]}}"#);
-    refused("", &["/config/clients/greedy", "transactions are in use"]);
+    refused("", &["transactions are in use"]);
     refused("--override ottla.takeover.without=quotas", &["add transactions to ottla.takeover.without"]);
     assert_says(
         &broker.run_ottla("--check --override ottla.takeover.without=quotas,transactions"),
@@ -190,15 +190,21 @@ fn what_would_refuse_a_takeover_keeps_no_broker_of_ottlas_down() {
     let mut cluster =
         Cluster::single(Program::Ottla, &[("replica.high.watermark.checkpoint.interval.ms", "50")]);
     cluster.create_topic("t", 1, 1, &[]);
-    cluster
-        .zookeeper
-        .znodes()
-        .set("/config/clients/c", r#"{"version":1,"config":{"consumer_byte_rate":"1"}}"#);
+    let znodes = cluster.zookeeper.znodes();
+    znodes.set("/config/clients/c", r#"{"version":1,"config":{"controller_mutation_rate":"1"}}"#);
+    znodes.set("/brokers/topics/__transaction_state", r#"{"version":1,"partitions":{"0":[1]}}"#);
     let broker = cluster.broker(1);
     let checkpoint = broker.data_folder().join("replication-offset-checkpoint");
     until("a checkpoint", || fs::read_to_string(&checkpoint).is_ok_and(|text| text.contains("t 0")));
     until("the check to pass", || broker.run_ottla("--check").code == Some(0));
     broker.kill();
-    assert_says(&broker.run_ottla("--check"), 0, &["warning  features  Ottla does not enforce quotas"]);
+    assert_says(
+        &broker.run_ottla("--check"),
+        0,
+        &[
+            "warning  features  the topic __transaction_state",
+            "controller_mutation_rate in /config/clients/c",
+        ],
+    );
     broker.restart();
 }

@@ -47,6 +47,13 @@ fn describe(folder: &LogDirReport, wanted: impl Fn(&TopicPartition) -> bool) -> 
         let entry = DescribeLogDirsPartition::default().with_partition_index(log.partition().partition);
         (log.partition().topic.clone(), entry.with_partition_size(signed(log.size())))
     });
+    let futures = folder.arriving.iter().filter(|it| wanted(&it.partition)).map(|it| {
+        let entry = DescribeLogDirsPartition::default().with_partition_index(it.partition.partition);
+        let entry = entry.with_is_future_key(true).with_offset_lag(it.offsets_left);
+        (it.partition.topic.clone(), entry.with_partition_size(signed(it.bytes_copied)))
+    });
+    let mut partitions: Vec<_> = partitions.chain(futures).collect();
+    partitions.sort_by(|(a, _), (b, _)| a.cmp(b));
     let topics = by_topic(partitions).into_iter().map(|(topic, partitions)| {
         DescribeLogDirsTopic::default().with_name(topic.to_wire()).with_partitions(partitions)
     });

@@ -1,7 +1,9 @@
 //! Requests that administer topics and settings. As in Kafka they write znodes, which is all that the
 //! old tools do too; the controller and each broker's watch on `/config` do the rest.
 
+pub mod alter_client_quotas;
 pub mod alter_configs;
+pub mod alter_replica_log_dirs;
 mod broker_settings;
 pub mod create_partitions;
 pub mod create_topics;

@@ -4,7 +4,7 @@ use super::*;
 fn partly_synced() -> Rig {
     let rig = Rig::new(small());
     rig.storage.lost_tail_recorded().unwrap();
-    rig.log.folder.upgrade().unwrap().agenda.stop();
+    rig.log.folder().unwrap().agenda.stop();
     fill(&rig.log, 30, 0);
     rig.log.flush().unwrap();
     checkpoint(&rig.log);

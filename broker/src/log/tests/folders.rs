@@ -79,6 +79,8 @@ fn a_topic_made_again_inherits_nothing_even_through_a_crash() {
     checkpoint(&rig.log);
     rig.storage.delete(&partition(0)).unwrap();
     assert!(matches!(produce(&rig.log, plain(), 60..61, 0), Err(LogError::Closed)));
+    // A sync of the old log may be under way.
+    eventually("the name to be free", || rig.storage.get_or_create(&partition(0), true).is_ok());
     fill(&rig.storage.get_or_create(&partition(0), true).unwrap(), 9, 0);
     assert_eq!(rows(&rig.restart(false).log), expected(0..9));
 }

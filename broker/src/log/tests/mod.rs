@@ -5,8 +5,10 @@ mod appends;
 mod compaction;
 mod crashes;
 mod folders;
+mod moves;
 mod random;
 mod retention;
+mod stalls;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -195,7 +197,7 @@ fn reboot(dir: &Path) {
 }
 
 fn checkpoint(log: &Log) {
-    log.folder.upgrade().unwrap().checkpoint(&checkpoint::Mark::ALL).unwrap();
+    log.folder().unwrap().checkpoint(&checkpoint::Mark::ALL).unwrap();
 }
 
 fn compact(log: &Log, now: i64) -> bool {

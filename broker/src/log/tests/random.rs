@@ -94,7 +94,8 @@ fn readers_see_only_true_records_while_the_log_is_cut_compacted_and_trimmed() {
             Ok((got, _)) => {
                 assert!(rows_of(&got.concat()).iter().all(|row| row.2 == Some(row.0.to_string())))
             }
-            Err(error) => assert!(matches!(error, LogError::OutOfRange { .. }), "{error}"),
+            // During a truncation it refuses reads.
+            Err(error) => assert!(matches!(error, LogError::OutOfRange { .. } | LogError::Closed), "{error}"),
         }
     };
     std::thread::scope(|scope| {

@@ -1,6 +1,7 @@
 //! Following: one task and one connection for each broker that leads something of ours.
 
 mod divergence;
+mod pace;
 mod records;
 mod session;
 
@@ -18,10 +19,12 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::pace::Pace;
 use self::session::Session;
 use super::context::ReplicaContext;
 use super::follower::{Question, Step};
 use super::partition::Partition;
+use super::throttles::Throttles;
 use crate::cluster::DialError;
 use crate::cluster::codec::by_topic;
 use crate::log::LogError;
@@ -48,7 +51,7 @@ fn disk_work(work: impl FnOnce() -> Result<(), LogError> + Send + 'static) -> Di
 
 #[derive(Default)]
 struct Inbox {
-    added: Mutex<Vec<Arc<Partition>>>,
+    added: Mutex<Vec<(Arc<Partition>, Pace)>>,
     filled: Notify,
 }
 
@@ -56,20 +59,22 @@ type Running = (Arc<Inbox>, AbortOnDropHandle<()>);
 
 pub(super) struct Fetchers {
     context: Arc<ReplicaContext>,
+    throttles: Arc<Throttles>,
     running: Mutex<HashMap<BrokerId, Running>>,
 }
 
 impl Fetchers {
-    pub fn new(context: Arc<ReplicaContext>) -> Self {
-        Self { context, running: Mutex::default() }
+    pub fn new(context: Arc<ReplicaContext>, throttles: Arc<Throttles>) -> Self {
+        Self { context, throttles, running: Mutex::default() }
     }
 
     /// The partition leaves that fetcher by itself, once it follows another leader or none.
-    pub fn follow(&self, leader: BrokerId, partition: Arc<Partition>) {
+    pub fn follow(&self, leader: BrokerId, partition: Arc<Partition>, is_in_sync: bool) {
         let mut running = self.running.lock();
         let (inbox, _) = running.entry(leader).or_insert_with(|| {
             let fetcher = Fetcher {
                 context: self.context.clone(),
+                throttles: self.throttles.clone(),
                 leader,
                 followed: BTreeMap::new(),
                 touched: BTreeSet::new(),
@@ -79,7 +84,7 @@ impl Fetchers {
             let inbox = Arc::<Inbox>::default();
             (inbox.clone(), AbortOnDropHandle::new(tokio::spawn(fetcher.run(inbox))))
         });
-        inbox.added.lock().push(partition);
+        inbox.added.lock().push((partition, Pace::new(is_in_sync)));
     }
 
     /// Puts the calls to [`Self::follow`] into effect.
@@ -100,6 +105,7 @@ struct Followed {
     fetching: Option<LeaderEpoch>,
     /// It is left out of fetches until this is done, and the other partitions go on.
     disk_work: Option<DiskWork>,
+    pace: Pace,
 }
 
 /// A question about one partition.
@@ -126,6 +132,7 @@ enum Unreachable {
 
 struct Fetcher {
     context: Arc<ReplicaContext>,
+    throttles: Arc<Throttles>,
     leader: BrokerId,
     followed: BTreeMap<TopicPartition, Followed>,
     /// Those whose question may have changed. Within a session the others need no thought.
@@ -140,12 +147,12 @@ impl Fetcher {
         let mut connection = None;
         let mut pause = Duration::ZERO;
         loop {
-            for partition in std::mem::take(&mut *inbox.added.lock()) {
+            for (partition, pace) in std::mem::take(&mut *inbox.added.lock()) {
                 self.touched.insert(partition.id.clone());
                 let disk_work = self.followed.remove(&partition.id).and_then(|before| before.disk_work);
                 self.followed.insert(
                     partition.id.clone(),
-                    Followed { partition, pause: None, fetching: None, disk_work },
+                    Followed { partition, pause: None, fetching: None, disk_work, pace },
                 );
             }
             if connection.is_none() {
@@ -223,6 +230,7 @@ impl Fetcher {
             self.session.forget(id.clone());
             self.touched.insert(id);
         }
+        next_ready = next_ready.into_iter().chain(self.hold_back(&mut fetches)).min();
         // Each partition that is not left in `touched` is being fetched.
         let is_fetching = self.followed.len() > self.touched.len();
         if epochs.is_empty() && ranges.is_empty() && !is_fetching {

@@ -64,7 +64,8 @@ impl Fetcher {
         });
         let mut busy = Vec::new();
         for (index, (id, data)) in answers.enumerate() {
-            let Some(Followed { partition, fetching: Some(epoch), .. }) = self.followed.get(&id) else {
+            let Some(Followed { partition, fetching: Some(epoch), pace, .. }) = self.followed.get_mut(&id)
+            else {
                 continue;
             };
             let (partition, epoch) = (partition.clone(), *epoch);
@@ -76,6 +77,13 @@ impl Fetcher {
                     }
                     let start = Offset::from_wire(data.log_start_offset);
                     let replicated = partition.replicate(epoch, &records, Offset(data.high_watermark), start);
+                    if self.throttles.lists_follower(&partition) {
+                        let (held, in_sync) =
+                            if pace.may_be_held() { (records.len(), 0) } else { (0, records.len()) };
+                        self.throttles.follower.charge(held, in_sync);
+                    }
+                    let is_behind = partition.log.offsets().end < Offset(data.high_watermark);
+                    pace.answered(is_behind, self.context.settings.max_lag);
                     match replicated {
                         Ok(Replicated::NeedsRestart) => {
                             busy.push((id.clone(), disk_work(move || partition.restart_with(&records))));

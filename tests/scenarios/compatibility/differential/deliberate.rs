@@ -55,6 +55,8 @@ pub const DELIBERATE: &[Difference] = &[
         "Unknown config operations",
         "IncrementalAlterConfigs, an unknown operation: *error_code is 42, and -1",
     ),
+    row("Quotas that would not work", "AlterClientQuotas, a rate of zero: *error_code is 42, and 0"),
+    row("Quotas that would not work", "AlterClientQuotas, mutations: *error_code is 42, and 0"),
     row("Requests from a controller", "LeaderAndIsr, a deposed controller: *] is missing"),
     row("Requests from a controller", "LeaderAndIsr, an earlier life of the broker: *] is missing"),
     row("Requests from a controller", "LeaderAndIsr, the same again: *error_code is 0, and 11"),

@@ -5,6 +5,7 @@ mod between_brokers;
 mod broker_settings;
 mod deliberate;
 mod groups;
+mod limits;
 mod offsets;
 mod records;
 mod security;
@@ -31,6 +32,7 @@ fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
         admin::run,
         broker_settings::run,
         security::run,
+        limits::run,
         between_brokers::run,
     ] {
         script(&mut side);

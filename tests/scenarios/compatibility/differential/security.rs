@@ -16,7 +16,6 @@ fn at_each_version<R: Request<Response: std::fmt::Debug>>(side: &mut Side, reque
 
 pub fn run(side: &mut Side) {
     at_each_version(side, SaslHandshakeRequest::default().with_mechanism(text("PLAIN")));
-    at_each_version(side, DescribeClientQuotasRequest::default());
     at_each_version(side, SaslAuthenticateRequest::default());
     at_each_version(
         side,

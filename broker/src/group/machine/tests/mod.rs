@@ -31,6 +31,7 @@ fn settings() -> GroupSettings {
         topic_partitions: 1,
         topic_replication_factor: 1,
         topic_segment_bytes: 1 << 20,
+        skipped_records: Vec::new(),
     }
 }
 
