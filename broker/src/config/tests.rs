@@ -172,7 +172,8 @@ fn stored_settings_override_the_file_where_kafka_would_take_them() {
     ]);
     let overlaid =
         Overlaid::new(file.source(), &[(Entity::AllBrokers, for_all), (Entity::Broker(BrokerId(1)), own)]);
-    assert_eq!(overlaid.encrypted, ["listener.name.ssl.ssl.key.password in /config/brokers/1"]);
+    let why = "listener.name.ssl.ssl.key.password in /config/brokers/1 (password.encoder.secret is not set)";
+    assert_eq!(overlaid.encrypted, [why]);
     let config = Config::parse(&overlaid.source).unwrap();
     let listener = &config.listeners.all[0];
     assert_eq!((&*listener.bind.host, listener.advertised_host()), ("file", Some("own".into())));
