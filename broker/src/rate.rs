@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 const THROTTLE_BURST: Duration = Duration::from_secs(1);
 /// Traffic that cannot be held back runs up no longer a debt than Kafka's window would remember.
 const LONGEST_UNHELD_DEBT: Duration = Duration::from_secs(10);
-/// Whoever a throttle holds back looks again this soon, as it may have been lifted.
+/// Whoever a throttle holds back looks again no sooner than the one, and by the other, as it may have been lifted.
+const SHORTEST_HOLD: Duration = Duration::from_millis(5);
 const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,7 +92,7 @@ impl Throttle {
     /// How long to wait before asking for the balance again.
     pub fn hold(&self) -> Duration {
         let delay = self.with(|rate, bucket, now| rate.delay(bucket.charge(0.0, rate, now) - 1.0));
-        delay.unwrap_or_default().min(LONGEST_HOLD)
+        delay.unwrap_or_default().clamp(SHORTEST_HOLD, LONGEST_HOLD)
     }
 
     /// `in_sync` bytes went to or came from replicas that are never held back. As in Kafka they count too.
@@ -134,7 +135,7 @@ mod tests {
         throttle.charge(0, 1 << 30);
         assert!((-10_000.0..=1000.0).contains(&throttle.balance()));
         throttle.set(None);
-        assert_eq!((throttle.balance(), throttle.hold()), (f64::INFINITY, Duration::ZERO));
+        assert_eq!((throttle.balance(), throttle.hold()), (f64::INFINITY, SHORTEST_HOLD));
         throttle.set(Some(0));
         assert_eq!((throttle.balance(), throttle.hold()), (0.0, LONGEST_HOLD));
     }

@@ -20,12 +20,24 @@ pub fn throttle_rate(text: &str) -> Result<Option<u64>, Expected> {
     Ok((rate < i64::MAX.cast_unsigned()).then_some(rate))
 }
 
-/// Those that are set, as they are written.
+/// Some releases of Kafka, and the first of Ottla, start whatever these keys hold. So a bad value is only a warning.
+fn number(
+    reader: &mut Reader,
+    key: &'static str,
+    kind: Kind,
+    least: i64,
+) -> Result<Option<u64>, ConfigError> {
+    let read = reader.optional(key, kind, |text| Ok(value::number(text, kind, least)))?;
+    Ok(read.and_then(|read| {
+        read.inspect_err(|expected| reader.warn(key, format_args!("is passed over: {expected}"))).ok()
+    }))
+}
+
+/// Those that are set.
 pub(super) fn throttles(reader: &mut Reader) -> Result<Overrides, ConfigError> {
     let mut set = Overrides::new();
     for key in THROTTLES {
-        let text = reader.optional(key, Kind::Long, |text| throttle_rate(text).map(|_| text.to_owned()))?;
-        set.extend(text.map(|text| (key.into(), text)));
+        set.extend(number(reader, key, Kind::Long, 0)?.map(|rate| (key.into(), rate.to_string())));
     }
     Ok(set)
 }
@@ -73,16 +85,13 @@ pub struct QuotaSettings {
 }
 
 pub(super) fn quotas(reader: &mut Reader) -> Result<QuotaSettings, ConfigError> {
-    let mut default = |key| {
-        let rate = reader.optional(key, Kind::Long, |text| value::number::<i64>(text, Kind::Long, 1))?;
-        Ok::<_, ConfigError>(rate.filter(|rate| *rate < i64::MAX).map(i64::cast_unsigned))
-    };
+    let is_limit = |rate: &u64| *rate < i64::MAX.cast_unsigned();
+    let samples = number(reader, "quota.window.num", Kind::Int, 1)?.unwrap_or(11);
+    let sample_seconds = number(reader, "quota.window.size.seconds", Kind::Int, 1)?.unwrap_or(1);
     Ok(QuotaSettings {
-        producer_default: default("quota.producer.default")?,
-        consumer_default: default("quota.consumer.default")?,
+        producer_default: number(reader, "quota.producer.default", Kind::Long, 1)?.filter(is_limit),
+        consumer_default: number(reader, "quota.consumer.default", Kind::Long, 1)?.filter(is_limit),
         // The newest of Kafka's samples is still filling.
-        window: reader
-            .time("quota.window.size.seconds", Kind::Int, 1)?
-            .saturating_mul((reader.int::<u32>("quota.window.num", 11, 1)? - 1).max(1)),
+        window: Duration::from_secs((samples - 1).max(1) * sample_seconds),
     })
 }

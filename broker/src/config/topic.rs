@@ -251,6 +251,10 @@ impl TopicSettings {
             for text in candidates.into_iter().flatten() {
                 match key.apply(&mut settings, &text) {
                     Ok(()) => break,
+                    // The first release stored any text here, and no record is at stake.
+                    Err(error) if key.name.ends_with(".throttled.replicas") => {
+                        tracing::warn!("{error}; it throttles nothing");
+                    }
                     Err(error) => errors.push(error),
                 }
             }

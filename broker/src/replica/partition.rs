@@ -285,7 +285,6 @@ impl Partition {
         self.with(|replica, _| replica.as_leader().is_some_and(|leader| leader.is_under_replicated()))
     }
 
-    /// May wait for a truncation.
     pub(super) fn configure(&self, settings: Arc<TopicSettings>, version: ClusterVersion) {
         self.log.configure(settings.clone(), version);
         self.with(|replica, shell| replica.set_min_insync(settings.min_insync_replicas, shell));

@@ -3,12 +3,14 @@
 use std::fs;
 
 use ottla_tests::{Cluster, Program, ZooKeeper, ZooKeeperRelease, until};
+use ottla_wire::version::Format;
 use rustix::fs::{CWD, Mode, mkfifoat};
 
 use super::clients::limit_open_files;
 use super::history::numbers_in;
 use super::stage::stored;
-use crate::storage::requests::{append, contents, fetch, produce, records};
+use crate::operating::quotas::write;
+use crate::storage::requests::{append, contents, fetch, list_offset, produce, records};
 
 #[test]
 fn while_a_follower_truncates_on_a_stalled_disk_only_that_partition_waits() {
@@ -52,6 +54,29 @@ fn while_a_follower_truncates_on_a_stalled_disk_only_that_partition_waits() {
     fs::remove_file(pipe).unwrap();
     cluster.broker(1).restart();
     assert_eq!(append(&mut cluster.broker(1).connect(), "t", records(20..21)), 20);
+}
+
+#[test]
+fn a_replica_is_deleted_in_the_middle_of_a_stalled_sync_and_the_controller_goes_on() {
+    let cluster = Cluster::single(Program::Ottla, &[]);
+    cluster.create_topic("t", 1, 1, &[("flush.messages", "2"), ("index.interval.bytes", "0")]);
+    let (znodes, broker) = (cluster.zookeeper.znodes(), &cluster.brokers[0]);
+    list_offset(&mut broker.connect(), "t", -1);
+    // The sync ends with this file.
+    let log = broker.data_folder().join("t-0");
+    mkfifoat(CWD, log.join("leader-epoch-checkpoint.tmp"), Mode::RWXU).unwrap();
+    let mut wire = broker.connect();
+    append(&mut wire, "t", records(0..1));
+    wire.send(&write("t", Format::V2, 10, 1), 9).unwrap();
+    // The sync begins by writing the index, which has an entry from the second batch on.
+    until("the sync", || fs::metadata(log.join(format!("{:020}.index", 0))).unwrap().len() > 0);
+
+    znodes.set("/admin/delete_topics/t", "");
+    until("the deletion", || znodes.get("/brokers/topics/t").is_none() && !log.exists());
+    cluster.create_topic("t", 1, 1, &[]);
+    until("the new log to wait", || broker.log().contains("the disk is still at work on an earlier log"));
+    cluster.create_topic("other", 1, 1, &[]);
+    assert_eq!(append(&mut broker.connect(), "other", records(0..1)), 0);
 }
 
 #[test]

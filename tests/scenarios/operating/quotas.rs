@@ -6,13 +6,17 @@ use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryDat
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, MetadataRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
-use ottla_tests::{Broker, Cluster, Kafka, Program, Tool, Wire, ZooKeeper, ZooKeeperRelease, text, until};
+use ottla_tests::{
+    Broker, Client, Cluster, Endpoints, Kafka, Port, Program, Record, Tool, Wire, ZooKeeper,
+    ZooKeeperRelease, text, until,
+};
 use ottla_wire::envelope::decode_fetch_response;
 use ottla_wire::frame;
 use ottla_wire::version::Format;
 use serde_json::json;
 
 use super::reassigning::{fill, filler, notify, store};
+use crate::storage::metrics::metric;
 use crate::storage::requests::{fetch_request, list_offset};
 
 /// `None` for a name is the default, and for a value removes the key.
@@ -41,7 +45,7 @@ fn send<R: Request>(wire: &mut Wire, client: &str, request: &R, version: i16) {
     wire.send_bytes(&frame::encode_request(request, version, 0, &text(client)).unwrap()).unwrap();
 }
 
-fn write(topic: &str, format: Format, bytes: usize, acks: i16) -> ProduceRequest {
+pub fn write(topic: &str, format: Format, bytes: usize, acks: i16) -> ProduceRequest {
     let partition = PartitionProduceData::default().with_records(Some(filler(format, bytes)));
     let topic = TopicProduceData::default().with_name(text(topic)).with_partition_data(vec![partition]);
     ProduceRequest::default().with_acks(acks).with_timeout_ms(60_000).with_topic_data(vec![topic])
@@ -210,4 +214,46 @@ fn in_a_cluster_of_0_9_only_what_that_release_knows_is_stored() {
         assert_eq!(broker.connect().call(&quota(entity, &[(key, Some(1.0))]), 1).entries[0].error_code, 35);
     }
     assert_eq!((znodes.get("/config/users"), znodes.children("/config/clients")), (None, vec!["c".into()]));
+}
+
+#[test]
+fn a_user_who_has_logged_in_shares_one_quota_over_its_client_ids_and_cannot_pass_for_a_broker() {
+    let (zookeeper, [secured, metrics]) =
+        (ZooKeeper::start(ZooKeeperRelease::V3_8), [Port::reserve(), Port::reserve()]);
+    let logins = "org.apache.kafka.common.security.plain.PlainLoginModule required user_alice=p;";
+    let settings = [
+        ("authorizer.class.name", "kafka.security.authorizer.AclAuthorizer"),
+        ("super.users", "User:ANONYMOUS"),
+        ("sasl.enabled.mechanisms", "PLAIN"),
+        ("listener.name.sasl_plaintext.plain.sasl.jaas.config", logins),
+        ("ottla.metrics.listener", &metrics.address()),
+        // The file of Kafka 3 may hold anything here.
+        ("quota.consumer.default", "-1"),
+    ];
+    let acl =
+        json!({"principal": "User:alice", "permissionType": "Allow", "operation": "Write", "host": "*"});
+    zookeeper.znodes().set("/kafka-acl/Topic/t", json!({"version": 1, "acls": [acl]}).to_string());
+    let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, &settings);
+    broker
+        .set("listeners", format!("PLAINTEXT://{},SASL_PLAINTEXT://{}", broker.address(), secured.address()));
+    broker.restart();
+    assert!(broker.log().contains("quota.consumer.default is passed over"));
+    let cluster = Cluster { brokers: vec![broker], zookeeper };
+    cluster.create_topic("t", 1, 1, &[("leader.replication.throttled.replicas", "junk")]);
+    set_quota(&cluster.brokers[0], &[("user", Some("alice"))], "producer_byte_rate", Some(10.0));
+
+    let alice = Client::Librdkafka.at(&Endpoints { bootstrap: secured.address(), ..cluster.endpoints() });
+    let alice = alice.with("security.protocol", "SASL_PLAINTEXT").with("sasl.mechanism", "PLAIN");
+    let alice = alice.with("sasl.username", "alice").with("sasl.password", "p");
+    for (client, bytes) in [("first", 100_000), ("broker-2-fetcher", 1)] {
+        let mut producer = alice.clone().with("client.id", client).producer("t");
+        producer.send([Record { partition: 0, key: None, value: Some(vec![0; bytes]) }]);
+        producer.flush();
+        let total = |name| {
+            metric(&metrics, &format!(r#"ottla_client_{name}_total{{user="alice",client="{client}"}}"#))
+        };
+        assert!(total("throttled_milliseconds") > 5_000_000 && total("requests") > 1, "{client}");
+    }
+    assert_eq!(throttle_time(&cluster.brokers[0], "t", "first", 100_000), 0);
+    assert!(!cluster.brokers[0].log().contains("none of its records is deleted"));
 }

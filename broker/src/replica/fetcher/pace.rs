@@ -52,6 +52,6 @@ impl Fetcher {
                 self.touched.insert(id.clone());
             }
         }
-        holds_any.then(|| Instant::now() + self.throttles.follower.hold().max(super::FIRST_PAUSE))
+        holds_any.then(|| Instant::now() + self.throttles.follower.hold())
     }
 }
