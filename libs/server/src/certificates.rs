@@ -9,6 +9,7 @@ use ottla_operations::metrics::{Scrape, label};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::server::NoServerSessionStorage;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::ext::pkix::SubjectAltName;
@@ -75,7 +76,10 @@ impl TlsSettings {
     /// Has `client` connect in memory, as if to `host`, and says why that fails.
     pub async fn admits(&self, client: &Tls, host: &str) -> Result<(), String> {
         let (near, far) = tokio::io::duplex(BUFFER_BYTES);
-        let (address, acceptor) = (format!("{host}:0"), self.acceptor());
+        // A session that is resumed passes with a certificate that has expired since.
+        let mut server = ServerConfig::clone(&self.stores.get().server);
+        server.session_storage = Arc::new(NoServerSessionStorage {});
+        let (address, acceptor) = (format!("{host}:0"), TlsAcceptor::from(Arc::new(server)));
         match tokio::join!(client.connect(&address, near), acceptor.accept(far)) {
             (_, Err(error)) if Rejection(&error).is_of_certificate() => {
                 Err(format!("as a client's, which ssl.client.auth asks for, {}", Rejection(&error)))

@@ -132,6 +132,36 @@ fn rotate(tools: Kafka) {
     assert!(!cluster.zookeeper.znodes().get("/config/brokers/1").unwrap().contains(SECRET));
 }
 
+/// Signs `own.key` again, for three seconds. Only `openssl ca` takes so short a time.
+const SIGN_BRIEFLY: &str = r#"
+set -e
+printf '[ca]\ndefault_ca=d\n[d]\ndatabase=index\nrand_serial=yes\nnew_certs_dir=.\npolicy=p\n[p]\ncommonName=supplied\n' > ca.cnf
+: > index
+openssl req -new -key own.key -subj /CN=127.0.0.1 -out brief.csr
+openssl ca -batch -notext -config ca.cnf -md sha256 -extfile own.ext -cert ca.crt -keyfile ca.key -in brief.csr \
+    -out brief.crt -enddate "$(date -u -d '+3 seconds' +%y%m%d%H%M%SZ)"
+cat own.key brief.crt > brief.pem
+"#;
+
+#[test]
+fn a_certificate_that_has_expired_in_use_can_still_be_replaced() {
+    let (zookeeper, stores) = (ZooKeeper::start(ZooKeeperRelease::V3_8), Stores::make(&["own"]));
+    // With 1.2 every handshake leaves a session to resume, which hides the expiry.
+    let mut broker =
+        Broker::configure(Program::Ottla, 1, &zookeeper, &[("ssl.enabled.protocols", "TLSv1.2")]);
+    let port = stores.secure(&mut broker, "own.p12");
+    broker.restart();
+    broker.set("ssl.keystore.location", stores.path("brief.pem"));
+    until("the brief certificate to be taken in time", || {
+        run(Command::new("sh").args(["-c", SIGN_BRIEFLY]).current_dir(stores.path("")), "").success();
+        reload(&mut broker).contains("read again")
+    });
+    until("it to expire", || broker.run_ottla("--check").stdout.contains("expired"));
+    broker.set("ssl.keystore.location", stores.path("own.p12"));
+    let line = reload(&mut broker);
+    assert!(line.contains("read again") && serves(&port, &stores.path("own.crt")), "{line}");
+}
+
 #[test]
 fn kafka_starts_on_what_ottla_has_stored_and_the_other_way_round() {
     let (zookeeper, stores) = (ZooKeeper::start(ZooKeeperRelease::V3_8), Stores::make(&["a", "b", "c"]));

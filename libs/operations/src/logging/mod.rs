@@ -31,7 +31,7 @@ impl Format {
     /// The error is worded to follow "expected".
     pub fn parse(text: &str) -> Result<Self, String> {
         match text.trim().to_lowercase().as_str() {
-            "text" => Ok(Self::Text),
+            "text" | "" => Ok(Self::Text),
             "json" => Ok(Self::Json),
             _ => Err("text or json".into()),
         }
