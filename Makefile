@@ -54,4 +54,4 @@ fuzz:
 	done
 
 bench: peers
-	$(CARGO) bench --locked --workspace --bench versus --bench mirror
+	$(CARGO) bench --locked --workspace --bench versus --bench dual_commit

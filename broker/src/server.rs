@@ -53,7 +53,7 @@ async fn open_storage(config: &Config) -> Result<Arc<Storage>> {
 
 /// The settings are final only once it is known which release, if any, this broker replaces.
 async fn admit(given: Config) -> Result<(Config, ClusterVersion, Zookeeper)> {
-    // Held meanwhile, so that nothing is settled on behalf of a broker that is still running.
+    // Held meanwhile, so that no version is stored on behalf of a broker that is still running.
     let _locked = open_storage(&given).await?;
     takeover::admit(&given).await
 }

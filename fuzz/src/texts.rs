@@ -72,7 +72,7 @@ fn read_znode(data: &[u8]) {
         topics::Assignment::decode,
         topics::PartitionList::decode,
         topics::PartitionState::decode,
-        ours::Settled::decode,
+        ours::StoredVersion::decode,
         bridge::Bridge::decode,
         migration::Record::decode,
         migration::Page::decode,

@@ -27,7 +27,7 @@ pub async fn serve(socket: TcpListener, sources: Arc<OnceLock<Arc<Sources>>>) {
             ("/health/ready", started) => Answer::health(started.and_then(|sources| ready(sources))),
             ("/health/in-sync", started) => Answer::health(started.and_then(|sources| in_sync(sources))),
             ("/metrics", Ok(sources)) => {
-                let _turn = one_scrape.lock().await;
+                let _only = one_scrape.lock().await;
                 gauges::scrape(sources.clone()).await
             }
             ("/health/safe-to-stop", Ok(sources)) => {

@@ -9,7 +9,7 @@ use ottla_wire::ids::BrokerId;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::brokers::Registration;
 use ottla_zk_schema::controller::{self, Controller};
-use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
+use ottla_zk_schema::ottla::brokers::{self as ours, StoredVersion};
 use ottla_zk_schema::session::{Chroot, Session};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ impl Description {
     async fn read_in(session: &Session, config: &Config, only_problems: bool) -> Result<Self> {
         let mut overview = Overview::read(session, &config.topic_defaults, |_| true).await?;
         let controller = znodes::read(session, &controller::path(), Controller::decode).await;
-        let version = znodes::read(session, &ours::cluster_version(), Settled::decode).await;
+        let version = znodes::read(session, &ours::cluster_version(), StoredVersion::decode).await;
         let errors = [controller.as_ref().err(), version.as_ref().err()];
         overview.unreadable.extend(errors.into_iter().flatten().map(ToString::to_string));
         Ok(Self {

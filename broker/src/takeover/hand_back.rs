@@ -7,7 +7,7 @@ use ottla_wire::version::Release;
 use ottla_zk_schema::acls::{self, Kind, Pattern};
 use ottla_zk_schema::configs::{self, Config as Stored, Entity};
 use ottla_zk_schema::ottla::bridge;
-use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
+use ottla_zk_schema::ottla::brokers::{self as ours, StoredVersion};
 use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::{ZnodePath, cluster};
 
@@ -46,7 +46,7 @@ const DROPPED: [(&str, &str); 4] = [
 pub(super) async fn review(config: &Config, release: Release, session: &Session) -> Result<Findings> {
     let mut findings = Findings::default();
     session.sync().await?;
-    let stored = znodes::read(session, &ours::cluster_version(), Settled::decode).await?;
+    let stored = znodes::read(session, &ours::cluster_version(), StoredVersion::decode).await?;
     if let Some((stored, _)) = stored {
         version(&mut findings, config, stored.version.protocol, release);
         defaults(&mut findings, &config.replacing(stored.replaced)?, &config.replacing(Some(release))?);

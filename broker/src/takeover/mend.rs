@@ -11,7 +11,7 @@ use ottla_zk_schema::acls::{Kind, Pattern};
 use ottla_zk_schema::cluster::{self, ProducerIdBlock};
 use ottla_zk_schema::session::{Error, Session, Write};
 
-use super::settle::Evidence;
+use super::version::Evidence;
 
 pub(super) async fn leftovers(
     session: &Session,

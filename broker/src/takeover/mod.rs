@@ -1,6 +1,6 @@
 //! Taking the place of an Apache Kafka broker, and giving it back: what the cluster is, and what is safe.
 //!
-//! `peers`, `traces` and `usage` only look. `settle` and `review` decide, and do no I/O.
+//! `peers`, `possible_releases` and `usage` only look. `version` and `review` decide, and do no I/O.
 
 mod check;
 mod findings;
@@ -9,24 +9,24 @@ mod hand_back;
 mod mend;
 mod own_handshake;
 mod peers;
+mod possible_releases;
 mod rehearsal;
 mod review;
-mod settle;
 mod stored_settings;
-mod traces;
 mod usage;
+mod version;
 
 use anyhow::Result;
 pub use check::{Report, check, check_hand_back};
 use findings::{Findings, Level};
 use ottla_wire::version::{ClusterVersion, Format};
 use ottla_zk_schema::cluster::{self as cluster_znodes, ClusterId};
-use ottla_zk_schema::ottla::brokers::{self as ours, Settled};
+use ottla_zk_schema::ottla::brokers::{self as ours, StoredVersion};
 use ottla_zk_schema::session::{Chroot, Error, Mode, Session, Stat, Zookeeper};
-use settle::{Evidence, Outcome};
 pub use stored_settings::{complete_from_zookeeper, with_stored_settings};
 use tokio::task::spawn_blocking;
 use usage::Usage;
+use version::{Evidence, Outcome};
 
 use crate::cluster::{connect, connect_if_exists, znodes};
 use crate::config::Config;
@@ -37,7 +37,7 @@ struct Assessment {
     config: Config,
     evidence: Evidence,
     outcome: Outcome,
-    stored: Option<(Settled, Stat)>,
+    stored: Option<(StoredVersion, Stat)>,
     findings: Findings,
 }
 
@@ -100,9 +100,9 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
     let mut stored = None;
     if let Some(session) = session {
         session.sync().await?;
-        // First, since an Ottla broker stores the version before it leaves anything that could pass for a trace.
-        evidence.traces = traces::read(session).await?;
-        stored = znodes::read(session, &ours::cluster_version(), Settled::decode).await?;
+        // First, since an Ottla broker stores the version before it leaves anything that could pass for Kafka's.
+        evidence.by_znodes = possible_releases::read(session).await?;
+        stored = znodes::read(session, &ours::cluster_version(), StoredVersion::decode).await?;
         evidence.stored = stored.map(|(stored, _)| stored);
         evidence.cluster_id =
             znodes::read(session, &cluster_znodes::id(), ClusterId::decode).await?.map(|(found, _)| found.id);
@@ -113,7 +113,7 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
     if is_reviewed || evidence.stored.is_some_and(|stored| stored.version.protocol.format() < Format::V2) {
         evidence.disk = spawn_blocking(move || evidence.disk.with_formats()).await?;
     }
-    let outcome = evidence.settle(given.protocol_version, given.message_version);
+    let outcome = evidence.choose_version(given.protocol_version, given.message_version);
     let config = given.replacing(outcome.to_store.replaced)?;
     if is_reviewed {
         let usage = match session {

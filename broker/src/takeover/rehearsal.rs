@@ -9,7 +9,7 @@ use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::{brokers, ottla};
 use tokio::net::TcpStream;
 
-use super::settle::Evidence;
+use super::version::Evidence;
 use super::{Findings, Level};
 use crate::config::Config;
 use crate::log;

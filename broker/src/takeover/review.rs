@@ -5,8 +5,8 @@ use ottla_wire::version::Release;
 
 use super::findings::{Findings, Level, some};
 use super::peers::Unasked;
-use super::settle::{Evidence, Outcome};
 use super::usage::Usage;
+use super::version::{Evidence, Outcome};
 use crate::config::{Config, Lack};
 
 pub(super) fn review(config: &Config, evidence: &Evidence, outcome: &Outcome, usage: &Usage) -> Findings {

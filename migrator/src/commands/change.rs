@@ -17,7 +17,7 @@ use crate::stores::files::SavedFrom;
 use crate::stores::zookeeper::{Archive, BridgeZnodes};
 use crate::stores::{Look, Snapshot, StoreError, Target};
 
-/// How often a group is read anew after losing a race with a consumer or a mirror.
+/// How often a group is read anew after losing a race with a consumer or `dual-commit`.
 const RACES: u32 = 8;
 const RACE_PAUSE: Duration = Duration::from_millis(25);
 const WAIT_PAUSE: Duration = Duration::from_millis(500);

@@ -34,7 +34,7 @@ pub(super) async fn read(context: &Context, target: &Target, look: Look<'_>) -> 
     }
 }
 
-/// The two stores are not read in one instant, and a mirror is always a little behind. So in a group that is
+/// The two stores are not read in one instant, and `dual-commit` is always a little behind. So in a group that is
 /// being written, a difference counts only if each of several readings shows it.
 pub(super) async fn judge(
     context: &Context,
@@ -57,10 +57,10 @@ pub(super) async fn judge(
             findings
                 .retain(|finding| !fleeting(finding) || before.contains(&(finding.kind, &finding.partition)));
         }
-        let settled =
-            !(findings.iter().any(fleeting) && (group.mirror_running || !group.old_members.is_empty()));
+        let is_final =
+            !(findings.iter().any(fleeting) && (group.dual_commit_running || !group.old_members.is_empty()));
         outcome = Some(Outcome::of(group, findings));
-        if settled {
+        if is_final {
             break;
         }
         tokio::time::sleep(PAUSE).await;

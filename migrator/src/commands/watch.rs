@@ -12,11 +12,11 @@ use tokio::time::Instant;
 use super::survey::Surveyor;
 use super::{Context, Failure, stop_signal};
 use crate::reconcile::Periods;
-use crate::report::{Board, Exit, Mirrored, page, scrape};
+use crate::report::{Board, Copied, Exit, page, scrape};
 
-/// Fewer than a command reads at once, so that a mirror beside it keeps its pace.
+/// Fewer than a command reads at once, so that `dual-commit` beside it keeps its pace.
 const GROUPS_AT_ONCE: usize = 16;
-/// In a large estate the pause grows to this many times a reading's length.
+/// With very many groups the pause grows to this many times a reading's length.
 const REST_FACTOR: u32 = 4;
 
 pub(super) async fn bind(address: &Address) -> Result<TcpListener, Failure> {
@@ -49,7 +49,7 @@ pub(super) async fn serve(
     mut surveyor: Surveyor,
     socket: TcpListener,
     interval: Duration,
-    mirrored: Option<&Mirrored>,
+    copied: Option<&Copied>,
 ) {
     let board = &RwLock::<Board>::default();
     let keep_reading = async {
@@ -73,7 +73,7 @@ pub(super) async fn serve(
                 let found = name.and_then(|(_, name)| page::group(&board, &name));
                 found.map_or_else(|| Answer::not_found("There is no such group."), Answer::page)
             }
-            "/metrics" => Answer::metrics(&scrape(&board, mirrored)),
+            "/metrics" => Answer::metrics(&scrape(&board, copied)),
             "/health/live" => Answer::health(Ok(())),
             "/health/ready" => Answer::health(board.health()),
             _ => Answer::not_found("There are /, /metrics, /health/live and /health/ready."),

@@ -25,7 +25,7 @@ pub enum ClientConfigError {
 
 pub(super) fn defaults(zookeeper: &str, bootstrap: Vec<String>, separate: bool) -> Addresses {
     let mut zookeeper = session::Settings::new(zookeeper, Chroot::MustExist);
-    // This is also how long a standby waits for a mirror that has died.
+    // This is also how long a standby waits for a `dual-commit` that has died.
     zookeeper.session_timeout = Duration::from_secs(10);
     let kafka =
         ConnectionOptions { timeout: Duration::from_secs(15), ..ConnectionOptions::new("ottla-migrator") };

@@ -199,7 +199,7 @@ fn road(
         }
         _ if group.is_cut_over() => (Road::Cutover, "an old consumer came back after the cutover".into()),
         _ if group.phase == Phase::Bridged => (Road::Bridge, "it is bridged".into()),
-        _ if group.phase == Phase::Dual && group.mirror_running => {
+        _ if group.phase == Phase::Dual && group.dual_commit_running => {
             (Road::DualCommit, "dual-commit is running".into())
         }
         (State::Live, Bridging::Possible | Bridging::NeedsStrategy) => {

@@ -28,7 +28,7 @@ impl Discarding {
             reasons.extend(group.old_consumers().into_iter().chain(group.new_consumers()));
             reasons.extend(match group.phase {
                 Phase::Bridged => Some(wrong_phase("it is bridged; rollback ends that")),
-                Phase::Dual if group.mirror_running => {
+                Phase::Dual if group.dual_commit_running => {
                     Some(wrong_phase("dual-commit would write its znodes again; stop that first"))
                 }
                 _ => None,

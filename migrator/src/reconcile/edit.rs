@@ -71,7 +71,7 @@ pub struct WantedPartition {
     pub kafka: Option<Restore<Option<Offset>>>,
     /// Of the commit that an undo brings back.
     pub metadata: String,
-    /// Without its old baseline, a mirror would take an undo for a rewind and spread it.
+    /// Without its old baseline, `dual-commit` would take an undo for a rewind and spread it.
     pub baseline: Option<Option<Baseline>>,
 }
 

@@ -46,7 +46,7 @@ macro_rules! kinds {
 kinds! {
     Unreadable, "unreadable", Error, "A store could not be reached or read. Run the command again once it is back.";
     BothLive, "both-live", Error,
-        "Old and new consumers are both reading, so records are handled twice and nothing is mirrored. Stop one kind.";
+        "Old and new consumers are both reading, so records are handled twice and nothing is copied. Stop one kind.";
     CommitsRefused, "commits-refused", Error,
         "Kafka does not take this group's offsets, so it is falling behind ZooKeeper.";
     OldConsumers, "old-consumers", Error, "Old consumers are still running. Stop them first.";
@@ -90,7 +90,7 @@ kinds! {
     CannotUndo, "cannot-undo", Error, "Kafka had no offset here before, and this broker cannot delete one.";
     WriteFailed, "write-failed", Error, "A write did not take effect. It is safe to run the command again.";
     OverLimit, "over-limit", Error,
-        "This instance of dual-commit has no room for the group, and does not mirror it. Give some groups to another.";
+        "This instance of dual-commit has no room for the group, and copies nothing for it. Give some groups to another.";
     NotExported, "not-exported", Error, "The format cannot hold this group, so it was left out. Use the ottla format.";
     BeforeStart, "before-start", Warning,
         "The offset is before the start of the log, so a consumer goes by auto.offset.reset.";
@@ -100,7 +100,7 @@ kinds! {
     NoOffset, "no-offset", Warning, "Neither store has an offset, so a consumer goes by auto.offset.reset.";
     StillRunning, "still-running", Warning,
         "Old consumers are running, so the copy will fall behind. Use dual-commit, and cutover at the end.";
-    NoMirror, "no-mirror", Warning, "The phase is dual, but dual-commit is not running. Start it.";
+    NoDualCommit, "no-mirror", Warning, "The phase is dual, but dual-commit is not running. Start it.";
     Expiring, "expiring", Warning, "Kafka's offset expires within a week, and no consumer is there to renew it.";
     Unowned, "unowned", Warning,
         "A partition of a bridged group has no owner. That is usual for a few seconds; after 10 the coordinator prompts \

@@ -204,7 +204,7 @@ pub struct Group {
     pub clients: BTreeMap<Client, String>,
     pub has_had_members: bool,
     pub new_members: Vec<String>,
-    pub mirror_running: bool,
+    pub dual_commit_running: bool,
     pub bridge: Option<Bridge>,
     /// Whether the bridge, or any stand-in or claim of one, is in ZooKeeper.
     pub has_bridge_znodes: bool,

@@ -66,8 +66,8 @@ impl Plan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
     Copy,
-    Mirror,
-    /// Level the stores, as a mirror would, for a bridge to start from.
+    DualCommit,
+    /// Level the stores, as `dual-commit` would, for a bridge to start from.
     Bridge,
     Cutover,
     Rollback,
@@ -78,7 +78,7 @@ impl Goal {
         match self {
             Self::Copy | Self::Cutover => side == Side::Kafka,
             Self::Rollback => side == Side::Zookeeper,
-            Self::Mirror | Self::Bridge => true,
+            Self::DualCommit | Self::Bridge => true,
         }
     }
 }
@@ -102,10 +102,10 @@ pub fn plan(group: &Group, goal: Goal, rules: &Rules) -> Plan {
     }
     let mut plan = Plan::refusal(group, []);
     for (id, partition) in group.readable() {
-        settle(&mut plan, group, goal, rules.prefer, id, partition);
+        plan_partition(&mut plan, group, goal, rules.prefer, id, partition);
     }
     if !plan.kafka.is_empty() && !group.new_members.is_empty() {
-        if goal != Goal::Mirror {
+        if goal != Goal::DualCommit {
             return Plan::refusal(group, group.new_consumers());
         }
         // The broker would refuse these. An old client that registers nowhere may be behind them.
@@ -134,7 +134,7 @@ pub fn plan(group: &Group, goal: Goal, rules: &Rules) -> Plan {
         plan.findings.extend(hints(group));
     }
     let phase = match goal {
-        Goal::Mirror => Some(Phase::Dual),
+        Goal::DualCommit => Some(Phase::Dual),
         Goal::Bridge if !plan.has_errors() => Some(Phase::Bridged),
         Goal::Cutover if !plan.has_errors() => Some(Phase::Kafka),
         Goal::Rollback if !plan.has_errors() => Some(Phase::Zookeeper),
@@ -172,7 +172,7 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
     if !has_source && !group.has_offsets(Side::Zookeeper) {
         if is_only_registered {
             let left = Finding::new(Kind::LeftAlone, "it has no offsets in ZooKeeper");
-            return stop(Vec::from_iter(group.both_live().or((goal != Goal::Mirror).then_some(left))));
+            return stop(Vec::from_iter(group.both_live().or((goal != Goal::DualCommit).then_some(left))));
         }
         let unexplained = group.named && !group.findings.iter().any(Finding::is_error);
         return stop(Vec::from_iter(
@@ -180,7 +180,7 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
         ));
     }
     let (mut reasons, leaving) = match goal {
-        Goal::Copy | Goal::Mirror => return stop(vec![group.both_live()?]),
+        Goal::Copy | Goal::DualCommit => return stop(vec![group.both_live()?]),
         Goal::Bridge => return stop(Some(group.new_consumers()).filter(|new| !new.is_empty())?),
         Goal::Cutover => (group.old_consumers(), Side::Zookeeper),
         Goal::Rollback => (group.new_consumers(), Side::Kafka),
@@ -194,7 +194,7 @@ fn gate(group: &Group, goal: Goal, rules: &Rules) -> Option<Plan> {
     stop(reasons)
 }
 
-fn settle(
+fn plan_partition(
     plan: &mut Plan,
     group: &Group,
     goal: Goal,

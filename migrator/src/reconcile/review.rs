@@ -35,8 +35,8 @@ pub fn review(group: &Group, now: Timestamp) -> Vec<Finding> {
             });
         }
     }
-    if group.phase == Phase::Dual && !group.mirror_running {
-        findings.push(Finding::new(Kind::NoMirror, "no mirror holds the group's lock"));
+    if group.phase == Phase::Dual && !group.dual_commit_running {
+        findings.push(Finding::new(Kind::NoDualCommit, "no dual-commit holds the group's lock"));
     }
     if group.phase != Phase::Zookeeper && group.new_members.is_empty() && group.old_members.is_empty() {
         findings.extend(group.partitions.iter().filter_map(|(id, partition)| {
@@ -63,7 +63,7 @@ pub fn differences(group: &Group) -> Vec<Finding> {
     }
     for (id, partition) in group.readable() {
         let (zookeeper, kafka) = (partition.offset(Side::Zookeeper), partition.offset(Side::Kafka));
-        // In the dual phase an offset that only Kafka has should have been mirrored.
+        // In the dual phase an offset that only Kafka has should have been copied.
         if zookeeper != kafka
             && (zookeeper.is_some() || group.phase == Phase::Dual && group.as_stored(kafka).is_some())
         {

@@ -105,7 +105,7 @@ pub(super) fn next_step(
             &format!("bridge --strategy range{choices}"),
         ),
         (Some(Road::Bridge), Phase::Zookeeper | Phase::Dual) => start("bridge"),
-        (Some(Road::DualCommit), _) if !(group.mirror_running && group.phase == Phase::Dual) => {
+        (Some(Road::DualCommit), _) if !(group.dual_commit_running && group.phase == Phase::Dual) => {
             start("dual-commit")
         }
         (_, Phase::Zookeeper | Phase::Dual) if advice.state == State::Live => {

@@ -8,7 +8,7 @@ use proptest::sample::select;
 use super::*;
 
 const LOG_END: i64 = 8;
-const GOALS: &[Goal] = &[Goal::Copy, Goal::Mirror, Goal::Cutover, Goal::Rollback];
+const GOALS: &[Goal] = &[Goal::Copy, Goal::DualCommit, Goal::Cutover, Goal::Rollback];
 const SIDES: &[Side] = &[Side::Zookeeper, Side::Kafka];
 
 fn id() -> TopicPartition {
@@ -68,8 +68,8 @@ impl World {
         }
     }
 
-    fn mirror(&mut self) -> Plan {
-        let plan = self.plan(Goal::Mirror, None);
+    fn dual_commit(&mut self) -> Plan {
+        let plan = self.plan(Goal::DualCommit, None);
         self.apply(&plan, false);
         plan
     }
@@ -104,7 +104,7 @@ proptest! {
         let allowed = |offset: Option<Offset>| offset.is_some_and(|offset| offset.0 <= LOG_END);
         for offset in plan.zookeeper.values() {
             prop_assert!(*offset == kafka && allowed(*offset) && plan.kafka.is_empty());
-            prop_assert!(goal == Goal::Rollback || goal == Goal::Mirror && world.phase <= Phase::Dual);
+            prop_assert!(goal == Goal::Rollback || goal == Goal::DualCommit && world.phase <= Phase::Dual);
         }
         for offset in plan.kafka.values().map(|commit| commit.as_ref().map(|commit| commit.offset)) {
             prop_assert!(offset == zookeeper && allowed(offset) && goal != Goal::Rollback && world.phase <= Phase::Dual);
@@ -121,9 +121,9 @@ proptest! {
     }
 
     #[test]
-    fn the_mirror_leaves_the_stores_equal_or_says_why_not(mut world in any_world()) {
+    fn dual_commit_leaves_the_stores_equal_or_says_why_not(mut world in any_world()) {
         world.phase = Phase::Dual;
-        let plan = world.mirror();
+        let plan = world.dual_commit();
         prop_assert_eq!(world.offsets()[0] != world.offsets()[1], plan.has_errors());
     }
 
@@ -142,17 +142,17 @@ proptest! {
         prop_assert!(plan.phase.is_none() || !plan.has_errors() && world.offsets()[side].is_some() == had_one);
     }
 
-    /// Consumers commit anything to either store, rewinds included, and the mirror may be killed once it has
+    /// Consumers commit anything to either store, rewinds included, and `dual-commit` may be killed once it has
     /// written to Kafka.
     #[test]
     fn the_last_commit_wins(story in prop::collection::vec((select(SIDES), 0..=LOG_END, any::<bool>()), 1..20)) {
         let mut world = World::new();
         world.commit(Side::Zookeeper, 0);
-        world.mirror();
+        world.dual_commit();
         for (side, offset, killed) in story {
             world.commit(side, offset);
-            world.apply(&world.plan(Goal::Mirror, None), killed);
-            world.mirror();
+            world.apply(&world.plan(Goal::DualCommit, None), killed);
+            world.dual_commit();
             prop_assert_eq!(world.offsets(), [Some(Offset(offset)); 2]);
         }
     }
@@ -161,14 +161,14 @@ proptest! {
     fn a_copy_that_arrives_late_never_rewinds_zookeeper(first in 0..LOG_END, later in prop::collection::vec((select(SIDES), 0..=LOG_END), 1..6)) {
         let mut world = World::new();
         world.commit(Side::Zookeeper, first);
-        let delayed = world.mirror();
+        let delayed = world.dual_commit();
         for (side, offset) in later {
             world.commit(side, offset);
-            world.mirror();
+            world.dual_commit();
         }
         let before = world.offsets();
         world.apply(&delayed, true);
-        world.mirror();
+        world.dual_commit();
         prop_assert_eq!(world.offsets(), before);
     }
 
@@ -176,15 +176,15 @@ proptest! {
     fn a_conflict_lasts_until_one_side_alone_moves(side in select(SIDES), offset in 3..=LOG_END) {
         let mut world = World::new();
         world.commit(Side::Zookeeper, 0);
-        world.mirror();
+        world.dual_commit();
         world.commit(Side::Zookeeper, 2);
         world.commit(Side::Kafka, 1);
         for _ in 0..2 {
-            let plan = world.mirror();
+            let plan = world.dual_commit();
             prop_assert!(!plan.changes_offsets() && plan.findings[0].kind == Kind::Conflict);
         }
         world.commit(side, offset);
-        world.mirror();
+        world.dual_commit();
         prop_assert_eq!(world.offsets(), [Some(Offset(offset)); 2]);
     }
 }
@@ -194,14 +194,14 @@ fn a_kill_just_after_a_znode_was_written_leaves_no_conflict() {
     for side in SIDES {
         let mut world = World::new();
         world.commit(Side::Zookeeper, 1);
-        world.mirror();
+        world.dual_commit();
         world.commit(Side::Kafka, 3);
-        world.apply(&world.plan(Goal::Mirror, None), true);
+        world.apply(&world.plan(Goal::DualCommit, None), true);
         let version = world.partition.zookeeper.unwrap().version;
         world.commit(*side, 2);
-        assert!(world.plan(Goal::Mirror, None).has_errors(), "the baseline alone cannot tell");
+        assert!(world.plan(Goal::DualCommit, None).has_errors(), "the baseline alone cannot tell");
         world.partition.complete(ottla_zk_schema::ottla::migration::Intent { offset: Offset(3), version });
-        assert!(!world.mirror().has_errors());
+        assert!(!world.dual_commit().has_errors());
         assert_eq!(world.offsets(), [Some(Offset(2)); 2]);
     }
 }
@@ -217,7 +217,7 @@ fn a_stamp_carried_forward_to_another_offset_is_no_stamp() {
 fn a_copy_that_lands_after_the_cutover_is_reported() {
     let mut world = World::new();
     world.commit(Side::Zookeeper, 2);
-    let delayed = world.mirror();
+    let delayed = world.dual_commit();
     world.commit(Side::Zookeeper, 5);
     world.apply(&world.plan(Goal::Cutover, None), false);
     assert_eq!(differences(&world.group()), []);

@@ -70,7 +70,7 @@ impl Board {
             let mut points =
                 before.remove(&outcome.label()).map(|watched| watched.points).unwrap_or_default();
             let latest = Point::of(outcome.group.as_ref(), now);
-            // Most groups of a large estate never move, and a level stretch needs only its ends.
+            // Of very many groups most never move, and a level stretch needs only its ends.
             let values = |it: &Point| (it.zookeeper_lag, it.kafka_lag, it.drift);
             if points.iter().rev().take(2).filter(|it| values(it) == values(&latest)).count() == 2 {
                 points.pop_back();

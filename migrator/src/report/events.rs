@@ -13,7 +13,7 @@ pub enum Event<'a> {
     /// Another instance has the group.
     Standby,
     /// This instance has the group, and has been through all of its offsets.
-    Mirroring,
+    InStep,
     /// This instance has the group and writes nothing, for this reason.
     Watching(&'static str),
     /// One or more findings, all of one kind.
@@ -26,7 +26,7 @@ impl Event<'_> {
         let (now, shown) = (time(Timestamp::now()), printable(group));
         let (name, text, mut fields) = match self {
             Self::Standby => ("standby", format!("{shown}: another instance is mirroring it"), json!({})),
-            Self::Mirroring => ("mirroring", shown, json!({})),
+            Self::InStep => ("mirroring", shown, json!({})),
             Self::Watching(why) => ("watching", format!("{shown}: {why}"), json!({ "reason": why })),
             Self::Cleared(kind) => {
                 ("cleared", format!("{} {shown}", kind.name()), json!({ "kind": kind.name() }))
@@ -58,7 +58,7 @@ impl Event<'_> {
                 event.to_string()
             }
         };
-        // The mirror goes on when whatever reads its output has gone.
+        // `dual-commit` goes on when whatever reads its output has gone.
         let _ = writeln!(std::io::stdout(), "{line}");
     }
 }

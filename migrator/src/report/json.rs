@@ -42,7 +42,7 @@ fn group(outcome: &Outcome, connection: &[String], now: Timestamp) -> Value {
         "new_phase": outcome.plan.phase,
         "old_members": group.map(|group| &group.old_members),
         "new_members": group.map(|group| &group.new_members),
-        "mirror_running": group.map(|group| group.mirror_running),
+        "mirror_running": group.map(|group| group.dual_commit_running),
         "next_step": outcome.next_step(),
         "next_command": super::steps::arguments(&[outcome], connection),
         "state": advice.map(|advice| advice.state.name()),

@@ -20,12 +20,12 @@ pub struct Written {
 }
 
 #[derive(Default)]
-pub struct Mirrored {
+pub struct Copied {
     pub to_kafka: Written,
     pub to_zookeeper: Written,
 }
 
-pub fn scrape(board: &Board, mirrored: Option<&Mirrored>) -> Scrape {
+pub fn scrape(board: &Board, copied: Option<&Copied>) -> Scrape {
     let mut scrape = Scrape::new("ottla_migrator");
     scrape.add_process();
     ottla_zk_schema::session::add_metrics(&mut scrape);
@@ -78,11 +78,11 @@ pub fn scrape(board: &Board, mirrored: Option<&Mirrored>) -> Scrape {
         labels.map(|labels| (labels, Some(1))).collect()
     });
 
-    if let Some(Mirrored { to_kafka, to_zookeeper }) = mirrored {
+    if let Some(Copied { to_kafka, to_zookeeper }) = copied {
         let both =
             [("kafka", to_kafka), ("zookeeper", to_zookeeper)].map(|(to, it)| (vec![label("to", to)], it));
         let offsets = both.iter().map(|(labels, it)| (labels.clone(), it.offsets.load(Ordering::Relaxed)));
-        scrape.counters("mirrored_offsets", "Offsets written by the mirror", offsets);
+        scrape.counters("mirrored_offsets", "Offsets written by dual-commit", offsets);
         let delays = both.map(|(labels, it)| (labels, &it.delay));
         scrape.histograms(
             "mirror_delay_seconds",

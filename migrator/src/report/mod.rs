@@ -18,7 +18,7 @@ use ottla_zk_schema::ZnodePath;
 
 pub use board::Board;
 pub use events::Event;
-pub use metrics::{Mirrored, scrape};
+pub use metrics::{Copied, scrape};
 pub use ottla_operations::printable;
 pub use progress::Progress;
 pub use survey::Survey;

@@ -57,7 +57,7 @@ impl Stores {
             Err(_) => plan.baselines.retain(|id, _| !commits.contains_key(id)),
         }
         if let Some((znodes, fence)) = snapshot.znodes.as_mut().zip(fence) {
-            znodes.ledger.save(&snapshot.session, &fence, &plan.baselines).await?;
+            znodes.migration.save(&snapshot.session, &fence, &plan.baselines).await?;
         }
         committed.map(drop)
     }
@@ -112,8 +112,8 @@ impl Snapshot {
     /// Fails if another command has changed the record since it was read.
     pub async fn set_phase(&mut self, phase: Phase) -> Result<(), StoreError> {
         if let Some(znodes) = &mut self.znodes {
-            znodes.ledger.open(&self.session, &self.declared).await?;
-            znodes.ledger.set_phase(&self.session, phase).await?;
+            znodes.migration.open(&self.session, &self.declared).await?;
+            znodes.migration.set_phase(&self.session, phase).await?;
         }
         Ok(())
     }
@@ -127,16 +127,17 @@ async fn write_znodes(
 ) -> Result<(Option<Fence>, Option<Error>), Error> {
     let (offsets, session) = (std::mem::take(&mut plan.zookeeper), &snapshot.session);
     let recorded = snapshot.group.has_znodes || !offsets.is_empty() || !plan.is_empty();
-    let Some(Znodes { layout, offsets: read, ledger }) = snapshot.znodes.as_mut().filter(|_| recorded) else {
+    let Some(Znodes { layout, offsets: read, migration }) = snapshot.znodes.as_mut().filter(|_| recorded)
+    else {
         offsets
             .keys()
             .for_each(|id| refuse(plan, Kind::WriteFailed, id, &"no znode can have this group's name"));
         return Ok((None, None));
     };
-    if ledger.stat.is_some() && changed_setting(&ledger.record.declared, &snapshot.declared).is_some() {
-        ledger.forget_baselines(session).await?;
+    if migration.stat.is_some() && changed_setting(&migration.record.declared, &snapshot.declared).is_some() {
+        migration.forget_baselines(session).await?;
     }
-    let fence = ledger.open(session, &snapshot.declared).await?;
+    let fence = migration.open(session, &snapshot.declared).await?;
     let writes: Vec<Write> = offsets.iter().map(|(id, offset)| layout.write(read, id, *offset)).collect();
     let creates = writes.iter().filter(|write| matches!(write, Write::Create { .. }));
     session.ensure_all(&creates.filter_map(|write| write.path().parent()).collect::<Vec<_>>()).await?;
@@ -152,7 +153,7 @@ async fn write_znodes(
         Some((id.clone(), Intent { offset: agreed.kafka, version }))
     };
     let intents = offsets.iter().zip(&writes).filter_map(intent).collect();
-    ledger.intend(session, &fence, &intents).await?;
+    migration.intend(session, &fence, &intents).await?;
     let mut raced = None;
     for ((id, offset), result) in offsets.into_iter().zip(session.write_all(&writes, Some(&fence)).await) {
         match result {

@@ -93,7 +93,7 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// Whether someone else got there first, or a reply was lost, so that reading again will settle it.
+    /// Whether someone else got there first, or a reply was lost, so that reading again will decide it.
     pub fn is_race(&self) -> bool {
         use session::Error::{BadVersion, Exists, Fenced, NoNode, NotEmpty, OutcomeUnknown, SessionEnded};
         matches!(

@@ -8,7 +8,9 @@ use ottla_zk_schema::ottla::migration::{Declared, Paths};
 use ottla_zk_schema::session::Session;
 
 use super::kafka::{History, KafkaError};
-use super::zookeeper::{Archive, BridgeZnodes, Layout, Ledger, Offsets, members, owners, registrations};
+use super::zookeeper::{
+    Archive, BridgeZnodes, Layout, MigrationZnodes, Offsets, members, owners, registrations,
+};
 use super::{StoreError, Stores, Target};
 use crate::reconcile::{Client, Commit, Finding, Group, KafkaValue, Kind, Partition, Phase, Side};
 
@@ -46,7 +48,7 @@ pub struct Snapshot {
 pub(super) struct Znodes {
     pub layout: Layout,
     pub offsets: Offsets,
-    pub ledger: Ledger,
+    pub migration: MigrationZnodes,
 }
 
 impl Snapshot {
@@ -56,7 +58,7 @@ impl Snapshot {
 
     /// Whether no command has written for this group yet.
     pub fn is_unrecorded(&self) -> bool {
-        self.znodes.as_ref().is_none_or(|znodes| znodes.ledger.stat.is_none())
+        self.znodes.as_ref().is_none_or(|znodes| znodes.migration.stat.is_none())
     }
 
     pub fn session(&self) -> &Session {
@@ -132,11 +134,11 @@ impl Stores {
             group.partitions.entry(id).or_default().log = log;
         }
 
-        if let Some(Znodes { layout, offsets, ledger }) = &snapshot.znodes {
-            let redeclared = changed_setting(&ledger.record.declared, &snapshot.declared).is_some();
+        if let Some(Znodes { layout, offsets, migration }) = &snapshot.znodes {
+            let redeclared = changed_setting(&migration.record.declared, &snapshot.declared).is_some();
             for (id, partition) in &mut group.partitions {
-                partition.baseline = ledger.baseline(id).filter(|_| !redeclared);
-                ledger
+                partition.baseline = migration.baseline(id).filter(|_| !redeclared);
+                migration
                     .intent(id)
                     .filter(|_| !redeclared)
                     .into_iter()
@@ -188,9 +190,10 @@ pub async fn read_zookeeper(
     let Ok(paths) = Paths::new(&target.name) else { return Ok(snapshot) };
     session.sync().await?;
     // Storm's offsets are always read whole, and so must their baselines be.
-    let ledger =
-        Ledger::read(session, paths, look.only.filter(|_| target.declared.storm_root.is_none())).await?;
-    let (phase, stored) = (ledger.record.phase, &ledger.record.declared);
+    let migration =
+        MigrationZnodes::read(session, paths, look.only.filter(|_| target.declared.storm_root.is_none()))
+            .await?;
+    let (phase, stored) = (migration.record.phase, &migration.record.declared);
     let declared = target.settings.declared.or(stored);
     if let Some(setting) = changed_setting(stored, &declared).filter(|_| phase != Phase::Zookeeper) {
         return Err(StoreError::Redeclared { setting, phase });
@@ -203,7 +206,7 @@ pub async fn read_zookeeper(
     group.findings = std::mem::take(&mut offsets.findings);
     // A commit made after a cutover must not be taken for one made before it.
     let top = layout.top();
-    let (stat, ()) = tokio::try_join!(session.stat(&top), ledger.confirm(session))?;
+    let (stat, ()) = tokio::try_join!(session.stat(&top), migration.confirm(session))?;
     if let Some(registry) = layout.registry() {
         group.old_members = members(session, registry).await?;
         group.has_bridge_znodes = group.old_members.extract_if(.., |id| is_stand_in(id)).count() > 0;
@@ -234,17 +237,17 @@ pub async fn read_zookeeper(
     }
     // Whatever the record says, what is left of a bridge must be taken down before anything else is done.
     group.phase = if group.has_bridge_znodes { Phase::Bridged } else { phase };
-    group.phase_zxid = ledger.stat.unwrap_or_default().mzxid;
-    group.phase_time = ledger.stat.unwrap_or_default().mtime;
+    group.phase_zxid = migration.stat.unwrap_or_default().mzxid;
+    group.phase_time = migration.stat.unwrap_or_default().mtime;
     group.has_znodes = stat.is_some();
     group.is_storm = declared.storm_root.is_some();
     group.is_partial = !offsets.left_out.is_empty();
     group.last_bad_write = offsets.last_bad_write();
     group.last_read = declared.last_read == Some(true);
-    group.mirror_running = ledger.mirror_running;
+    group.dual_commit_running = migration.dual_commit_running;
     snapshot.declared = declared;
     snapshot.left_out = std::mem::take(&mut offsets.left_out);
-    snapshot.znodes = Some(Znodes { layout, offsets, ledger });
+    snapshot.znodes = Some(Znodes { layout, offsets, migration });
     Ok(snapshot)
 }
 

@@ -25,7 +25,7 @@ impl Stores {
                         znodes.layout.write(&znodes.offsets, id, *offset).path().clone()
                     }));
                 let is_recorded = group.has_znodes || first.is_some() || plan.phase.is_some();
-                paths.extend((is_recorded && !plan.is_empty()).then(|| znodes.ledger.path()));
+                paths.extend((is_recorded && !plan.is_empty()).then(|| znodes.migration.path()));
             }
             None => findings.extend(
                 plan.zookeeper

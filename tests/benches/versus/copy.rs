@@ -57,14 +57,14 @@ fn delay(port: &Port, target: String) {
     });
 }
 
-struct Estate {
+struct Fixture {
     cluster: Cluster,
     runtime: Runtime,
     session: Session,
     _zookeeper: Zookeeper,
 }
 
-impl Estate {
+impl Fixture {
     fn add_groups(&self, numbers: Range<usize>) {
         let topic = Topic::new("t").expect("a name");
         let writes = numbers.flat_map(|number| {
@@ -110,8 +110,8 @@ impl Estate {
                 .iter()
                 .all(|it| [0, NO_SUCH_GROUP].contains(&it.error_code))
         );
-        let ledgers = ottla_zk_schema::ottla::root().child("migrations").expect("a name");
-        self.runtime.block_on(self.session.delete_tree(&ledgers, None)).expect("a deletion");
+        let migrations = ottla_zk_schema::ottla::root().child("migrations").expect("a name");
+        self.runtime.block_on(self.session.delete_tree(&migrations, None)).expect("a deletion");
     }
 }
 
@@ -149,22 +149,22 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
     let keeper =
         runtime.block_on(Zookeeper::connect(Settings::new(&hosts, Chroot::MustExist))).expect("a session");
     let session = runtime.block_on(keeper.session());
-    let estate = Estate {
+    let fixture = Fixture {
         cluster: Cluster { brokers: vec![broker], zookeeper },
         runtime,
         session,
         _zookeeper: keeper,
     };
-    estate.cluster.create_topic("t", PARTITIONS as usize, 1, &[]);
-    estate.add_groups(0..GROUPS);
+    fixture.cluster.create_topic("t", PARTITIONS as usize, 1, &[]);
+    fixture.add_groups(0..GROUPS);
 
     let (mut times, mut peak) = (Vec::new(), 0.0);
     for round in 0..=SAMPLES {
-        let reading = seconds(|| estate.runtime.block_on(estate.read_znodes()));
+        let reading = seconds(|| fixture.runtime.block_on(fixture.read_znodes()));
         let near = copy(&hosts, &address);
-        estate.undo();
+        fixture.undo();
         let (far, _) = copy(&far_zookeeper.address(), &far_broker.address());
-        estate.undo();
+        fixture.undo();
         if round > 0 {
             report
                 .row(NAME, "s")
@@ -185,8 +185,8 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
             .args((GROUPS - GROUPS / 10..GROUPS).map(|number| format!("g{number}")));
         let took = seconds(|| assert!(script.status().expect("Python").success()));
         report.row(NAME, "s").add(Column::Rival, 10.0 * took);
-        estate.undo();
-        estate.add_groups(GROUPS..10 * GROUPS);
+        fixture.undo();
+        fixture.add_groups(GROUPS..10 * GROUPS);
         let large = copy(&hosts, &address);
         report.growth("100,000 to 1,000,000 offsets: `copy`", "s", [median(&times), large.0]);
         report.growth("100,000 to 1,000,000 offsets: its memory", "MiB", [peak, large.1]);

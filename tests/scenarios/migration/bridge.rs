@@ -9,7 +9,7 @@ use ottla_tests::{
 };
 use serde_json::json;
 
-use super::estate::{Estate, assert_has, is_soak};
+use super::fixture::{Fixture, assert_has, is_soak};
 use super::readers::{PARTITIONS, Readers, under_traffic};
 use crate::storage::metrics::http;
 
@@ -31,14 +31,14 @@ impl<'a> Roll<'a> {
             roll.start(old(place), false);
             roll.await_progress();
         }
-        let cluster = &roll.readers.estate.cluster;
+        let cluster = &roll.readers.fixture.cluster;
         until("first commits", || {
             (0..PARTITIONS as i32).all(|p| cluster.committed(Store::ZooKeeper, "g", "live", p).is_some())
         });
         until("the old consumers to settle", || {
-            roll.readers.estate.command("bridge --group g --dry-run").output().unwrap().status.success()
+            roll.readers.fixture.command("bridge --group g --dry-run").output().unwrap().status.success()
         });
-        assert_has(&roll.readers.estate.run(0, "bridge --group g").stdout, "rebalance.max.retries");
+        assert_has(&roll.readers.fixture.run(0, "bridge --group g").stdout, "rebalance.max.retries");
         roll
     }
 
@@ -78,7 +78,7 @@ impl<'a> Roll<'a> {
             self.replace(with(place), is_new);
             if place == 1 {
                 until("status to show both kinds of owner", || {
-                    let report = self.readers.estate.json(0, "status --group g");
+                    let report = self.readers.fixture.json(0, "status --group g");
                     let sides: Vec<_> = report.group("g")["partitions"]
                         .as_array()
                         .unwrap()
@@ -94,18 +94,18 @@ impl<'a> Roll<'a> {
     }
 
     fn end(&mut self, command: &str, phase: &str) {
-        let estate = &self.readers.estate;
-        assert_eq!(estate.json(0, &format!("{command} --group g --wait")).group("g")["new_phase"], phase);
-        let owners = estate.znodes.children("/consumers/g/owners/live").into_iter();
+        let fixture = &self.readers.fixture;
+        assert_eq!(fixture.json(0, &format!("{command} --group g --wait")).group("g")["new_phase"], phase);
+        let owners = fixture.znodes.children("/consumers/g/owners/live").into_iter();
         let mut names = owners
-            .filter_map(|p| estate.znodes.get(&format!("/consumers/g/owners/live/{p}")))
-            .chain(estate.znodes.children("/consumers/g/ids"));
+            .filter_map(|p| fixture.znodes.get(&format!("/consumers/g/owners/live/{p}")))
+            .chain(fixture.znodes.children("/consumers/g/ids"));
         assert_eq!(
-            (names.find(|name| name.starts_with("ottla")), estate.znodes.children("/ottla/bridges")),
+            (names.find(|name| name.starts_with("ottla")), fixture.znodes.children("/ottla/bridges")),
             (None, vec![])
         );
         self.await_progress();
-        self.readers.estate.run(0, "status --group g");
+        self.readers.fixture.run(0, "status --group g");
     }
 
     /// For each time that a reader began before the last had ended: (that one is new, this one is, how many records).
@@ -171,16 +171,16 @@ fn jvm_consumers_with_threads_a_wildcard_and_dual_commit_roll_to_the_new_side_an
         &[],
     );
     assert_none_lost(under_traffic(cluster, Client::Librdkafka, |readers| {
-        let at = readers.estate.cluster.endpoints();
+        let at = readers.fixture.cluster.endpoints();
         let old = |place| match place {
             0 => scala(&at),
             1 => scala(&at).with("threads", 2).with("whitelist", "li.*"),
             _ => scala(&at).with("offsets.storage", "kafka").with("dual.commit.enabled", true),
         };
         let mut roll = Roll::begin(readers, "live", old);
-        assert_has(&roll.readers.estate.run(1, "cutover --group g").stdout, "error old-consumers");
+        assert_has(&roll.readers.fixture.run(1, "cutover --group g").stdout, "error old-consumers");
         roll.replace_all(|place| eager(&at, place), true);
-        assert_has(&roll.readers.estate.run(1, "rollback --group g").stdout, "error new-consumers");
+        assert_has(&roll.readers.fixture.run(1, "rollback --group g").stdout, "error new-consumers");
         roll.replace_all(old, false);
         roll.end("rollback", "zookeeper");
         roll.assert_only_old_consumers_repeat();
@@ -190,12 +190,12 @@ fn jvm_consumers_with_threads_a_wildcard_and_dual_commit_roll_to_the_new_side_an
 #[test]
 fn round_robin_over_two_topics_rolls_to_cooperative_consumers_and_is_cut_over() {
     assert_none_lost(under_traffic(Cluster::single(Program::Ottla, &[]), Client::Librdkafka, |readers| {
-        readers.estate.cluster.create_topic("quiet", 1, 1, &[]);
-        let at = readers.estate.cluster.endpoints();
+        readers.fixture.cluster.create_topic("quiet", 1, 1, &[]);
+        let at = readers.fixture.cluster.endpoints();
         let mut roll = Roll::begin(readers, "live,quiet", |_| {
             scala(&at).with("partition.assignment.strategy", "roundrobin")
         });
-        assert_eq!(roll.readers.estate.znodes.json("/ottla/bridges/g").unwrap()["strategy"], "roundrobin");
+        assert_eq!(roll.readers.fixture.znodes.json("/ottla/bridges/g").unwrap()["strategy"], "roundrobin");
 
         let misfit = Client::Librdkafka.at(&at).with("debug", "cgrp").consumer("g", "live");
         until("a member with other topics to be refused", || {
@@ -219,7 +219,7 @@ fn round_robin_over_two_topics_rolls_to_cooperative_consumers_and_is_cut_over() 
 #[test]
 fn kafka_node_consumers_roll_to_the_new_side_and_back() {
     assert_none_lost(under_traffic(Cluster::single(Program::Ottla, &[]), Client::Librdkafka, |readers| {
-        let at = readers.estate.cluster.endpoints();
+        let at = readers.fixture.cluster.endpoints();
         let old = |_| Client::NodeHighLevel("2.6.1").at(&at);
         let mut roll = Roll::begin(readers, "live", old);
         roll.replace_all(|place| eager(&at, place), true);
@@ -246,7 +246,7 @@ fn go_and_kafkajs_consumers_share_a_group_under_each_of_their_strategies() {
             Cluster::single(Program::Ottla, &[]),
             Client::Librdkafka,
             |readers| {
-                let at = readers.estate.cluster.endpoints();
+                let at = readers.fixture.cluster.endpoints();
                 let mut roll = Roll::begin(readers, "live", |_| scala(&at));
                 roll.replace_all(|_| client.at(&at).with("strategy", strategy), true);
                 roll.end("cutover", "kafka");
@@ -265,7 +265,7 @@ fn a_roll_with_consumers_and_the_coordinator_killed_loses_nothing() {
         &[("zookeeper.session.timeout.ms", "4000")],
     );
     assert_none_lost(under_traffic(cluster, Client::Java(Kafka::V4), |readers| {
-        let at = readers.estate.cluster.endpoints();
+        let at = readers.fixture.cluster.endpoints();
         let old = |_| scala(&at).with("zookeeper.session.timeout.ms", 4000);
         let mut roll = Roll::begin(readers, "live", old);
         for step in 0..6 {
@@ -276,46 +276,46 @@ fn a_roll_with_consumers_and_the_coordinator_killed_loses_nothing() {
                 if step < 3 { eager(&at, step).with("session.timeout.ms", 4000) } else { old(step) },
                 step < 3,
             );
-            let coordinator = (step % 3 == 1).then(|| roll.readers.estate.cluster.coordinator("g").0);
-            coordinator.into_iter().for_each(|id| roll.readers.estate.cluster.broker(id).kill());
+            let coordinator = (step % 3 == 1).then(|| roll.readers.fixture.cluster.coordinator("g").0);
+            coordinator.into_iter().for_each(|id| roll.readers.fixture.cluster.broker(id).kill());
             roll.await_progress();
-            coordinator.into_iter().for_each(|id| roll.readers.estate.cluster.broker(id).restart());
+            coordinator.into_iter().for_each(|id| roll.readers.fixture.cluster.broker(id).restart());
         }
         roll.end("rollback", "zookeeper");
     }));
 }
 
-pub fn only_ottla_keeps_a_bridge(estate: &Estate) {
-    estate.set("shared", &[10, 20, 30]);
-    if estate.cluster.brokers[0].program() != Program::Ottla {
-        let refused = estate.run(1, "bridge --group shared --strategy range").stdout;
+pub fn only_ottla_keeps_a_bridge(fixture: &Fixture) {
+    fixture.set("shared", &[10, 20, 30]);
+    if fixture.cluster.brokers[0].program() != Program::Ottla {
+        let refused = fixture.run(1, "bridge --group shared --strategy range").stdout;
         assert_has(
             &refused,
-            if estate.is(&[Kafka::V4]) { "do not use this ZooKeeper" } else { "broker 1 is Apache Kafka" },
+            if fixture.is(&[Kafka::V4]) { "do not use this ZooKeeper" } else { "broker 1 is Apache Kafka" },
         );
         assert_has(&refused, "run dual-commit, stop every old consumer");
-        assert_eq!(estate.in_kafka("shared"), [-1; 3]);
+        assert_eq!(fixture.in_kafka("shared"), [-1; 3]);
         return;
     }
-    assert_has(&estate.run(1, "bridge --group shared").stdout, "give --strategy");
-    estate.run(0, "bridge --group shared --strategy range");
-    estate.run(0, "bridge --group shared");
-    assert_eq!(estate.in_kafka("shared"), [10, 20, 30]);
-    assert_eq!(estate.json(0, "copy --group shared").findings(), ["left-alone"]);
+    assert_has(&fixture.run(1, "bridge --group shared").stdout, "give --strategy");
+    fixture.run(0, "bridge --group shared --strategy range");
+    fixture.run(0, "bridge --group shared");
+    assert_eq!(fixture.in_kafka("shared"), [10, 20, 30]);
+    assert_eq!(fixture.json(0, "copy --group shared").findings(), ["left-alone"]);
 }
 
 #[test]
 fn trouble_is_reported_and_a_bridge_comes_down_with_no_broker_running() {
     let metrics = Port::reserve();
-    let mut estate = Estate::start(Program::Ottla, &[("ottla.metrics.listener", &metrics.address())]);
-    let at = estate.cluster.endpoints();
+    let mut fixture = Fixture::start(Program::Ottla, &[("ottla.metrics.listener", &metrics.address())]);
+    let at = fixture.cluster.endpoints();
 
     let mut pykafka = Client::Pykafka.at(&at).consumer("py", "t");
     pykafka.wait_for_records(1);
-    assert_has(&estate.run(1, "bridge --group py --strategy range").stdout, "is pykafka's");
+    assert_has(&fixture.run(1, "bridge --group py --strategy range").stdout, "is pykafka's");
     let mut intruder = Client::Librdkafka.at(&at).consumer("py", "t");
     until("a warning", || {
-        estate.cluster.brokers[0].log().contains("joined group \"py\" while old consumers own")
+        fixture.cluster.brokers[0].log().contains("joined group \"py\" while old consumers own")
     });
     assert!(!http(&metrics, "GET /metrics").contains("ottla_unbridged_joins_total 0"));
     intruder.stop();
@@ -326,16 +326,16 @@ fn trouble_is_reported_and_a_bridge_comes_down_with_no_broker_running() {
         "app1:0f8fad5b-d9cb-469f-a165-70867728950e",
         r#"{"pattern":"static","subscription":{"t":1},"timestamp":1456812000,"version":1}"#,
     );
-    estate.set("go", &[1, 2, 3]);
-    estate.znodes.set(&format!("/consumers/go/ids/{go}"), registration);
-    (0..3).for_each(|partition| estate.znodes.set(&format!("/consumers/go/owners/t/{partition}"), go));
-    assert_has(&estate.run(1, "bridge --group go --strategy range").stdout, "is wvanbergen/kafka's");
-    assert_eq!(estate.json(0, "survey --group go").group("go")["road"], "dual-commit");
+    fixture.set("go", &[1, 2, 3]);
+    fixture.znodes.set(&format!("/consumers/go/ids/{go}"), registration);
+    (0..3).for_each(|partition| fixture.znodes.set(&format!("/consumers/go/owners/t/{partition}"), go));
+    assert_has(&fixture.run(1, "bridge --group go --strategy range").stdout, "is wvanbergen/kafka's");
+    assert_eq!(fixture.json(0, "survey --group go").group("go")["road"], "dual-commit");
 
     // An old consumer that has given up: it is registered, and claims nothing.
-    estate.set("g", &[10, 20, 30]);
-    estate.run(0, "bridge --group g --strategy range");
-    estate.znodes.set(
+    fixture.set("g", &[10, 20, 30]);
+    fixture.run(0, "bridge --group g --strategy range");
+    fixture.znodes.set(
         "/consumers/g/ids/a",
         json!({"version": 1, "subscription": {"t": 1}, "pattern": "static"}).to_string(),
     );
@@ -346,24 +346,24 @@ fn trouble_is_reported_and_a_bridge_comes_down_with_no_broker_running() {
         (Vec::from_iter(30..100), &[("t".to_string(), 2)][..])
     );
     until("the old consumers to be prompted", || {
-        estate.znodes.get("/consumers/g/ids/ottla-bridge-prompt").is_some()
+        fixture.znodes.get("/consumers/g/ids/ottla-bridge-prompt").is_some()
     });
-    assert_has(&estate.cluster.brokers[0].log(), "2 partitions lack their owner (t-0, t-1)");
+    assert_has(&fixture.cluster.brokers[0].log(), "2 partitions lack their owner (t-0, t-1)");
     assert_has(&http(&metrics, "GET /metrics"), "ottla_bridge_stranded_partitions{group=\"g\"} 2");
-    assert_eq!(estate.json(0, "status --group g").findings(), ["unowned t-0", "unowned t-1"]);
+    assert_eq!(fixture.json(0, "status --group g").findings(), ["unowned t-0", "unowned t-1"]);
 
     // An old consumer deletes an owner znode that is not its own.
-    estate.znodes.delete("/consumers/g/owners/t/2");
-    until("the claim to be made again", || estate.znodes.get("/consumers/g/owners/t/2").is_some());
-    until("the member's commit to reach ZooKeeper", || estate.in_zookeeper("g") == [10, 20, 100]);
+    fixture.znodes.delete("/consumers/g/owners/t/2");
+    until("the claim to be made again", || fixture.znodes.get("/consumers/g/owners/t/2").is_some());
+    until("the member's commit to reach ZooKeeper", || fixture.in_zookeeper("g") == [10, 20, 100]);
 
-    estate.cluster.broker(1).kill();
+    fixture.cluster.broker(1).kill();
     assert_eq!(
-        estate.json(0, "rollback --group g --without-coordinator").group("g")["new_phase"],
+        fixture.json(0, "rollback --group g --without-coordinator").group("g")["new_phase"],
         "zookeeper"
     );
     assert_eq!(
-        (estate.znodes.children("/consumers/g/ids"), estate.znodes.children("/consumers/g/owners/t")),
+        (fixture.znodes.children("/consumers/g/ids"), fixture.znodes.children("/consumers/g/owners/t")),
         (vec!["a".into()], vec![])
     );
 }

@@ -5,11 +5,11 @@ mod bridge;
 mod commands;
 mod connections;
 mod discard;
-mod estate;
+mod dual_commit;
 mod files;
+mod fixture;
 mod layouts;
 mod locks;
-mod mirror;
 mod page;
 mod readers;
 mod released;
@@ -18,7 +18,7 @@ mod secured;
 mod survey;
 mod traffic;
 
-use estate::Estate;
+use fixture::Fixture;
 use ottla_tests::{Kafka, Program};
 
 /// Each check is a test of its own on Ottla. On Apache Kafka, which is slow to start, they share one broker.
@@ -26,12 +26,12 @@ macro_rules! on_every_broker {
     ($($module:ident::$check:ident,)*) => {
         $(#[test]
         fn $check() {
-            $module::$check(&Estate::start(Program::Ottla, &[]));
+            $module::$check(&Fixture::start(Program::Ottla, &[]));
         })*
 
-        fn every_check(estate: &Estate) {
+        fn every_check(fixture: &Fixture) {
             $(eprintln!(stringify!($check));
-            $module::$check(estate);)*
+            $module::$check(fixture);)*
         }
     };
 }
@@ -50,27 +50,27 @@ on_every_broker! {
     discard::a_discarded_group_is_not_copied_and_comes_back_whole,
     bridge::only_ottla_keeps_a_bridge,
     files::an_undo_file_restores_what_the_broker_can,
-    mirror::commits_are_mirrored_both_ways_and_rewinds_survive,
+    dual_commit::commits_are_copied_both_ways_and_rewinds_survive,
 }
 
 #[test]
 fn every_check_holds_on_kafka_0_8() {
-    every_check(&Estate::start(Program::Kafka(Kafka::V0_8), &[]));
+    every_check(&Fixture::start(Program::Kafka(Kafka::V0_8), &[]));
 }
 
 #[test]
 fn every_check_holds_on_kafka_0_10() {
-    every_check(&Estate::start(Program::Kafka(Kafka::V0_10), &[]));
+    every_check(&Fixture::start(Program::Kafka(Kafka::V0_10), &[]));
 }
 
 #[test]
 fn every_check_holds_on_kafka_3_9() {
-    every_check(&Estate::start(Program::Kafka(Kafka::V3_9), &[]));
+    every_check(&Fixture::start(Program::Kafka(Kafka::V3_9), &[]));
 }
 
 #[test]
 fn every_check_holds_on_kafka_4_and_a_stopped_group_resumes_there() {
-    let estate = Estate::start(Program::Kafka(Kafka::V4), &[]);
-    every_check(&estate);
-    traffic::a_stopped_group_resumes_under_the_newest_protocol(&estate);
+    let fixture = Fixture::start(Program::Kafka(Kafka::V4), &[]);
+    every_check(&fixture);
+    traffic::a_stopped_group_resumes_under_the_newest_protocol(&fixture);
 }

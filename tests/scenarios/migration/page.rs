@@ -4,7 +4,7 @@ use std::process::Command;
 
 use ottla_tests::{Client, Kafka, Port, Process, Program, Scratch, run, until};
 
-use super::estate::{Estate, assert_has};
+use super::fixture::{Fixture, assert_has};
 use crate::storage::metrics::{documented, http, metric_names};
 
 const HOSTILE: &str = "<img src=x onerror=\"document.title='taken'\">&amp;?#\\";
@@ -29,21 +29,21 @@ fn await_metric(port: &Port, line: &str) {
 
 #[test]
 fn the_page_shows_every_group_and_names_stay_text() {
-    let mut estate = Estate::start(Program::Ottla, &[]);
-    estate.set(HOSTILE, &[10, 20, 130]);
-    estate.commit(HOSTILE, "t", 0, 4);
-    estate.znodes.set(&format!("/consumers/{HOSTILE}/owners/t/1"), "<script>old()</script>");
-    estate.set("moved", &[100, 100, 100]);
-    estate.run(0, "cutover --group moved --quiet-period 0s");
+    let mut fixture = Fixture::start(Program::Ottla, &[]);
+    fixture.set(HOSTILE, &[10, 20, 130]);
+    fixture.commit(HOSTILE, "t", 0, 4);
+    fixture.znodes.set(&format!("/consumers/{HOSTILE}/owners/t/1"), "<script>old()</script>");
+    fixture.set("moved", &[100, 100, 100]);
+    fixture.run(0, "cutover --group moved --quiet-period 0s");
     let mut consumer = Client::Java(Kafka::V4)
-        .at(&estate.cluster.endpoints())
+        .at(&fixture.cluster.endpoints())
         .with("client.id", "<b>new")
         .consumer("moved", "t");
     consumer.wait_for_partitions(3);
 
     let port = Port::reserve();
-    let mut command = estate.command(&format!("watch --http {} --interval 100ms", port.number()));
-    let mut watch = Process::start(&mut command, &estate.folder.log_path());
+    let mut command = fixture.command(&format!("watch --http {} --interval 100ms", port.number()));
+    let mut watch = Process::start(&mut command, &fixture.folder.log_path());
     await_metric(&port, r#"ottla_migrator_group_phase{group="moved",phase="kafka"} 1"#);
     let metrics = http(&port, "GET /metrics");
     for line in
@@ -77,9 +77,9 @@ fn the_page_shows_every_group_and_names_stay_text() {
         assert_has(&http(&port, request), &format!("HTTP/1.1 {status}"));
     }
     assert_has(&http(&port, "GET / HTTP/1.1\r\nHost: rebound.example\r\n\r\n"), "HTTP/1.1 403");
-    assert_has(&estate.run(2, &format!("watch --http {}", port.number())).stderr, "cannot serve HTTP");
+    assert_has(&fixture.run(2, &format!("watch --http {}", port.number())).stderr, "cannot serve HTTP");
 
-    estate.cluster.broker(1).kill();
+    fixture.cluster.broker(1).kill();
     await_metric(&port, "ottla_migrator_stores_readable 0");
     assert!(!http(&port, "GET /metrics").contains("group_lag{"), "no stale value passes for a current one");
     assert_has(&http(&port, "GET /health/ready"), "HTTP/1.1 503");
@@ -90,14 +90,14 @@ fn the_page_shows_every_group_and_names_stay_text() {
 
 #[test]
 fn the_page_is_searched_sorted_and_paged_and_its_progress_reaches_100() {
-    let (estate, port) = (Estate::start(Program::Ottla, &[]), Port::reserve());
+    let (fixture, port) = (Fixture::start(Program::Ottla, &[]), Port::reserve());
     let rows: String = (0..250).map(|number| format!("junk-{number:03},t,0,{}\n", number % 100)).collect();
-    estate.write("junk.csv", rows);
-    estate.run(0, "import junk.csv --to zookeeper");
-    estate.commit("modern", "t", 0, 99);
-    estate.znodes.set("/consumers/junk-007/ids/junk-007_a", "");
-    let mut command = estate.command(&format!("watch --http {} --interval 100ms", port.number()));
-    let _watch = Process::start(&mut command, &estate.folder.log_path());
+    fixture.write("junk.csv", rows);
+    fixture.run(0, "import junk.csv --to zookeeper");
+    fixture.commit("modern", "t", 0, 99);
+    fixture.znodes.set("/consumers/junk-007/ids/junk-007_a", "");
+    let mut command = fixture.command(&format!("watch --http {} --interval 100ms", port.number()));
+    let _watch = Process::start(&mut command, &fixture.folder.log_path());
     await_metric(&port, "\nottla_migrator_stores_readable 1");
     let names = |query: &str| -> Vec<String> {
         let page = http(&port, &format!("GET /?{query}"));
@@ -115,24 +115,24 @@ fn the_page_is_searched_sorted_and_paged_and_its_progress_reaches_100() {
     );
     let page = http(&port, "GET /?search=%22%3E%3Cimg");
     assert!(!page.contains("<img"), "{page}");
-    for shown in [">0% of groups", "ZooKeeper still coordinates: 1", &estate.cluster.zookeeper.hosts()] {
+    for shown in [">0% of groups", "ZooKeeper still coordinates: 1", &fixture.cluster.zookeeper.hosts()] {
         assert_has(&page, shown);
     }
 
-    estate.znodes.delete("/consumers/junk-007/ids");
-    estate.run(0, "discard --group junk-* --idle-for 0s");
+    fixture.znodes.delete("/consumers/junk-007/ids");
+    fixture.run(0, "discard --group junk-* --idle-for 0s");
     until("the end", || http(&port, "GET /").contains(">100% of groups"));
 }
 
 #[test]
-fn the_mirror_counts_and_times_what_it_writes() {
-    let (estate, port) = (Estate::start(Program::Ottla, &[]), Port::reserve());
-    estate.set("g", &[1, 2, 3]);
-    let _mirror = estate.mirror(&format!("--group g --http {} --interval 100ms", port.number()));
+fn dual_commit_counts_and_times_what_it_writes() {
+    let (fixture, port) = (Fixture::start(Program::Ottla, &[]), Port::reserve());
+    fixture.set("g", &[1, 2, 3]);
+    let _dual_commit = fixture.dual_commit(&format!("--group g --http {} --interval 100ms", port.number()));
     await_metric(&port, r#"ottla_migrator_group_phase{group="g",phase="dual"} 1"#);
-    estate.set("g", &[5]);
+    fixture.set("g", &[5]);
     await_metric(&port, r#"ottla_migrator_mirrored_offsets_total{to="kafka"} 4"#);
-    estate.commit("g", "t", 1, 9);
+    fixture.commit("g", "t", 1, 9);
     await_metric(&port, r#"ottla_migrator_mirror_delay_seconds_count{to="zookeeper"} 1"#);
     await_metric(&port, r#"ottla_migrator_group_drift{group="g"} 0"#);
     assert_eq!(metric_names(&http(&port, "GET /metrics")), documented(true));

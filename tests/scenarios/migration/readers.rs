@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use ottla_tests::{Client, Cluster, Consumer, Process, Setup, until};
 
-use super::estate::Estate;
+use super::fixture::Fixture;
 
 pub const PARTITIONS: u64 = 6;
 
 /// Every consumer that the group has had, and those that still run.
 pub struct Readers {
-    pub estate: Estate,
+    pub fixture: Fixture,
     pub running: Vec<Consumer>,
     pub stopped: Vec<Consumer>,
 }
@@ -42,20 +42,20 @@ impl Readers {
     pub fn interrupted(&self, arguments: &str) {
         for _ in 0..6 {
             let mut doomed =
-                Process::start(&mut self.estate.command(arguments), &self.estate.folder.join("killed.log"));
+                Process::start(&mut self.fixture.command(arguments), &self.fixture.folder.join("killed.log"));
             sleep(Duration::from_millis(fastrand::u64(0..250)));
             doomed.kill();
         }
-        self.estate.run(0, arguments);
+        self.fixture.run(0, arguments);
     }
 }
 
 /// Runs `story` while a producer writes, and gives how many records were lost and how many repeated.
 pub fn under_traffic(cluster: Cluster, producer: Client, story: impl FnOnce(&mut Readers)) -> (usize, usize) {
-    let estate = Estate::of(cluster);
-    estate.cluster.create_topic("live", PARTITIONS as usize, estate.cluster.brokers.len(), &[]);
-    let mut producer = producer.at(&estate.cluster.endpoints()).producer("live");
-    let mut readers = Readers { estate, running: Vec::new(), stopped: Vec::new() };
+    let fixture = Fixture::of(cluster);
+    fixture.cluster.create_topic("live", PARTITIONS as usize, fixture.cluster.brokers.len(), &[]);
+    let mut producer = producer.at(&fixture.cluster.endpoints()).producer("live");
+    let mut readers = Readers { fixture, running: Vec::new(), stopped: Vec::new() };
     let done = AtomicBool::new(false);
     let sent = scope(|scope| {
         let sender = scope.spawn(|| {

@@ -4,21 +4,21 @@ use ottla_tests::{
     Broker, Cluster, Kafka, KeyStores, Port, Program, SECRET, Tool, ZooKeeper, ZooKeeperRelease,
 };
 
-use super::estate::{Estate, assert_has, expect};
+use super::fixture::{Fixture, assert_has, expect};
 
 /// Runs `copy` on a fresh offset, checks that it arrives if and only if it should, and gives all that was printed.
 #[track_caller]
-fn copy(estate: &Estate, code: i32, zookeeper: &str, brokers: &str, properties: &str) -> String {
-    let offset = estate.in_zookeeper("g")[0] + 1;
-    estate.set("g", &[offset]);
-    estate.write("client.properties", properties);
+fn copy(fixture: &Fixture, code: i32, zookeeper: &str, brokers: &str, properties: &str) -> String {
+    let offset = fixture.in_zookeeper("g")[0] + 1;
+    fixture.set("g", &[offset]);
+    fixture.write("client.properties", properties);
     let arguments = format!(
         "copy --group g --command-config client.properties --zookeeper {zookeeper} --bootstrap-server {brokers}"
     );
-    let finished = expect(code, &mut estate.bare(&arguments));
+    let finished = expect(code, &mut fixture.bare(&arguments));
     let printed = finished.stdout + &finished.stderr;
     assert!(!printed.contains(SECRET), "{printed}");
-    assert_eq!(estate.in_kafka("g")[0] == offset, code == 0, "{printed}");
+    assert_eq!(fixture.in_kafka("g")[0] == offset, code == 0, "{printed}");
     printed
 }
 
@@ -37,11 +37,11 @@ fn add_listeners(broker: &mut Broker, listeners: &[(&str, &Port)]) {
     broker.set("listeners", format!("PLAINTEXT://{}{added}", broker.address()));
 }
 
-fn launched(zookeeper: ZooKeeper, mut broker: Broker) -> Estate {
+fn launched(zookeeper: ZooKeeper, mut broker: Broker) -> Fixture {
     broker.restart();
-    let estate = Estate::of(Cluster { brokers: vec![broker], zookeeper });
-    estate.topic("t", 3);
-    estate
+    let fixture = Fixture::of(Cluster { brokers: vec![broker], zookeeper });
+    fixture.topic("t", 3);
+    fixture
 }
 
 #[test]
@@ -73,9 +73,9 @@ fn kafka_is_reached_over_tls_and_sasl() {
         zookeeper.hosts()
     );
     Kafka::V3_9.tool(Tool::Class("kafka.admin.ConfigCommand"), &arguments).success();
-    let estate = launched(zookeeper, broker);
-    let hosts = estate.cluster.zookeeper.hosts();
-    let copy = |code, address: &str, properties: String| copy(&estate, code, &hosts, address, &properties);
+    let fixture = launched(zookeeper, broker);
+    let hosts = fixture.cluster.zookeeper.hosts();
+    let copy = |code, address: &str, properties: String| copy(&fixture, code, &hosts, address, &properties);
 
     let mutual = |trusted: &str, own: &str| {
         format!("security.protocol=SSL\n{}{}", store("truststore", trusted), store("keystore", own))
@@ -118,12 +118,12 @@ fn kafka_0_10_is_reached_with_its_older_sasl() {
     );
     add_listeners(&mut broker, &[("SASL_PLAINTEXT", &sasl)]);
     broker.set_jaas(&format!("KafkaServer {{ {PLAIN} user_ops=\"{SECRET}\"; }};"));
-    let estate = launched(zookeeper, broker);
+    let fixture = launched(zookeeper, broker);
     let copy = |code, mechanism, password| {
         copy(
-            &estate,
+            &fixture,
             code,
-            &estate.cluster.zookeeper.hosts(),
+            &fixture.cluster.zookeeper.hosts(),
             &sasl.address(),
             &login("SASL_PLAINTEXT", mechanism, password),
         )
@@ -154,41 +154,42 @@ fn zookeeper_is_reached_with_digest_sasl_and_tls() {
         "Server {{ org.apache.zookeeper.server.auth.DigestLoginModule required user_ops=\"{SECRET}\"; }};"
     ));
     zookeeper.restart(0);
-    let estate = Estate::of(Cluster::start(zookeeper, Program::Ottla, 1, &[]));
-    estate.topic("t", 3);
-    let (plain, brokers) = (estate.cluster.zookeeper.hosts(), estate.cluster.bootstrap());
+    let fixture = Fixture::of(Cluster::start(zookeeper, Program::Ottla, 1, &[]));
+    fixture.topic("t", 3);
+    let (plain, brokers) = (fixture.cluster.zookeeper.hosts(), fixture.cluster.bootstrap());
     let as_user = |scheme, password| {
         format!("zookeeper.{scheme}.username=ops\nzookeeper.{scheme}.password={password}\n")
     };
 
     // The first run guards the migration's znodes, which either identity may then change.
     let both = as_user("digest", SECRET) + &as_user("sasl", SECRET);
-    copy(&estate, 0, &plain, &brokers, &(both + "zookeeper.set.acl=true"));
-    copy(&estate, 0, &plain, &brokers, &as_user("digest", SECRET));
-    copy(&estate, 0, &secure.address(), &brokers, &(tls + &as_user("sasl", SECRET)));
-    assert_has(&copy(&estate, 3, &plain, &brokers, &as_user("sasl", "wrong")), "refused the credentials");
+    copy(&fixture, 0, &plain, &brokers, &(both + "zookeeper.set.acl=true"));
+    copy(&fixture, 0, &plain, &brokers, &as_user("digest", SECRET));
+    copy(&fixture, 0, &secure.address(), &brokers, &(tls + &as_user("sasl", SECRET)));
+    assert_has(&copy(&fixture, 3, &plain, &brokers, &as_user("sasl", "wrong")), "refused the credentials");
     assert_has(
-        &estate.run(3, "cutover --group g --quiet-period 0s").stderr,
+        &fixture.run(3, "cutover --group g --quiet-period 0s").stderr,
         "check the ZooKeeper credentials",
     );
     assert_has(
-        &estate.run(1, "cutover --group g --quiet-period 0s --dry-run").stdout,
+        &fixture.run(1, "cutover --group g --quiet-period 0s --dry-run").stdout,
         "ZooKeeper credentials",
     );
-    assert_eq!(estate.json(0, "status --group g").group("g")["phase"], "zookeeper");
+    assert_eq!(fixture.json(0, "status --group g").group("g")["phase"], "zookeeper");
 }
 
 #[test]
 fn a_dry_run_meets_the_acls_that_the_real_run_would() {
     let authorizer = ("authorizer.class.name", "kafka.security.authorizer.AclAuthorizer");
-    let mut estate = Estate::start(Program::Ottla, &[authorizer, ("allow.everyone.if.no.acl.found", "true")]);
+    let mut fixture =
+        Fixture::start(Program::Ottla, &[authorizer, ("allow.everyone.if.no.acl.found", "true")]);
     let acl = r#"{"principal":"User:ANONYMOUS","permissionType":"Allow","operation":"Describe","host":"*"}"#;
-    estate.znodes.set("/kafka-acl/Group/g", format!(r#"{{"version":1,"acls":[{acl}]}}"#));
-    estate.cluster.broker(1).stop();
-    estate.cluster.broker(1).restart();
-    estate.set("g", &[1]);
+    fixture.znodes.set("/kafka-acl/Group/g", format!(r#"{{"version":1,"acls":[{acl}]}}"#));
+    fixture.cluster.broker(1).stop();
+    fixture.cluster.broker(1).restart();
+    fixture.set("g", &[1]);
     for dry_run in ["--dry-run", ""] {
-        let report = estate.json(1, &format!("copy --group g {dry_run}"));
+        let report = fixture.json(1, &format!("copy --group g {dry_run}"));
         assert!(report.findings().contains(&"commits-refused t-0".into()), "{report:?}");
     }
 }

@@ -10,20 +10,20 @@ use crate::{PayloadError, ZnodePath};
 
 const FORMAT: u32 = 1;
 
-/// Holds a [`Settled`]: the version that caps every format.
+/// Holds a [`StoredVersion`]: the version that caps every format.
 pub fn cluster_version() -> ZnodePath {
     super::root().join("cluster_version")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub struct Settled {
+pub struct StoredVersion {
     #[serde(flatten)]
     pub version: ClusterVersion,
     /// The release of Apache Kafka that ran this cluster before, whose defaults still hold.
     pub replaced: Option<Release>,
 }
 
-impl Settled {
+impl StoredVersion {
     pub fn decode(data: &[u8]) -> Result<Self, PayloadError> {
         decode_versioned("cluster version", FORMAT, data)
     }

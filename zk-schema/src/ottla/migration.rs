@@ -20,8 +20,8 @@ pub fn all() -> ZnodePath {
     root().join("migrations")
 }
 
-/// Its children are the groups that a mirror is running for.
-pub fn mirrors() -> ZnodePath {
+/// Its children are the groups that `dual-commit` is running for.
+pub fn locks() -> ZnodePath {
     root().join("mirrors")
 }
 
@@ -48,9 +48,9 @@ impl Paths {
         self.pages().join(format_args!("{}:{}", of.topic, of.partition / PAGE_PARTITIONS))
     }
 
-    /// Ephemeral and empty: the lock of the one mirror that works on the group.
-    pub fn mirror(&self) -> ZnodePath {
-        mirrors().join(self.0.name())
+    /// Ephemeral and empty: the lock of the one `dual-commit` that works on the group.
+    pub fn lock(&self) -> ZnodePath {
+        locks().join(self.0.name())
     }
 }
 
@@ -61,7 +61,7 @@ pub enum Phase {
     /// Also the phase of a group with no record.
     #[default]
     Zookeeper,
-    /// Either, with a mirror between them.
+    /// Either, with `dual-commit` between them.
     Dual,
     /// Both, with the coordinator between them.
     Bridged,

@@ -7,7 +7,7 @@
 mod alarms;
 mod inbox;
 mod locks;
-mod mirror;
+mod one_group;
 mod tail;
 
 use std::collections::{HashMap, HashSet};
@@ -29,13 +29,13 @@ use super::copy::Once;
 use super::survey::Surveyor;
 use super::{Context, Failure, Outcomes, change, stop_signal, watch};
 use crate::reconcile::{Goal, Periods};
-use crate::report::{Exit, Mirrored};
+use crate::report::{Copied, Exit};
 use crate::stores::zookeeper::WatchBudget;
 use crate::stores::{Among, GroupKey, StoreError};
 use inbox::Inbox;
 use locks::Locks;
 
-/// The mirror tries again by itself, and a longer wait inside one call would only delay its alarm.
+/// `dual-commit` tries again by itself, and a longer wait inside one call would only delay its alarm.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// Requests for watches that are in flight at once.
 const WATCH_REQUESTS: usize = 500;
@@ -54,11 +54,11 @@ struct Shared {
     locks: Locks,
     watches: WatchBudget,
     whole_reads: Semaphore,
-    mirrored: Mirrored,
+    copied: Copied,
 }
 
 pub(super) async fn dry_run(context: &Context) -> Outcomes {
-    Ok(change::run(context, &context.targets().await?, &Once(Goal::Mirror)).await)
+    Ok(change::run(context, &context.targets().await?, &Once(Goal::DualCommit)).await)
 }
 
 pub(super) async fn run(
@@ -73,7 +73,7 @@ pub(super) async fn run(
         locks: Locks::default(),
         watches: WatchBudget::new(MAX_WATCHES, WATCH_REQUESTS),
         whole_reads: Semaphore::new(WHOLE_READS),
-        mirrored: Mirrored::default(),
+        copied: Copied::default(),
     });
     let mut groups = Groups::default();
     let page = socket.map(|socket| {
@@ -82,7 +82,7 @@ pub(super) async fn run(
             Surveyor::new(&shared.context, Periods::default(), false),
             socket,
             interval,
-            Some(&shared.mirrored),
+            Some(&shared.copied),
         )
     });
     tokio::select! {
@@ -127,7 +127,7 @@ impl Groups {
             }
             for target in selection.targets(stores, &Among::new()).await? {
                 if self.running.insert(target.key()) {
-                    self.tasks.spawn(mirror::run(shared.clone(), target));
+                    self.tasks.spawn(one_group::run(shared.clone(), target));
                 }
             }
             if std::mem::take(&mut first) && self.running.is_empty() {
@@ -147,7 +147,7 @@ impl Groups {
     fn forget(&mut self, ended: Result<GroupKey, JoinError>) {
         match ended {
             Ok(name) => drop(self.running.remove(&name)),
-            // To go on would leave a group unmirrored in silence, and keep a standby from it.
+            // To go on would leave a group's stores apart in silence, and keep a standby from it.
             Err(failure) => std::panic::resume_unwind(failure.into_panic()),
         }
     }
@@ -157,7 +157,7 @@ async fn summarise(shared: &Shared) {
     let mut before = [0, 0];
     loop {
         tokio::time::sleep(SUMMARY_INTERVAL).await;
-        let Mirrored { to_kafka, to_zookeeper } = &shared.mirrored;
+        let Copied { to_kafka, to_zookeeper } = &shared.copied;
         let totals = [to_kafka, to_zookeeper].map(|written| written.offsets.load(Ordering::Relaxed));
         let (kafka, zookeeper) = (totals[0] - before[0], totals[1] - before[1]);
         before = totals;

@@ -86,7 +86,7 @@ pub(super) fn body(board: &Board, view: &View, now: Timestamp) -> Markup {
     let groups = view.select(board);
     let pages = groups.len().div_ceil(ROWS).max(1);
     let page = view.page.min(pages - 1);
-    let turn = |page| View { page, ..view.clone() }.link();
+    let link_to = |page| View { page, ..view.clone() }.link();
     let order = |key: &str| match view.sort.strip_suffix(key) {
         Some("") => " ↓",
         Some("-") => " ↑",
@@ -112,9 +112,9 @@ pub(super) fn body(board: &Board, view: &View, now: Timestamp) -> Markup {
                 tbody { @for watched in groups.iter().skip(page * ROWS).take(ROWS) { (row(watched, now)) } }
             }
             nav.pages {
-                @if page > 0 { a rel="prev" href=(turn(page - 1)) { "Previous" } }
+                @if page > 0 { a rel="prev" href=(link_to(page - 1)) { "Previous" } }
                 span.quiet { "Page " (page + 1) " of " (pages) ", " (number(Some(groups.len() as i64))) " in all" }
-                @if page + 1 < pages { a rel="next" href=(turn(page + 1)) { "Next" } }
+                @if page + 1 < pages { a rel="next" href=(link_to(page + 1)) { "Next" } }
             }
         }
     }

@@ -106,10 +106,10 @@ impl Kafka {
         };
         let mut retry = self.retry();
         while !stale().is_empty() {
-            let turn = self.refreshing.lock().await;
+            let refreshing = self.refreshing.lock().await;
             let topics = stale();
             let result = if topics.is_empty() { Ok(()) } else { self.refresh_once(Some(&topics)).await };
-            drop(turn);
+            drop(refreshing);
             match result {
                 Ok(()) => break,
                 Err(error) => retry.after(error).await?,

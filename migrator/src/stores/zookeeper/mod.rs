@@ -3,15 +3,15 @@
 mod archive;
 mod bridge;
 mod layout;
-mod ledger;
 mod members;
+mod migration;
 mod spouts;
 mod watcher;
 
 pub use archive::Archive;
 pub use bridge::BridgeZnodes;
 pub use layout::{Layout, Offsets};
-pub use ledger::{Ledger, server_time};
 pub use members::{members, owners, registrations};
+pub use migration::{MigrationZnodes, server_time};
 pub use spouts::{Search, Spout, search};
 pub use watcher::{Change, WatchBudget, WatchError, Watcher};

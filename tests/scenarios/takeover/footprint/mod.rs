@@ -64,7 +64,7 @@ fn footprint(kafka: Kafka, second: Program) -> Snapshot {
         write(&cluster.brokers[0], topic);
     }
     cluster.broker(1).stop();
-    // With no Kafka running to ask, its traces tell its release only roughly.
+    // With no Kafka running to ask, its znodes and files tell its release only roughly.
     if kafka > Kafka::V0_10 {
         cluster.broker(1).set("inter.broker.protocol.version", kafka.version().rsplit_once('.').unwrap().0);
     }

@@ -10,24 +10,24 @@ use ottla_zk_schema::session::{Error, Fence, Mode, Session, Stat, Write};
 use crate::stores::StoreError;
 
 #[derive(Debug)]
-pub struct Ledger {
+pub struct MigrationZnodes {
     paths: Paths,
     pub record: Record,
     /// `None` until the record has been written.
     pub stat: Option<Stat>,
-    pub mirror_running: bool,
+    pub dual_commit_running: bool,
     pages: HashMap<ZnodePath, (ZnodeVersion, Page)>,
 }
 
-impl Ledger {
+impl MigrationZnodes {
     /// Reads every baseline, or those near some partitions.
     pub async fn read(
         session: &Session,
         paths: Paths,
         only: Option<&BTreeSet<TopicPartition>>,
     ) -> Result<Self, StoreError> {
-        let (top, record_path, mirror) = (paths.pages(), paths.record(), paths.mirror());
-        let (znode, mirror) = tokio::try_join!(session.get(&record_path), session.stat(&mirror))?;
+        let (top, record_path, lock) = (paths.pages(), paths.record(), paths.lock());
+        let (znode, lock) = tokio::try_join!(session.get(&record_path), session.stat(&lock))?;
         let record = znode.as_ref().map(|znode| Record::decode(&znode.data)).transpose();
         let record =
             record.map_err(|cause| StoreError::Payload { path: record_path, cause })?.unwrap_or_default();
@@ -53,7 +53,7 @@ impl Ledger {
             paths,
             record,
             stat: znode.map(|znode| znode.stat),
-            mirror_running: mirror.is_some(),
+            dual_commit_running: lock.is_some(),
             pages,
         })
     }

@@ -4,10 +4,10 @@ use ottla_wire::ids::BrokerId;
 use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Format, Release};
 use ottla_zk_schema::brokers::Registration;
-use ottla_zk_schema::ottla::brokers::Settled;
+use ottla_zk_schema::ottla::brokers::StoredVersion;
 
 use super::peers::{Kafka, Peer};
-use super::traces::Span;
+use super::possible_releases::Span;
 use crate::log::Survey;
 
 #[derive(Debug, Default)]
@@ -17,9 +17,9 @@ pub(super) struct Evidence {
     /// What is registered under that id now.
     pub registered: Option<Registration>,
     pub cluster_id: Option<String>,
-    pub stored: Option<Settled>,
+    pub stored: Option<StoredVersion>,
     pub peers: Vec<Peer>,
-    pub traces: Option<Span>,
+    pub by_znodes: Option<Span>,
     pub disk: Survey,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Evidence {
 pub(super) struct Outcome {
     pub own: ClusterVersion,
     /// Never lower than what was stored, so that one broker's keys can raise the others and not lower them.
-    pub to_store: Settled,
+    pub to_store: StoredVersion,
     /// Where the version comes from, worded to follow "from".
     pub basis: &'static str,
 }
@@ -47,8 +47,8 @@ impl Evidence {
     }
 
     /// `protocol` and `messages` are the operator's keys, which come before everything else.
-    pub fn settle(&self, protocol: Option<Release>, messages: Option<Release>) -> Outcome {
-        // Once Ottla has run, the traces may be its own, but for those of a Kafka that was upgraded meanwhile.
+    pub fn choose_version(&self, protocol: Option<Release>, messages: Option<Release>) -> Outcome {
+        // Once Ottla has run, the znodes may be its own, but for those of a Kafka that was upgraded meanwhile.
         let span = self.span().filter(|span| {
             self.stored.is_none_or(|stored| {
                 let least = *span.start();
@@ -74,7 +74,7 @@ impl Evidence {
             protocol: protocol.unwrap_or(base.protocol),
             messages: messages.unwrap_or(base.messages),
         };
-        // A broker that keeps to the protocol of 0.9 is not asked for its release, which the traces may tell.
+        // A broker that keeps to the protocol of 0.9 is not asked for its release, which the znodes may tell.
         let is_later = span.as_ref().is_some_and(|span| *span.start() >= since::CLUSTER_ID);
         let oldest_live = self.kafkas().map(|(_, kafka)| kafka.release).min();
         let oldest_live = oldest_live.filter(|release| !(is_later && *release == Release::old(9, 0)));
@@ -82,14 +82,14 @@ impl Evidence {
         let version = self.stored.map_or(own, |stored| each(stored.version, own, Ord::max));
         Outcome {
             own,
-            to_store: Settled { version, replaced },
+            to_store: StoredVersion { version, replaced },
             basis: if protocol.is_some() { "inter.broker.protocol.version" } else { basis },
         }
     }
 
-    /// The traces in ZooKeeper, narrowed by those on the disk.
+    /// The releases that fit the znodes, narrowed by the files on the disk.
     fn span(&self) -> Option<Span> {
-        let span = self.traces.clone()?;
+        let span = self.by_znodes.clone()?;
         let tells = span.contains(&since::CLUSTER_ID_ON_DISK) && !self.disk.partitions.is_empty();
         Some(match (tells, self.disk.has_cluster_id) {
             (true, true) => since::CLUSTER_ID_ON_DISK..=*span.end(),
@@ -126,63 +126,64 @@ mod tests {
         releases.iter().map(|text| Peer { id: BrokerId(1), found: Ok(Kafka::at(release(text))) }).collect()
     }
 
-    fn stored(text: &str) -> Option<Settled> {
-        Some(Settled { version: ClusterVersion::of(release(text)), replaced: Some(release(text)) })
+    fn stored(text: &str) -> Option<StoredVersion> {
+        Some(StoredVersion { version: ClusterVersion::of(release(text)), replaced: Some(release(text)) })
     }
 
     /// Our protocol, the stored one, and the release whose defaults hold.
-    fn settled(evidence: &Evidence, key: Option<&str>) -> String {
-        let Outcome { own, to_store, .. } = evidence.settle(key.map(release), None);
+    fn chosen(evidence: &Evidence, key: Option<&str>) -> String {
+        let Outcome { own, to_store, .. } = evidence.choose_version(key.map(release), None);
         let replaced = to_store.replaced.map_or("none".into(), String::from);
         format!("{} {} {replaced}", own.protocol, to_store.version.protocol)
     }
 
     #[test]
     fn a_new_cluster_is_current_and_replaces_nothing() {
-        assert_eq!(settled(&Evidence::default(), None), "3.9 3.9 none");
-        assert_eq!(settled(&Evidence::default(), Some("0.10.1")), "0.10.1 0.10.1 none");
+        assert_eq!(chosen(&Evidence::default(), None), "3.9 3.9 none");
+        assert_eq!(chosen(&Evidence::default(), Some("0.10.1")), "0.10.1 0.10.1 none");
     }
 
     #[test]
     fn the_oldest_running_kafka_sets_the_version() {
         let evidence = Evidence { peers: running(&["2.8", "0.10.1"]), ..Evidence::default() };
-        assert_eq!(settled(&evidence, None), "0.10.1 0.10.1 0.10.1");
+        assert_eq!(chosen(&evidence, None), "0.10.1 0.10.1 0.10.1");
     }
 
     #[test]
     fn a_key_raises_the_stored_version_and_never_lowers_it() {
         let evidence = Evidence { stored: stored("0.10.1"), ..Evidence::default() };
-        assert_eq!(settled(&evidence, Some("3.9")), "3.9 3.9 0.10.1");
-        assert_eq!(settled(&evidence, Some("0.9.0")), "0.9.0 0.10.1 0.10.1");
+        assert_eq!(chosen(&evidence, Some("3.9")), "3.9 3.9 0.10.1");
+        assert_eq!(chosen(&evidence, Some("0.9.0")), "0.9.0 0.10.1 0.10.1");
     }
 
     #[test]
     fn kafka_that_was_upgraded_after_a_hand_back_outweighs_what_was_stored() {
         let mut evidence =
             Evidence { stored: stored("0.8.2"), peers: running(&["3.9"]), ..Evidence::default() };
-        assert_eq!(settled(&evidence, None), "3.9 3.9 3.9");
+        assert_eq!(chosen(&evidence, None), "3.9 3.9 3.9");
         (evidence.peers, evidence.disk.formats) = (Vec::new(), [Format::V0, Format::V2].into());
-        assert_eq!(settled(&evidence, None), "0.11.0 0.11.0 0.8.2");
+        assert_eq!(chosen(&evidence, None), "0.11.0 0.11.0 0.8.2");
     }
 
     #[test]
     fn the_traces_of_a_kafka_that_was_upgraded_after_a_hand_back_count_only_if_it_ran_here() {
-        let traces = Some(release("2.8")..=release("3.9"));
-        let mut evidence = Evidence { stored: stored("1.1"), traces, ..Evidence::default() };
-        assert_eq!(settled(&evidence, None), "1.1 1.1 1.1");
+        let by_znodes = Some(release("2.8")..=release("3.9"));
+        let mut evidence = Evidence { stored: stored("1.1"), by_znodes, ..Evidence::default() };
+        assert_eq!(chosen(&evidence, None), "1.1 1.1 1.1");
         evidence.disk.last_run_by_kafka.push("data".into());
-        assert_eq!(settled(&evidence, None), "2.8 2.8 3.9");
-        (evidence.stored, evidence.traces) = (stored("0.8.2"), Some(release("1.0")..=release("2.6")));
-        assert_eq!(settled(&evidence, None), "0.8.2 0.8.2 0.8.2");
+        assert_eq!(chosen(&evidence, None), "2.8 2.8 3.9");
+        (evidence.stored, evidence.by_znodes) = (stored("0.8.2"), Some(release("1.0")..=release("2.6")));
+        assert_eq!(chosen(&evidence, None), "0.8.2 0.8.2 0.8.2");
     }
 
     #[test]
     fn with_only_traces_the_formats_are_the_oldest_possible_and_the_defaults_the_newest() {
-        let mut evidence = Evidence { traces: Some(release("1.0")..=release("2.6")), ..Evidence::default() };
-        assert_eq!(settled(&evidence, None), "1.0 1.0 2.6");
+        let mut evidence =
+            Evidence { by_znodes: Some(release("1.0")..=release("2.6")), ..Evidence::default() };
+        assert_eq!(chosen(&evidence, None), "1.0 1.0 2.6");
         evidence.disk.partitions.insert(Topic::new("t").unwrap().partition(0), "t-0".into());
-        assert_eq!(settled(&evidence, None), "1.0 1.0 2.3");
+        assert_eq!(chosen(&evidence, None), "1.0 1.0 2.3");
         evidence.disk.has_cluster_id = true;
-        assert_eq!(settled(&evidence, None), "2.4 2.4 2.6");
+        assert_eq!(chosen(&evidence, None), "2.4 2.4 2.6");
     }
 }

@@ -16,29 +16,29 @@ use ottla_wire::records::{self, Codec, Record};
 use ottla_wire::version::Format;
 use serde_json::Value;
 
-pub struct Estate {
+pub struct Fixture {
     pub cluster: Cluster,
     pub znodes: Znodes,
     /// The migrator's current folder.
     pub folder: Scratch,
-    mirrors: AtomicUsize,
+    dual_commits: AtomicUsize,
 }
 
 /// The JSON report of one run.
 #[derive(Debug)]
 pub struct Report(pub Value);
 
-impl Estate {
+impl Fixture {
     /// Topic `t` has three partitions, each with 100 records.
     pub fn start(program: Program, settings: &[(&str, &str)]) -> Self {
-        let estate = Self::of(Cluster::single(program, settings));
-        estate.topic("t", 3);
-        estate
+        let fixture = Self::of(Cluster::single(program, settings));
+        fixture.topic("t", 3);
+        fixture
     }
 
     pub fn of(cluster: Cluster) -> Self {
         let znodes = cluster.zookeeper.znodes();
-        Self { cluster, znodes, folder: Scratch::new("migrator"), mirrors: AtomicUsize::new(0) }
+        Self { cluster, znodes, folder: Scratch::new("migrator"), dual_commits: AtomicUsize::new(0) }
     }
 
     pub fn is(&self, releases: &[Kafka]) -> bool {
@@ -141,17 +141,17 @@ impl Estate {
     }
 
     /// Starts `dual-commit`, whose dead predecessor is forgotten within three seconds.
-    pub fn mirror(&self, arguments: &str) -> Mirror {
-        self.mirror_with("zookeeper.session.timeout.ms=3000", arguments)
+    pub fn dual_commit(&self, arguments: &str) -> DualCommit {
+        self.dual_commit_with("zookeeper.session.timeout.ms=3000", arguments)
     }
 
-    pub fn mirror_with(&self, properties: &str, arguments: &str) -> Mirror {
-        let number = self.mirrors.fetch_add(1, Ordering::Relaxed);
-        self.write(&format!("mirror-{number}.properties"), properties);
-        let log = self.folder.join(&format!("mirror-{number}.log"));
-        let mut command =
-            self.command(&format!("dual-commit --command-config mirror-{number}.properties {arguments}"));
-        Mirror { process: Process::start(&mut command, &log), log }
+    pub fn dual_commit_with(&self, properties: &str, arguments: &str) -> DualCommit {
+        let number = self.dual_commits.fetch_add(1, Ordering::Relaxed);
+        self.write(&format!("dual-commit-{number}.properties"), properties);
+        let log = self.folder.join(&format!("dual-commit-{number}.log"));
+        let mut command = self
+            .command(&format!("dual-commit --command-config dual-commit-{number}.properties {arguments}"));
+        DualCommit { process: Process::start(&mut command, &log), log }
     }
 }
 
@@ -198,20 +198,20 @@ impl Report {
     }
 }
 
-pub struct Mirror {
+pub struct DualCommit {
     pub process: Process,
     log: std::path::PathBuf,
 }
 
-impl Mirror {
+impl DualCommit {
     pub fn said(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }
 
     #[track_caller]
     pub fn wait_for(&mut self, words: &str) {
-        until(&format!("the mirror to say {words:?}"), || {
-            assert!(self.process.status().is_none(), "the mirror ended:\n{}", self.said());
+        until(&format!("dual-commit to say {words:?}"), || {
+            assert!(self.process.status().is_none(), "dual-commit ended:\n{}", self.said());
             self.said().contains(words)
         });
     }

@@ -1,13 +1,13 @@
 //! How long a commit takes to reach the other store while `dual-commit` watches 100,000 partitions.
 
 #[allow(dead_code, reason = "the scenarios use the rest")]
-#[path = "../scenarios/migration/estate.rs"]
-mod estate;
+#[path = "../scenarios/migration/fixture.rs"]
+mod fixture;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use estate::Estate;
+use fixture::Fixture;
 use kafka_protocol::messages::OffsetFetchRequest;
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use ottla_tests::{Cluster, Program, ZooKeeper, ZooKeeperRelease, text};
@@ -35,20 +35,20 @@ fn timed(what: &str, work: impl FnOnce()) {
 }
 
 fn measure(release: ZooKeeperRelease) {
-    let estate = Estate::of(Cluster::start(ZooKeeper::start(release), Program::Ottla, 1, &[]));
-    estate.topic("t", PARTITIONS);
+    let fixture = Fixture::of(Cluster::start(ZooKeeper::start(release), Program::Ottla, 1, &[]));
+    fixture.topic("t", PARTITIONS);
     let rows = (0..GROUPS * PARTITIONS).map(|n| format!("g{},t,{},1\n", n / PARTITIONS, n % PARTITIONS));
-    estate.write("all.csv", rows.collect::<String>());
-    estate.run(0, "import all.csv --to zookeeper");
-    timed("copy", || drop(estate.run(0, "copy --all-groups")));
-    timed("status", || drop(estate.run(0, "status")));
-    let mirror = estate.mirror_with("", "--all-groups");
+    fixture.write("all.csv", rows.collect::<String>());
+    fixture.run(0, "import all.csv --to zookeeper");
+    timed("copy", || drop(fixture.run(0, "copy --all-groups")));
+    timed("status", || drop(fixture.run(0, "status")));
+    let dual_commit = fixture.dual_commit_with("", "--all-groups");
     timed("dual-commit has every group", || {
-        wait(|| mirror.said().matches(" mirroring ").count() >= GROUPS, 200)
+        wait(|| dual_commit.said().matches(" mirroring ").count() >= GROUPS, 200)
     });
 
     let done = AtomicBool::new(false);
-    let connect = estate.cluster.zookeeper.connect_string();
+    let connect = fixture.cluster.zookeeper.connect_string();
     std::thread::scope(|scope| {
         scope.spawn(|| commit_like_old_consumers(&connect, &done));
         // Those commits are to partitions from 2 up, so they do not disturb the samples.
@@ -57,33 +57,34 @@ fn measure(release: ZooKeeperRelease) {
                 OffsetFetchRequestTopic::default().with_name(text("t")).with_partition_indexes(vec![0]);
             let fetch =
                 OffsetFetchRequest::default().with_group_id(text(group)).with_topics(Some(vec![topic]));
-            let mut coordinator = estate.cluster.coordinator(group).1;
+            let mut coordinator = fixture.cluster.coordinator(group).1;
             let start = Instant::now();
-            estate.set(group, &[50]);
+            fixture.set(group, &[50]);
             wait(|| coordinator.call(&fetch, 1).topics[0].partitions[0].committed_offset == 50, 1);
             start.elapsed()
         });
         delays("Kafka to ZooKeeper", |group| {
             let start = Instant::now();
-            estate.commit(group, "t", 1, 50);
+            fixture.commit(group, "t", 1, 50);
             wait(
-                || estate.znodes.get(&format!("/consumers/{group}/offsets/t/1")).is_some_and(|n| n == "50"),
+                || fixture.znodes.get(&format!("/consumers/{group}/offsets/t/1")).is_some_and(|n| n == "50"),
                 1,
             );
             start.elapsed()
         });
         done.store(true, Ordering::Relaxed);
     });
-    let status = std::fs::read_to_string(format!("/proc/{}/status", mirror.process.id())).unwrap_or_default();
+    let status =
+        std::fs::read_to_string(format!("/proc/{}/status", dual_commit.process.id())).unwrap_or_default();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    println!("  the mirror's peak memory: {}", peak.unwrap_or("unknown").trim());
-    println!("  alarms: {}", mirror.said().matches(" alarm ").count());
+    println!("  dual-commit's peak memory: {}", peak.unwrap_or("unknown").trim());
+    println!("  alarms: {}", dual_commit.said().matches(" alarm ").count());
 }
 
 fn wait(mut condition: impl FnMut() -> bool, pause_ms: u64) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(600), "the mirror has stalled");
+        assert!(start.elapsed() < Duration::from_secs(600), "dual-commit has stalled");
         std::thread::sleep(Duration::from_millis(pause_ms));
     }
 }
@@ -105,10 +106,10 @@ async fn commit_like_old_consumers(connect: &str, done: &AtomicBool) {
     let zookeeper = Zookeeper::connect(Settings::new(connect, Chroot::MustExist)).await.expect("a session");
     let (topic, mut ticks) =
         (Topic::new("t").expect("a name"), tokio::time::interval(COMMIT_INTERVAL / GROUPS as u32));
-    for turn in (0..).take_while(|_| !done.load(Ordering::Relaxed)) {
+    for round in (0..).take_while(|_| !done.load(Ordering::Relaxed)) {
         ticks.tick().await;
-        let group = Group::new(&format!("g{}", turn % GROUPS)).expect("a name");
-        let data = (2 + turn / GROUPS).to_string().into_bytes();
+        let group = Group::new(&format!("g{}", round % GROUPS)).expect("a name");
+        let data = (2 + round / GROUPS).to_string().into_bytes();
         let set = |number| Write::Set {
             path: group.offset(&topic.partition(number)),
             data: data.clone(),

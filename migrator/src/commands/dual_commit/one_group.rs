@@ -42,15 +42,15 @@ pub(super) async fn run(shared: Arc<Shared>, target: Target) -> GroupKey {
             return std::future::pending().await;
         }
     };
-    let mut mirror = Mirror { shared: &shared, target: &target, alarms, saved: false };
+    let mut dual_commit = DualCommit { shared: &shared, target: &target, alarms, saved: false };
     loop {
         let (stores, own) = (&shared.context.stores, target.settings.zookeeper_path.as_ref());
         let room = async {
             let zookeeper = stores.zookeeper_at(own).await.map_err(NoRoom::Connect)?;
-            Ok((zookeeper, shared.locks.reserve(&stores.settings_at(own), paths.mirror()).await?))
+            Ok((zookeeper, shared.locks.reserve(&stores.settings_at(own), paths.lock()).await?))
         };
         let (finding, pause) = match room.await {
-            Ok((zookeeper, lock)) => match mirror.keep(&zookeeper, &lock, &paths, &layout).await {
+            Ok((zookeeper, lock)) => match dual_commit.keep(&zookeeper, &lock, &paths, &layout).await {
                 End::Gone => return target.key(),
                 End::TooManyWatches => {
                     (Finding::new(Kind::OverLimit, format!("it watches {MAX_WATCHES} znodes already")), SWEEP)
@@ -59,7 +59,7 @@ pub(super) async fn run(shared: Arc<Shared>, target: Target) -> GroupKey {
             Err(full @ NoRoom::Full) => (Finding::new(Kind::OverLimit, full), SWEEP),
             Err(error) => (Finding::new(Kind::Unreadable, error), LONGEST_RETRY),
         };
-        mirror.alarms.update(&[finding], |_| false);
+        dual_commit.alarms.update(&[finding], |_| false);
         tokio::time::sleep(pause).await;
     }
 }
@@ -70,7 +70,7 @@ enum End {
     TooManyWatches,
 }
 
-struct Mirror<'a> {
+struct DualCommit<'a> {
     shared: &'a Shared,
     target: &'a Target,
     alarms: Alarms,
@@ -83,12 +83,12 @@ struct Mirror<'a> {
 struct Backlog {
     everything: bool,
     /// Partitions that a pass could not bring into step.
-    unsettled: BTreeSet<TopicPartition>,
+    pending: BTreeSet<TopicPartition>,
     /// Commits seen in the topic and not yet from the coordinator, with the looks that each has had.
     expected: BTreeMap<TopicPartition, (Option<Offset>, u8)>,
     /// Kafka's offsets as the last pass left them.
     seen: HashMap<TopicPartition, Offset>,
-    /// When the oldest prompt came that is yet to be settled.
+    /// When the oldest prompt came that is yet to be acted on.
     since: Option<Instant>,
     /// Whether the last pass ended with an error.
     troubled: bool,
@@ -96,7 +96,7 @@ struct Backlog {
     phase: Option<Phase>,
 }
 
-impl Mirror<'_> {
+impl DualCommit<'_> {
     /// Holds the group through every loss of a session.
     async fn keep(&mut self, zookeeper: &Zookeeper, lock: &Lock, paths: &Paths, layout: &Layout) -> End {
         let (shared, name) = (self.shared, self.target.kafka_name());
@@ -183,7 +183,7 @@ impl Mirror<'_> {
                 pause = FIRST_RETRY;
             }
             backlog.since = backlog.since.or(mail.since);
-            backlog.unsettled.extend(mail.znodes);
+            backlog.pending.extend(mail.znodes);
             backlog.expected.extend(mail.commits.into_iter().map(|(id, offset)| (id, (offset, 0))));
 
             match self.pass(session, &mut backlog).await {
@@ -207,7 +207,7 @@ impl Mirror<'_> {
         // Whether a group is to be taken on can be told only from all of it.
         let whole = backlog.everything || backlog.phase.is_none_or(|phase| phase == Phase::Zookeeper);
         let _permit = if whole { self.shared.whole_reads.acquire().await.ok() } else { None };
-        let scope: BTreeSet<_> = backlog.unsettled.iter().chain(backlog.expected.keys()).cloned().collect();
+        let scope: BTreeSet<_> = backlog.pending.iter().chain(backlog.expected.keys()).cloned().collect();
         let also: Vec<_> = scope.iter().filter(|_| whole).cloned().collect();
         let look =
             Look { only: Some(&scope).filter(|_| !whole), also: &also, sparing: true, ..Look::default() };
@@ -222,12 +222,12 @@ impl Mirror<'_> {
         }
 
         let mut plan =
-            plan(group, Goal::Mirror, &Rules { prefer: self.target.settings.prefer, ..Rules::default() });
+            plan(group, Goal::DualCommit, &Rules { prefer: self.target.settings.prefer, ..Rules::default() });
         let held_back = plan.findings.iter().any(|finding| finding.kind == Kind::BothLive);
         let written = self.write(&mut snapshot, &mut plan, whole).await?;
-        let mirrored = &self.shared.mirrored;
+        let copied = &self.shared.copied;
         for (to, count) in
-            [(&mirrored.to_kafka, plan.kafka.len()), (&mirrored.to_zookeeper, plan.zookeeper.len())]
+            [(&copied.to_kafka, plan.kafka.len()), (&copied.to_zookeeper, plan.zookeeper.len())]
         {
             to.offsets.fetch_add(count as u64, Ordering::Relaxed);
             if let Some(since) = backlog.since.take_if(|_| count > 0) {
@@ -237,7 +237,7 @@ impl Mirror<'_> {
         let phase = plan.phase.filter(|_| written).unwrap_or(snapshot.group.phase);
         if backlog.phase.replace(phase) != Some(phase) {
             self.alarms.tell(&match phase {
-                Phase::Dual => Event::Mirroring,
+                Phase::Dual => Event::InStep,
                 Phase::Zookeeper if held_back => Event::Watching("old and new consumers are both running"),
                 Phase::Zookeeper => Event::Watching("it has no offsets in ZooKeeper yet"),
                 Phase::Bridged => {
@@ -260,7 +260,7 @@ impl Mirror<'_> {
         });
         let named =
             plan.findings.iter().filter(|finding| finding.is_error()).filter_map(|f| f.partition.clone());
-        backlog.unsettled = if held_back { scope } else { named.collect() };
+        backlog.pending = if held_back { scope } else { named.collect() };
         backlog.everything = whole && held_back && phase == Phase::Dual || !written;
         backlog.troubled = plan.has_errors();
         // A znode that belongs to no partition is come upon only by reading everything.
@@ -278,8 +278,8 @@ impl Mirror<'_> {
         whole: bool,
     ) -> Result<bool, StoreError> {
         let context = &self.shared.context;
-        let mirrored = plan.phase.unwrap_or(snapshot.group.phase) == Phase::Dual;
-        if let Some(undo) = context.undo.as_ref().filter(|_| whole && mirrored && !self.saved) {
+        let is_dual = plan.phase.unwrap_or(snapshot.group.phase) == Phase::Dual;
+        if let Some(undo) = context.undo.as_ref().filter(|_| whole && is_dual && !self.saved) {
             if let Err(error) = undo
                 .save(SavedFrom { group: &snapshot.group, declared: &snapshot.declared }, plan, true, &[])
                 .await
