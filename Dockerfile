@@ -5,7 +5,7 @@ RUN cargo build --release --locked --workspace --bins
 
 FROM debian:bookworm-slim
 RUN useradd --system --uid 10001 --create-home --home-dir /var/lib/ottla ottla
-COPY --from=build /src/target/release/ottla-broker /src/target/release/ottla-migrator /usr/local/bin/
+COPY --from=build /src/target/release/ottla-broker /src/target/release/ottla-gateway /src/target/release/ottla-migrator /usr/local/bin/
 USER 10001
 WORKDIR /var/lib/ottla
 EXPOSE 9092

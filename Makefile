@@ -40,6 +40,7 @@ soak: peers
 	OTTLA_RELEASES=all $(CARGO) test --locked --workspace --test scenarios -- --nocapture takeover::rolling takeover::footprint
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored operating::
+	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored gateway::clients through_the_gateway_to
 	$(CARGO) test --locked --workspace --test scenarios only_disk_is_full -- --ignored
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
 		migration::releases migration::locks migration::bridge::go_and_kafkajs

@@ -3,6 +3,10 @@
 #
 #   docker compose up --build --detach
 #   docker compose run --rm migrator status --all-groups
+#
+# Or Kafka 4 behind the gateway, for clients of any age on 49092 and in ZooKeeper's /gateway:
+#
+#   docker compose up --build --detach gateway
 name: ottla
 
 x-broker: &broker
@@ -61,6 +65,46 @@ services:
       - --override=advertised.listeners=HOST://127.0.0.1:39092,DOCKER://broker-3:9092
     ports: ["127.0.0.1:39092:9093"]
     volumes: ["broker-3:/var/lib/ottla"]
+
+  kafka:
+    image: apache/kafka:4.0.0
+    profiles: [gateway]
+    restart: unless-stopped
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://:9092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+
+  # The root belongs to the brokers above. It ends well if the znode is there, whoever made it.
+  chroot:
+    image: zookeeper:3.8
+    profiles: [gateway]
+    depends_on:
+      zookeeper:
+        condition: service_healthy
+    entrypoint: [sh, -c, "zkCli.sh -server zookeeper create /gateway; zkCli.sh -server zookeeper stat /gateway"]
+
+  gateway:
+    build: .
+    profiles: [gateway]
+    depends_on:
+      kafka:
+        condition: service_started
+      chroot:
+        condition: service_completed_successfully
+    restart: unless-stopped
+    entrypoint:
+      - ottla-gateway
+      - --bootstrap-server=kafka:9092
+      - --zookeeper=zookeeper:2181/gateway
+      - --listen=0.0.0.0:49092
+      - --override=advertised.listeners=PLAINTEXT://127.0.0.1:49092
+    # For bootstrapping, and for broker 1.
+    ports: ["127.0.0.1:49092:49092", "127.0.0.1:49094:49094"]
 
   migrator:
     build: .

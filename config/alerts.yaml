@@ -102,6 +102,31 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "Partitions of the bridged group {{ $labels.group }} have no reader"}
+  - name: ottla-gateway
+    rules:
+      - alert: OttlaGatewayCutOff
+        expr: ottla_gateway_kafka_reachable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} cannot reach Kafka"}
+      - alert: OttlaGatewayBrokerUnserved
+        expr: ottla_gateway_unserved_brokers > 0
+        labels: {severity: critical}
+        annotations: {summary: "Clients of {{ $labels.instance }} cannot reach {{ $value }} brokers; its log says what to set"}
+      - alert: OttlaGatewayZnodesStale
+        expr: max(ottla_gateway_publisher) == 0 or max(ottla_gateway_znodes_held_back) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Clients that use ZooKeeper do not see the cluster's changes"}
+      - alert: OttlaGatewayUnheededZnodes
+        expr: ottla_gateway_unheeded_znodes > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "An old tool has asked for a change in ZooKeeper; the log of {{ $labels.instance }} names it"}
+      - alert: OttlaGatewayCertificateExpiring
+        expr: ottla_gateway_certificate_expiry_seconds{store="keystore"} - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.subject }} of {{ $labels.instance }} is running out"}
   - name: ottla-migrator
     rules:
       - alert: OttlaMigratorBlind

@@ -9,9 +9,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root
 
-install -Ds -t "$root/usr/bin" "$programs/ottla-broker" "$programs/ottla-migrator"
+install -Ds -t "$root/usr/bin" "$programs"/ottla-{broker,gateway,migrator}
 install -Dm644 -t "$root/lib/systemd/system" packaging/debian/*.service
-install -Dm640 -t "$root/etc/ottla" config/server.properties config/plan.yaml
+install -Dm640 -t "$root/etc/ottla" config/{server.properties,gateway.properties,plan.yaml}
 sed -i 's|^log.dirs=.*|log.dirs=/var/lib/ottla/data|' "$root/etc/ottla/server.properties"
 install -Dm644 -t "$root/usr/share/doc/ottla" README.md
 install -Dm644 -t "$root/usr/share/doc/ottla/docs" docs/*

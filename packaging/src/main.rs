@@ -16,7 +16,11 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 fn main() -> Result<()> {
     let share = PathBuf::from(std::env::args_os().nth(1).context("usage: ottla-manual SHARE-FOLDER")?);
     let folder = |name: &str| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
-    for mut command in [ottla_broker::cli::Arguments::command(), ottla_migrator::Arguments::command()] {
+    for mut command in [
+        ottla_broker::cli::Arguments::command(),
+        ottla_gateway::cli::Arguments::command(),
+        ottla_migrator::Arguments::command(),
+    ] {
         clap_mangen::generate_to(command.clone(), folder("man/man1")?)?;
         let name = command.get_name().to_owned();
         for (shell, place) in COMPLETIONS {

@@ -1,8 +1,11 @@
 //! `make demo`: two consumer groups of 2015 move from ZooKeeper to the offsets topic, one of them with no stop.
+//! Then a consumer of 2015 reads from Kafka 4.
 
 use std::collections::BTreeSet;
 
-use ottla_tests::{Client, Cluster, Consumer, Kafka, Producer, Program, Store, eventually, migrator, until};
+use ottla_tests::{
+    Client, Cluster, Codec, Consumer, Gateway, Kafka, Producer, Program, Store, eventually, migrator, until,
+};
 
 fn step(text: &str) {
     println!("\n==> {text}");
@@ -61,6 +64,25 @@ fn roll(cluster: &Cluster) {
     println!("Of {sent} records none was lost, and {} were read twice.", read - sent);
 }
 
+fn in_front_of_kafka_4() {
+    let (old, new) = (Kafka::V0_8, Kafka::V4);
+    step(&format!("Starting Apache Kafka {}, and ottla-gateway in front of it", new.version()));
+    let cluster = Cluster::single(Program::Kafka(new), &[]);
+    cluster.create_topic("orders", 3, 1, &[]);
+    let gateway = Gateway::start(&cluster);
+
+    step("Its own Java producer writes 300 records straight to it, with zstd");
+    let mut producer = Client::Java(new).at(&cluster.endpoints()).codec(Codec::Zstd).producer("orders");
+    producer.send_numbered(0..300, 3);
+    producer.flush();
+
+    step(&format!("Kafka {}'s high-level consumer, which knows only ZooKeeper, reads them", old.version()));
+    let mut consumer = Client::Scala(old).at(&gateway.endpoints()).consumer("of-2015", "orders");
+    consumer.wait_for_records(300);
+    assert_eq!(consumer.numbers(), Vec::from_iter(0..300), "records were lost or repeated");
+    println!("It read each of the 300 once.");
+}
+
 fn main() {
     step("Starting ZooKeeper and ottla-broker, with a topic `weblogs` of 6 partitions");
     let cluster = Cluster::single(Program::Ottla, &[]);
@@ -95,5 +117,7 @@ fn main() {
     );
 
     roll(&cluster);
+    drop(cluster);
+    in_front_of_kafka_4();
     step("Stopping everything and removing its files");
 }

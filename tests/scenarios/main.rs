@@ -4,6 +4,7 @@ mod admin;
 mod cluster;
 mod compatibility;
 mod faults;
+mod gateway;
 mod groups;
 mod harness;
 mod main_job;

@@ -13,7 +13,7 @@ use crate::{Finished, Kafka, Port, Process, Scratch, Tool, Wire, ZooKeeper, brok
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Ottla,
-    /// In ZooKeeper mode, but for 4.x, which is a KRaft cluster of one and ignores the ZooKeeper.
+    /// In ZooKeeper mode, but for 4.x, which is its own KRaft controller and ignores the ZooKeeper.
     Kafka(Kafka),
 }
 
@@ -91,6 +91,13 @@ impl Broker {
         self.settings.insert(key.into(), value.to_string());
         let lines: String = self.settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
         fs::write(self.config_file(), lines).expect("server.properties");
+    }
+
+    /// Makes a broker of 4.x no controller itself, from the next start on.
+    pub fn follow_controller(&mut self, id: i32, address: &str) {
+        self.set("listeners", format!("PLAINTEXT://{}", self.address()));
+        self.set("process.roles", "broker");
+        self.set("controller.quorum.voters", format!("{id}@{address}"));
     }
 
     /// Gives the broker a JAAS file, for the next start.

@@ -22,7 +22,8 @@ pub enum Client {
     /// With its BalancedConsumer.
     Pykafka,
     Librdkafka,
-    /// "sarama", "franz-go" or "kafka-go". Like the next, only a consumer that commits by itself.
+    /// "sarama", "sarama-1.30", "franz-go" or "kafka-go". Like the next, a consumer that commits by itself.
+    /// Only "sarama-1.30" has a producer.
     Go(&'static str),
     Kafkajs,
 }
@@ -103,7 +104,7 @@ impl Client {
             Self::Librdkafka => python("librdkafka"),
             Self::Go(library) => {
                 let mut driver = Command::new(peers::fetched("go").join("driver"));
-                driver.arg(library);
+                driver.arg(if produce { "producer" } else { library });
                 driver
             }
             Self::Kafkajs => {
@@ -198,6 +199,7 @@ impl Setup {
             }
             Client::KafkaPython(_) if self.codec == Codec::None => "acks=all".into(),
             Client::KafkaPython(_) => format!("acks=all\nlinger_ms=5\ncompression_type={name}"),
+            Client::Go("sarama-1.30") => String::new(),
             Client::Go(_) | Client::Kafkajs => panic!("{:?} has no producer here", self.client),
             Client::Pykafka => format!("required_acks=-1\nlinger_ms=20\ncompression={number}"),
         }

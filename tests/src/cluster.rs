@@ -41,6 +41,10 @@ impl Cluster {
         let brokers =
             (1..).take(size).map(|id| Broker::configure(program, id, &zookeeper, &settings)).collect();
         let mut cluster = Self { brokers, zookeeper };
+        if program == Program::Kafka(Kafka::V4) {
+            let controller = cluster.brokers[0].spare_address();
+            cluster.brokers[1..].iter_mut().for_each(|broker| broker.follow_controller(1, &controller));
+        }
         cluster.brokers.iter_mut().for_each(prepare);
         cluster.brokers.iter_mut().for_each(Broker::launch);
         cluster.brokers.iter_mut().for_each(Broker::wait_ready);
@@ -63,11 +67,11 @@ impl Cluster {
     }
 
     /// Creates a topic as `kafka-topics --zookeeper` does, and waits until every broker knows its
-    /// leaders. Partition `p` prefers broker `p % size + 1`.
+    /// leaders. Partition `p` prefers broker `p % size + 1`, but on 4.x, which is asked by request.
     #[track_caller]
     pub fn create_topic(&self, name: &str, partitions: usize, replicas: usize, config: &[(&str, &str)]) {
         if self.brokers[0].program() == Program::Kafka(Kafka::V4) {
-            self.create_by_request(name, partitions, config);
+            self.create_by_request(name, partitions, replicas, config);
         } else {
             let ids = self.brokers.iter().map(Broker::id).cycle();
             let placed = |p: usize| (p.to_string(), ids.clone().skip(p).take(replicas).collect());
@@ -87,14 +91,14 @@ impl Cluster {
         });
     }
 
-    fn create_by_request(&self, name: &str, partitions: usize, config: &[(&str, &str)]) {
+    fn create_by_request(&self, name: &str, partitions: usize, replicas: usize, config: &[(&str, &str)]) {
         let entry = |(key, value): &(&str, &str)| {
             CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value)))
         };
         let topic = CreatableTopic::default()
             .with_name(text(name))
             .with_num_partitions(partitions.try_into().expect("a partition count"))
-            .with_replication_factor(1)
+            .with_replication_factor(replicas.try_into().expect("a replication factor"))
             .with_configs(config.iter().map(entry).collect());
         let request = CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000);
         assert_eq!(self.brokers[0].connect().call(&request, 4).topics[0].error_code, 0);

@@ -66,6 +66,10 @@ pub fn broker_command() -> Command {
     command("ottla-broker")
 }
 
+pub fn gateway_command() -> Command {
+    command("ottla-gateway")
+}
+
 /// For [`crate::Process::start`], when the migrator is to run beside the test.
 pub fn migrator_command() -> Command {
     command("ottla-migrator")

@@ -15,6 +15,11 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
+        Self::reserve_run(1).remove(0)
+    }
+
+    /// So many ports that follow each other.
+    pub fn reserve_run(count: u16) -> Vec<Self> {
         let locks = std::env::temp_dir().join(format!("ottla-ports-{}", rustix::process::getuid().as_raw()));
         fs::create_dir_all(&locks).expect("a folder for port locks");
         let attempt = |number: u16| {
@@ -23,7 +28,8 @@ impl Port {
             TcpListener::bind(("127.0.0.1", number)).ok()?;
             Some(Self { number, _lock: lock })
         };
-        (0..1000).find_map(|_| attempt(fastrand::u16(RANGE))).expect("a free port")
+        let mut firsts = (0..1000).map(|_| fastrand::u16(RANGE));
+        firsts.find_map(|first| (first..first + count).map(attempt).collect()).expect("free ports")
     }
 
     pub fn number(&self) -> u16 {

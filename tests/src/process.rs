@@ -80,7 +80,7 @@ impl Process {
     /// SIGTERM. Returns once it is gone.
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
-        self.signal(Signal::TERM);
+        self.ask_to_stop();
         self.wait()
     }
 
@@ -92,6 +92,11 @@ impl Process {
             let child = Pid::from_child(&self.child);
             rustix::io::retry_on_intr(|| waitid(WaitId::Pid(child), until)).expect("the status of a child");
         }
+    }
+
+    /// SIGTERM, with no wait.
+    pub fn ask_to_stop(&mut self) {
+        self.signal(Signal::TERM);
     }
 
     /// SIGHUP.

@@ -57,6 +57,19 @@ impl Znodes {
         answered(|| self.client.get_data(path)).expect("the znode").1.czxid
     }
 
+    /// The transaction that last wrote it.
+    #[track_caller]
+    pub fn mzxid(&self, path: &str) -> i64 {
+        answered(|| self.client.get_data(path)).expect("the znode").1.mzxid
+    }
+
+    /// Creates an ephemeral znode.
+    #[track_caller]
+    pub fn hold(&self, path: &str, data: &str) {
+        let options = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+        answered(|| self.client.create(path, data.as_bytes(), &options)).expect("a new znode");
+    }
+
     /// Tries, with the data that the znode has.
     pub fn may_write(&self, path: &str) -> bool {
         let data = self.get(path).unwrap_or_default();

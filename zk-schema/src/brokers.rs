@@ -52,6 +52,14 @@ impl SecurityProtocol {
         }
     }
 
+    pub fn has_tls(self) -> bool {
+        matches!(self, Self::Ssl | Self::SaslSsl)
+    }
+
+    pub fn has_sasl(self) -> bool {
+        matches!(self, Self::SaslPlaintext | Self::SaslSsl)
+    }
+
     /// The number that stands for it in UpdateMetadata.
     pub fn id(self) -> i16 {
         self as i16

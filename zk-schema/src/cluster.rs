@@ -52,6 +52,15 @@ pub fn kraft_migration() -> ZnodePath {
     ZnodePath::fixed("/migration")
 }
 
+/// Whether what [`kraft_migration`] holds shows the metadata to have been copied. What cannot be read does not.
+pub fn is_copied_to_kraft(data: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Stored {
+        kraft_metadata_offset: i64,
+    }
+    from_json("migration", data).is_ok_and(|stored: Stored| stored.kraft_metadata_offset > 0)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct ClusterId {
     pub id: String,

@@ -3,16 +3,15 @@
 use ottla_client::{Sasl, Tls};
 use ottla_operations::{Address, LOOPBACK};
 use ottla_server::Live;
+use ottla_server::config::listeners::{own_host_name, parse_list, protocol, tls_keys};
 use ottla_zk_schema::brokers::SecurityProtocol;
 
 use super::reader::Reader;
 use super::sasl::Logins;
-use super::tls::TlsKeys;
-use super::value::{self, Expected, Kind};
+use super::value::{Expected, Kind};
 use super::{ConfigError, SaslSettings, TlsSettings};
 
 const PLAINTEXT: &str = "PLAINTEXT";
-const ANY_ADDRESS: [&str; 2] = ["0.0.0.0", "::"];
 
 #[derive(Clone, Debug)]
 pub struct Listener {
@@ -29,8 +28,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn advertised_host(&self) -> Option<String> {
-        let own_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        self.advertised.as_ref().map(|it| if it.host.is_empty() { own_name() } else { it.host.clone() })
+        self.advertised.as_ref().map(|it| if it.host.is_empty() { own_host_name() } else { it.host.clone() })
     }
 }
 
@@ -78,21 +76,6 @@ pub struct Route {
     pub sasl: Option<Sasl>,
 }
 
-fn parse_list(text: &str) -> Result<Vec<(String, Address)>, Expected> {
-    let mut parsed: Vec<(String, Address)> = Vec::new();
-    for item in value::list(text) {
-        let (name, address) = item
-            .split_once("://")
-            .and_then(|(name, address)| Some((name.to_ascii_uppercase(), Address::parse(address)?)))
-            .ok_or_else(|| Expected("NAME://host:port, with commas between several".into()))?;
-        if parsed.iter().any(|(other, _)| *other == name) {
-            return Err(Expected(format!("one listener named {name}, not two")));
-        }
-        parsed.push((name, address));
-    }
-    if parsed.is_empty() { Err(Expected("at least one listener".into())) } else { Ok(parsed) }
-}
-
 pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, ConfigError> {
     let old_host = reader.text("host.name")?;
     let old_port = read_old_port(reader, "port")?;
@@ -112,19 +95,11 @@ pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, Co
             reader.wrong("advertised.listeners", Expected(format!("names from listeners, not {name}")))
         );
     }
-    let protocols = reader.text("listener.security.protocol.map")?.unwrap_or_default().to_ascii_uppercase();
     let (inter_broker, control_plane) = for_brokers(reader)?;
     let mut all = Vec::new();
     for (name, bind) in bound {
-        let mut mapped = value::list(&protocols).filter_map(|pair| pair.split_once(':'));
-        let protocol =
-            mapped.find(|(listener, _)| listener.trim() == name).map_or(&*name, |(_, to)| to.trim());
-        let protocol: SecurityProtocol = protocol.parse().map_err(|_| {
-            let expected = format!("{name} to be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, by name or by listener.security.protocol.map");
-            reader.wrong("listeners", Expected(expected))
-        })?;
-        let has_sasl = matches!(protocol, SecurityProtocol::SaslPlaintext | SecurityProtocol::SaslSsl);
-        let has_tls = matches!(protocol, SecurityProtocol::Ssl | SecurityProtocol::SaslSsl);
+        let protocol = protocol(reader, &name)?;
+        let (has_sasl, has_tls) = (protocol.has_sasl(), protocol.has_tls());
         let sasl = has_sasl.then(|| logins.server(reader, &name.to_lowercase())).transpose()?;
         let tls = has_tls.then(|| tls_keys(reader, &name).server(has_sasl)).transpose()?;
         let given = advertised.iter().flatten().find(|(other, _)| *other == name);
@@ -150,7 +125,8 @@ pub(super) fn read(reader: &mut Reader, logins: &Logins) -> Result<Listeners, Co
                 port: old_advertised_port.unwrap_or(bind.port),
             }),
         };
-        if let Some(Address { host, .. }) = advertised.as_ref().filter(|it| ANY_ADDRESS.contains(&&*it.host))
+        if let Some(Address { host, .. }) =
+            advertised.as_ref().filter(|it| !it.host.is_empty() && it.is_wildcard())
         {
             let expected = format!("an address for {name} that clients can reach, which {host} is not");
             return Err(reader.wrong("advertised.listeners", Expected(expected)));
@@ -199,10 +175,6 @@ fn for_brokers(reader: &mut Reader) -> Result<(Named, Named), ConfigError> {
     let control_plane =
         reader.text(CONTROL_PLANE)?.map_or(inter_broker.clone(), |name| (CONTROL_PLANE, name));
     Ok((inter_broker, control_plane))
-}
-
-fn tls_keys<'r, 's>(reader: &'r mut Reader<'s>, listener: &str) -> TlsKeys<'r, 's> {
-    TlsKeys { reader, prefixes: vec![format!("listener.name.{}.", listener.to_lowercase()), String::new()] }
 }
 
 fn route(

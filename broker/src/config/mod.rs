@@ -26,7 +26,7 @@ pub use ottla_server::config::{
     ConfigError, Described, Expected, Kind, NameRules, NetworkSettings, Origin, SaslSettings, Source,
     TlsSettings, ZookeeperSettings,
 };
-use ottla_server::config::{network, reader, sasl, source, tls, value, zookeeper};
+use ottla_server::config::{network, reader, sasl, source, value, zookeeper};
 use ottla_wire::ids::{BrokerId, Offset};
 use ottla_wire::version::Release;
 pub use replaced::Lack;

@@ -9,7 +9,6 @@ use ottla_wire::ids::TopicPartition;
 
 use super::lag::{self, Position};
 use super::sources::Sources;
-use crate::api::Traffic;
 use crate::group::machine::{Listed, State};
 use crate::log::Log;
 use crate::replica::Partition;
@@ -25,7 +24,8 @@ pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
     let gather = move || {
         let mut scrape = Scrape::new("ottla");
         add_program(&mut scrape, &sources);
-        add_traffic(&mut scrape, &sources.traffic);
+        sources.traffic.add_metrics(&mut scrape);
+        scrape.counter("denials", "Operations that ACLs have refused", &sources.traffic.denials);
         super::rates::add(&mut scrape, &sources);
         add_cluster(&mut scrape, &sources);
         add_storage(&mut scrape, &sources);
@@ -63,42 +63,6 @@ fn short_of_replicas(sources: &Sources) -> [usize; 2] {
         .collect();
     [std::cmp::Ordering::Less, std::cmp::Ordering::Equal]
         .map(|it| margins.iter().filter(|m| **m == it).count())
-}
-
-fn add_traffic(scrape: &mut Scrape, traffic: &Traffic) {
-    let request = |key| label("request", format_args!("{key:?}"));
-    let counts =
-        traffic.counts().map(|(key, version, count)| (vec![request(key), label("version", version)], count));
-    scrape.counters("requests", "Requests received", counts);
-    let durations = traffic.durations().map(|(key, histogram)| (vec![request(key)], histogram));
-    scrape.histograms(
-        "request_duration_seconds",
-        "From a request's arrival until its answer is ready",
-        durations,
-    );
-    let old = traffic.old_clients().into_iter().map(|(it, seen)| {
-        let who = [label("client", it.client_id), label("address", it.address)];
-        ([who, [label("request", it.request), label("version", it.version)]].concat(), seen.0 / 1000)
-    });
-    scrape.gauges(
-        "old_client_last_seen_seconds",
-        "When a client last sent a version that Kafka 4 has dropped",
-        old,
-    );
-    let converted = [("produce", &traffic.converted_writes), ("fetch", &traffic.converted_reads)];
-    let converted = converted.map(|(side, bytes)| (vec![label("side", side)], bytes.load(Ordering::Relaxed)));
-    scrape.counters("converted_bytes", "Bytes of records converted from one format to another", converted);
-    scrape.counter("denials", "Operations that ACLs have refused", &traffic.denials);
-    scrape.counter(
-        "failed_logins",
-        "Connections that failed their TLS handshake or SASL login",
-        &traffic.failed_logins,
-    );
-    scrape.counter(
-        "refused_connections",
-        "Connections closed for any other fault or limit",
-        &traffic.refused_connections,
-    );
 }
 
 fn add_cluster(scrape: &mut Scrape, sources: &Sources) {

@@ -83,23 +83,8 @@ pub struct Connection {
 impl Connection {
     /// Connects to `host:port`, and logs in if the options say so.
     pub async fn open(address: &str, options: &ConnectionOptions) -> Result<Self, ClientError> {
-        let connect = async {
-            let stream = TcpStream::connect(address).await;
-            let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-            let mut stream = stream.map_err(|error| ClientError::Connect(Arc::new(error)))?;
-            let Some(tls) = &options.tls else {
-                log_in(&mut stream, options).await?;
-                let (reader, writer) = stream.into_split();
-                return Ok(Self::over(reader, writer, options));
-            };
-            let mut stream = tls.connect(address, stream).await.map_err(|e| ClientError::Tls(Arc::new(e)))?;
-            log_in(&mut stream, options).await?;
-            let (reader, writer) = tokio::io::split(stream);
-            Ok(Self::over(reader, writer, options))
-        };
-        tokio::time::timeout(options.timeout, connect)
-            .await
-            .map_err(|_| ClientError::Timeout(options.timeout))?
+        let (reader, writer) = dial(address, options).await?;
+        Ok(Self::over(reader, writer, options))
     }
 
     fn over(
@@ -145,6 +130,28 @@ impl Connection {
         }
         Ok(body)
     }
+}
+
+/// The two directions of a stream.
+pub type Halves = (Box<dyn AsyncRead + Unpin + Send>, Box<dyn AsyncWrite + Unpin + Send>);
+
+/// Connects to `host:port` and logs in, for a caller that writes frames of its own.
+pub async fn dial(address: &str, options: &ConnectionOptions) -> Result<Halves, ClientError> {
+    let connect = async {
+        let stream = TcpStream::connect(address).await;
+        let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+        let mut stream = stream.map_err(|error| ClientError::Connect(Arc::new(error)))?;
+        let Some(tls) = &options.tls else {
+            log_in(&mut stream, options).await?;
+            let (reader, writer) = stream.into_split();
+            return Ok::<Halves, _>((Box::new(reader), Box::new(writer)));
+        };
+        let mut stream = tls.connect(address, stream).await.map_err(|e| ClientError::Tls(Arc::new(e)))?;
+        log_in(&mut stream, options).await?;
+        let (reader, writer) = tokio::io::split(stream);
+        Ok((Box::new(reader), Box::new(writer)))
+    };
+    tokio::time::timeout(options.timeout, connect).await.map_err(|_| ClientError::Timeout(options.timeout))?
 }
 
 async fn log_in(

@@ -9,7 +9,7 @@ mod sasl;
 pub mod scram;
 mod tls;
 
-pub use connection::{ClientError, Connection, ConnectionOptions};
+pub use connection::{ClientError, Connection, ConnectionOptions, dial};
 pub use rejection::Rejection;
 pub use sasl::{Mechanism, Sasl, SaslError};
 pub use tls::{Tls, TlsError};

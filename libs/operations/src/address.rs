@@ -29,6 +29,11 @@ impl Address {
         Some(if address.host.is_empty() { Self { host: LOOPBACK.into(), ..address } } else { address })
     }
 
+    /// Whether it stands for every interface.
+    pub fn is_wildcard(&self) -> bool {
+        ["", "0.0.0.0", "::"].contains(&&*self.host)
+    }
+
     pub async fn listen(&self) -> io::Result<TcpListener> {
         // "Every interface" is IPv6 and IPv4 where the machine has both.
         let hosts = if self.host.is_empty() { vec!["::", "0.0.0.0"] } else { vec![self.host.as_str()] };

@@ -110,7 +110,7 @@ pub enum Closed {
     Request(Box<dyn std::error::Error + Send + Sync>),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("a request of {0} bytes was announced and did not arrive in time")]
+    #[error("a frame of {0} bytes was announced and did not arrive in time")]
     Stalled(usize),
     #[error("{0}")]
     Login(String),

@@ -108,7 +108,8 @@ impl<H: Service> Arrival<'_, H> {
         socket: &'a TcpStream,
     ) -> Result<(), Closed> {
         let Shared { handler, settings, budget, .. } = self.shared;
-        let inbox = Inbox::new(reader, settings, budget, H::memory_factor);
+        let inbox =
+            Inbox::new(reader, settings.max_request_bytes, settings.max_idle, budget, H::memory_factor);
         let outbox = Outbox::new(sink, settings.max_idle);
         handler.converse(Conversation { peer: &self.peer, inbox, outbox, socket }).await
     }

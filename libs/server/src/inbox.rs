@@ -1,5 +1,6 @@
 //! Reading requests: as many as have arrived in one call, and large ones within a shared budget.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -8,13 +9,14 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::config::NetworkSettings;
 use crate::handler::Closed;
 
 /// A connection reads between this much and `SMALL_REQUEST` at a time, as its traffic calls for.
 const LEAST_READ: usize = 1 << 10;
 /// Smaller requests skip the shared budget, so that heartbeats never queue behind large writes.
 const SMALL_REQUEST: usize = 64 << 10;
+/// What is only passed on is read this much at a time.
+const RELAYED_READ: usize = 128 << 10;
 /// A large request's buffer starts no larger than this, so a length with no bytes behind it costs little.
 const FIRST_RESERVATION: usize = 2 << 20;
 /// A large request holds a share of the budget, so it has this long to arrive, and a second for each MiB.
@@ -66,7 +68,8 @@ pub struct Inbox<'a, R> {
     reader: R,
     buffer: BytesMut,
     read_size: usize,
-    limits: &'a NetworkSettings,
+    max_frame_bytes: usize,
+    max_idle: Duration,
     budget: &'a Budget,
     memory_factor: fn(&[u8]) -> usize,
 }
@@ -74,11 +77,20 @@ pub struct Inbox<'a, R> {
 impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
     pub fn new(
         reader: R,
-        limits: &'a NetworkSettings,
+        max_frame_bytes: usize,
+        max_idle: Duration,
         budget: &'a Budget,
         memory_factor: fn(&[u8]) -> usize,
     ) -> Self {
-        Self { reader, buffer: BytesMut::new(), read_size: LEAST_READ, limits, budget, memory_factor }
+        Self {
+            reader,
+            buffer: BytesMut::new(),
+            read_size: LEAST_READ,
+            max_frame_bytes,
+            max_idle,
+            budget,
+            memory_factor,
+        }
     }
 
     /// `None` when the peer has closed the connection, or left it idle for too long. The frame shares
@@ -86,10 +98,7 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
     pub async fn next(&mut self) -> Result<Option<(Bytes, Share<'a>)>, Closed> {
         loop {
             let mut missing = 0;
-            if let Some(prefix) = self.buffer.first_chunk() {
-                let (announced, limit) = (i32::from_be_bytes(*prefix), self.limits.max_request_bytes);
-                let length = usize::try_from(announced).ok().filter(|length| *length <= limit);
-                let length = length.ok_or(FrameError::Length { length: announced, limit })?;
+            if let Some(length) = self.length_at(0)? {
                 missing = (4 + length).saturating_sub(self.buffer.len());
                 if missing == 0 {
                     self.buffer.advance(4);
@@ -102,7 +111,7 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
                 self.buffer = BytesMut::new();
             }
             self.buffer.reserve(missing.max(self.read_size));
-            let Ok(read) = timeout(self.limits.max_idle, self.reader.read_buf(&mut self.buffer)).await else {
+            let Ok(read) = timeout(self.max_idle, self.reader.read_buf(&mut self.buffer)).await else {
                 return Ok(None);
             };
             match read? {
@@ -111,6 +120,41 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
                 _ => {}
             }
         }
+    }
+
+    /// The length of the frame that starts so far into [`Self::buffered`], once that has arrived.
+    pub fn length_at(&self, start: usize) -> Result<Option<usize>, FrameError> {
+        let Some(prefix) = self.buffer.get(start..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
+        let (announced, limit) = (i32::from_be_bytes(*prefix), self.max_frame_bytes);
+        let length = usize::try_from(announced).ok().filter(|length| *length <= limit);
+        length.map(Some).ok_or(FrameError::Length { length: announced, limit })
+    }
+
+    /// What has been read and not taken, for a service that passes bytes on as they come.
+    pub fn buffered(&mut self) -> &mut [u8] {
+        &mut self.buffer
+    }
+
+    pub fn discard(&mut self, bytes: usize) {
+        self.buffer.advance(bytes);
+    }
+
+    /// Reads more into [`Self::buffered`]. False when the peer has closed the connection, or left it idle for
+    /// too long. A connection that waits with nothing in hand holds no buffer.
+    pub async fn fill(&mut self) -> Result<bool, Closed> {
+        let Self { reader, buffer, max_idle, .. } = self;
+        let read = std::future::poll_fn(|context| {
+            if buffer.is_empty() && !buffer.try_reclaim(RELAYED_READ) {
+                *buffer = BytesMut::with_capacity(RELAYED_READ);
+            }
+            buffer.reserve(SMALL_REQUEST);
+            let read = pin!(reader.read_buf(buffer)).poll(context);
+            if read.is_pending() && buffer.is_empty() {
+                *buffer = BytesMut::new();
+            }
+            read
+        });
+        Ok(timeout(*max_idle, read).await.unwrap_or(Ok(0))? > 0)
     }
 
     async fn large(&mut self, length: usize) -> Result<(Bytes, Share<'a>), Closed> {

@@ -23,7 +23,7 @@ pub mod znode_offsets;
 
 pub use connection::pipeline;
 pub use handler::{Closed, Conversation, Handler, LoginStream, Peer, Pending, Service};
-pub use inbox::{Inbox, Share};
+pub use inbox::{Budget, Inbox, Share};
 pub use limits::ConnectionLimits;
 pub use listener::{Acceptor, BindError, Port, bind};
 pub use live::Live;

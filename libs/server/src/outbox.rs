@@ -82,6 +82,11 @@ impl<'a> Outbox<'a> {
         Self { sink, gathered: Vec::new(), patience }
     }
 
+    /// For a stream that files are never sent to.
+    pub fn over(writer: &'a mut (dyn AsyncWrite + Unpin + Send), patience: Duration) -> Self {
+        Self::new(Sink::Encrypted(writer), patience)
+    }
+
     pub fn is_holding(&self) -> bool {
         !self.gathered.is_empty()
     }
@@ -140,6 +145,12 @@ impl<'a> Outbox<'a> {
         }
         self.write_gathered(true).await?;
         self.sink.write(bytes, false, self.patience).await
+    }
+
+    /// Sends what is held and then these bytes, with no copy of them.
+    pub async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write_gathered(!bytes.is_empty()).await?;
+        if bytes.is_empty() { Ok(()) } else { self.sink.write(bytes, false, self.patience).await }
     }
 
     pub async fn flush(&mut self) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
-use ottla_operations::metrics::Histogram;
+use ottla_operations::metrics::{Histogram, Scrape, label};
 use ottla_wire::ids::Timestamp;
 use parking_lot::Mutex;
 
@@ -73,14 +73,15 @@ impl Default for Traffic {
 }
 
 /// Kafka 4.0 dropped the versions below this.
-fn oldest_in_kafka_4(key: ApiKey) -> i16 {
+pub fn oldest_in_kafka_4(key: ApiKey) -> i16 {
     use ApiKey::*;
     match key {
         Fetch => 4,
         Produce => 3,
         OffsetCommit | OffsetForLeaderEpoch | CreateTopics => 2,
         ListOffsets | OffsetFetch | DeleteTopics | DescribeConfigs | DescribeLogDirs => 1,
-        DescribeAcls | CreateAcls | DeleteAcls => 1,
+        DescribeAcls | CreateAcls | DeleteAcls | AlterReplicaLogDirs | WriteTxnMarkers => 1,
+        CreateDelegationToken | RenewDelegationToken | ExpireDelegationToken | DescribeDelegationToken => 1,
         _ => 0,
     }
 }
@@ -146,7 +147,8 @@ impl Traffic {
         self.may_warn()
     }
 
-    fn may_warn(&self) -> bool {
+    /// Whether one more line that a client has caused may be logged.
+    pub fn may_warn(&self) -> bool {
         let second = Timestamp::now().0 / 1000 * 1000;
         let next = |last: i64| match last - second {
             so_far @ 0..1000 => (so_far < WARNINGS_A_SECOND).then_some(last + 1),
@@ -174,6 +176,46 @@ impl Traffic {
         self.keys()
             .map(|(key, (_, histogram))| (key, histogram))
             .filter(|(_, histogram)| !histogram.is_empty())
+    }
+
+    pub fn add_metrics(&self, scrape: &mut Scrape) {
+        let request = |key| label("request", format_args!("{key:?}"));
+        let counts =
+            self.counts().map(|(key, version, count)| (vec![request(key), label("version", version)], count));
+        scrape.counters("requests", "Requests received", counts);
+        let durations = self.durations().map(|(key, histogram)| (vec![request(key)], histogram));
+        scrape.histograms(
+            "request_duration_seconds",
+            "From a request's arrival until its answer is ready",
+            durations,
+        );
+        let old = self.old_clients().into_iter().map(|(it, seen)| {
+            let who = [label("client", it.client_id), label("address", it.address)];
+            ([who, [label("request", it.request), label("version", it.version)]].concat(), seen.0 / 1000)
+        });
+        scrape.gauges(
+            "old_client_last_seen_seconds",
+            "When a client last sent a version that Kafka 4 has dropped",
+            old,
+        );
+        let converted = [("produce", &self.converted_writes), ("fetch", &self.converted_reads)];
+        let converted =
+            converted.map(|(side, bytes)| (vec![label("side", side)], bytes.load(Ordering::Relaxed)));
+        scrape.counters(
+            "converted_bytes",
+            "Bytes of records converted from one format to another",
+            converted,
+        );
+        scrape.counter(
+            "failed_logins",
+            "Connections that failed their TLS handshake or SASL login",
+            &self.failed_logins,
+        );
+        scrape.counter(
+            "refused_connections",
+            "Connections closed for any other fault or limit",
+            &self.refused_connections,
+        );
     }
 
     /// How far back [`Self::old_clients`] goes.

@@ -7,9 +7,9 @@ use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{FetchResponse, ProduceRequest};
-use kafka_protocol::protocol::StrBytes;
 
-use crate::guard::{DecodeError, MAX_COUNT, mend_text};
+use crate::guard::DecodeError;
+use crate::reader::{Reader, Writer};
 
 const FIRST_FLEXIBLE_PRODUCE: i16 = 9;
 const FIRST_FLEXIBLE_FETCH: i16 = 12;
@@ -94,89 +94,6 @@ fn read_fetched_partition(reader: &mut Reader, version: i16) -> Option<Partition
     Some(partition)
 }
 
-/// In its methods the outer `None` is damage, and an inner `None` is Kafka's null.
-struct Reader {
-    bytes: Bytes,
-    flexible: bool,
-    elements_left: usize,
-}
-
-impl Reader {
-    fn new(bytes: Bytes, flexible: bool) -> Self {
-        Self { bytes, flexible, elements_left: MAX_COUNT }
-    }
-
-    fn i16(&mut self) -> Option<i16> {
-        self.bytes.try_get_i16().ok()
-    }
-
-    fn i32(&mut self) -> Option<i32> {
-        self.bytes.try_get_i32().ok()
-    }
-
-    fn i64(&mut self) -> Option<i64> {
-        self.bytes.try_get_i64().ok()
-    }
-
-    fn varint(&mut self) -> Option<usize> {
-        let mut value = 0u64;
-        for shift in [0, 7, 14, 21, 28] {
-            let byte = self.bytes.try_get_u8().ok()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte & 0x80 == 0 {
-                return value.try_into().ok();
-            }
-        }
-        None
-    }
-
-    fn length(&mut self, fixed: fn(&mut Self) -> Option<i32>) -> Option<Option<usize>> {
-        if self.flexible {
-            return Some(self.varint()?.checked_sub(1));
-        }
-        match fixed(self)? {
-            -1 => Some(None),
-            length => length.try_into().ok().map(Some),
-        }
-    }
-
-    fn take(&mut self, length: usize) -> Option<Bytes> {
-        (length <= self.bytes.len()).then(|| self.bytes.split_to(length))
-    }
-
-    fn bytes(&mut self) -> Option<Option<Bytes>> {
-        let Some(length) = self.length(Self::i32)? else { return Some(None) };
-        self.take(length).map(Some)
-    }
-
-    fn string(&mut self) -> Option<Option<StrBytes>> {
-        let Some(length) = self.length(|reader| reader.i16().map(i32::from))? else { return Some(None) };
-        StrBytes::from_utf8(mend_text(self.take(length)?)).ok().map(Some)
-    }
-
-    fn array<T>(&mut self, mut element: impl FnMut(&mut Self) -> Option<T>) -> Option<Option<Vec<T>>> {
-        let Some(count) = self.length(Self::i32)? else { return Some(None) };
-        self.elements_left = self.elements_left.checked_sub(count)?;
-        let mut elements = Vec::with_capacity(count.min(64));
-        for _ in 0..count {
-            elements.push(element(self)?);
-            self.skip_tags()?;
-        }
-        Some(Some(elements))
-    }
-
-    fn skip_tags(&mut self) -> Option<()> {
-        if self.flexible {
-            for _ in 0..self.varint()? {
-                self.varint()?;
-                let size = self.varint()?;
-                self.take(size)?;
-            }
-        }
-        Some(())
-    }
-}
-
 /// Encodes a whole Fetch response frame around its records, which `response` itself does not hold.
 ///
 /// `record_sizes` has one entry for each partition, in order. The result has one piece more: the
@@ -226,39 +143,7 @@ pub fn encode_fetch_response(
     holes.into_iter().map(|end| bytes.slice(std::mem::replace(&mut start, end)..end)).collect()
 }
 
-struct Writer {
-    bytes: Vec<u8>,
-    flexible: bool,
-}
-
 impl Writer {
-    fn length(&mut self, length: Option<usize>) {
-        if !self.flexible {
-            return self.bytes.put_i32(length.map_or(-1, |length| length as i32));
-        }
-        let mut rest = length.map_or(0, |length| length + 1);
-        while rest >= 0x80 {
-            self.bytes.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        self.bytes.put_u8(rest as u8);
-    }
-
-    fn string(&mut self, text: &str) {
-        if self.flexible {
-            self.length(Some(text.len()));
-        } else {
-            self.bytes.put_i16(text.len() as i16);
-        }
-        self.bytes.put_slice(text.as_bytes());
-    }
-
-    fn no_tags(&mut self) {
-        if self.flexible {
-            self.bytes.put_u8(0);
-        }
-    }
-
     fn fetched_partition_tags(&mut self, partition: &PartitionData) {
         let diverging = &partition.diverging_epoch;
         if !self.flexible || diverging.end_offset < 0 {
@@ -295,10 +180,11 @@ impl Writer {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::protocol::Encodable;
+    use kafka_protocol::protocol::{Encodable, StrBytes};
 
     use super::*;
     use crate::frame;
+    use crate::guard::MAX_COUNT;
 
     fn large_records() -> Bytes {
         vec![5; MAX_COUNT + 200].into()

@@ -8,6 +8,7 @@ pub mod frame;
 pub mod guard;
 pub mod ids;
 pub mod offsets_topic;
+pub mod reader;
 pub mod records;
 pub mod since;
 pub mod version;

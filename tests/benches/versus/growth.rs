@@ -15,7 +15,7 @@ use crate::single::{SETTINGS, end_of, full_batch, time_start};
 
 /// Sends so many requests on each of so many connections. Gives the time, and the broker's memory at the end.
 #[tokio::main(flavor = "current_thread")]
-async fn converse(stream: &Stream, connections: usize, requests: usize, pid: u32) -> (f64, f64) {
+pub async fn converse(stream: &Stream, connections: usize, requests: usize, pid: u32) -> (f64, f64) {
     let mut links = Vec::new();
     for _ in 0..connections {
         links.push(Link::open(&stream.address).await);
@@ -39,9 +39,13 @@ fn fresh() -> Cluster {
     cluster
 }
 
-pub fn run(report: &mut Report, _: &mut [Program]) {
+pub fn allow_many_files() {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("more open files");
+}
+
+pub fn run(report: &mut Report, _: &mut [Program]) {
+    allow_many_files();
     let crowds = [500, 5000].map(|connections| {
         let mut cluster = fresh();
         let stream = Batch::new(Format::V2, Codec::None, 100, 1).produce(&cluster.bootstrap(), "t", 0, 1);

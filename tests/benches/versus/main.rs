@@ -5,6 +5,7 @@
 mod cluster;
 mod copy;
 mod floor;
+mod gateway;
 mod gauge;
 mod growth;
 mod limits;
@@ -34,16 +35,17 @@ const ON_THEIR_OWN: [(&str, Section<Program>); 5] = [
     ("limits", limits::run),
     ("copy", copy::run),
     ("growth", growth::run),
+    ("gateway", gateway::run),
 ];
 
 type Section<T> = fn(&mut Report, &mut [T]);
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
-    if let [mode, port, file] = &arguments[..]
-        && mode == floor::MODE
-    {
-        return floor::serve(port, file);
+    match &arguments[..] {
+        [mode, port, file] if mode == floor::MODE => return floor::serve(port, file),
+        [mode, port, target] if mode == gateway::RELAY_MODE => return gateway::relay(port, target),
+        _ => {}
     }
     let (alone, chosen): (Vec<_>, Vec<_>) = arguments.iter().partition(|it| *it == "alone");
     let names = [&ON_ONE_BROKER.map(|(name, _)| name)[..], &ON_THEIR_OWN.map(|(name, _)| name)].concat();

@@ -102,6 +102,7 @@ pub fn figure(value: f64) -> String {
 pub struct Report {
     rows: Vec<Row>,
     growth: Vec<String>,
+    gateway: Vec<String>,
     printed: (usize, usize),
 }
 
@@ -127,6 +128,12 @@ impl Report {
         self.growth.push(format!("| {work} | {unit} | {} | {} | {factor} |\n", figure(small), figure(large)));
     }
 
+    /// A line of the gateway's table.
+    pub fn gateway_row(&mut self, line: String) {
+        print!("{line}");
+        self.gateway.push(line);
+    }
+
     /// Prints what is new, and writes all of it.
     pub fn save(&mut self) {
         let lines: Vec<String> = self.rows.iter().map(Row::line).collect();
@@ -138,6 +145,9 @@ impl Report {
             lines.concat(),
             self.growth.concat()
         );
+        let header =
+            "| Work | Unit | Gateway | Beside | Its figure | Result (target) |\n|---|---|--:|---|--:|--:|";
+        let table = format!("{table}\n{header}\n{}", self.gateway.concat());
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("bench");
         std::fs::create_dir_all(&folder).expect("a folder for the report");
         std::fs::write(folder.join("performance.md"), table).expect("the table");

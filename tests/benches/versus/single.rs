@@ -27,7 +27,7 @@ pub const SETTINGS: &[(&str, &str)] = &[
     ("log.segment.delete.delay.ms", "0"),
 ];
 /// Each with a partition of its own.
-const CONNECTIONS: usize = 4;
+pub const CONNECTIONS: usize = 4;
 /// The Java producer's `max.in.flight.requests.per.connection`.
 pub const DEPTH: usize = 5;
 /// What each connection reads, over and over.
@@ -37,8 +37,8 @@ const KAFKA_4: Program = Program::Kafka(Kafka::V4);
 pub struct Side {
     program: Program,
     cluster: Cluster,
-    address: String,
-    pid: u32,
+    pub address: String,
+    pub pid: u32,
 }
 
 impl Side {
@@ -51,23 +51,23 @@ impl Side {
         programs.iter().map(start).collect()
     }
 
-    fn create(&self, topic: &str) {
+    pub fn create(&self, topic: &str) {
         self.cluster.create_topic(topic, CONNECTIONS, 1, &[]);
         (0..CONNECTIONS).for_each(|partition| _ = end_of(&self.cluster.brokers[0], topic, partition));
     }
 
-    fn delete(&self, topic: &str) {
+    pub fn delete(&self, topic: &str) {
         let request =
             DeleteTopicsRequest::default().with_topic_names(vec![text(topic)]).with_timeout_ms(60_000);
         assert_eq!(self.cluster.brokers[0].connect().call(&request, 1).responses[0].error_code, 0);
     }
 
-    fn ends(&self, topic: &str) -> Vec<i64> {
+    pub fn ends(&self, topic: &str) -> Vec<i64> {
         (0..CONNECTIONS).map(|partition| end_of(&self.cluster.brokers[0], topic, partition)).collect()
     }
 
     /// With as much as the floor has to read.
-    fn fill(&self, topic: &str, batch: &Batch) {
+    pub fn fill(&self, topic: &str, batch: &Batch) {
         for partition in 0..CONNECTIONS {
             let (stream, mut left) = ([batch.produce(&self.address, topic, partition, 1)], READ_SET);
             while left >= stream[0].frame.len() {
@@ -76,14 +76,64 @@ impl Side {
         }
     }
 
-    /// One sample. Gives the records written, having checked that the logs grew by as many.
     fn write(&self, topic: &str, batch: &Batch, connections: usize, depth: usize) -> usize {
+        self.write_at(&self.address, topic, batch, connections, depth)
+    }
+
+    /// One sample. Gives the records written, having checked that the logs grew by as many.
+    pub fn write_at(
+        &self,
+        address: &str,
+        topic: &str,
+        batch: &Batch,
+        connections: usize,
+        depth: usize,
+    ) -> usize {
         let streams: Vec<_> =
-            (0..connections).map(|n| batch.produce(&self.address, topic, n % CONNECTIONS, 1)).collect();
+            (0..connections).map(|n| batch.produce(address, topic, n % CONNECTIONS, 1)).collect();
         let before: i64 = self.ends(topic).iter().sum();
         let records = pump(&streams, depth, SAMPLE_BYTES).iter().sum::<usize>() * batch.values.len();
         assert_eq!(self.ends(topic).iter().sum::<i64>() - before, records as i64);
         records
+    }
+
+    /// From produce to consume on the topic `timed`, in milliseconds, shortest first.
+    pub fn delays_at(&self, address: &str) -> Vec<f64> {
+        const RECORDS: usize = 5000;
+        const PERIOD: Duration = Duration::from_micros(400);
+        let batch = Batch::new(Format::V2, Codec::None, 100, 1);
+        let (first, frame) = (self.ends("timed")[0], batch.produce("", "timed", 0, 1).frame);
+        let [mut producer, mut consumer] = [(); 2].map(|()| Wire::open(address).expect("a connection"));
+        // From when each record was due, so that a stall counts against all that it holds up.
+        let start = Instant::now() + Duration::from_millis(20);
+        let mut delays = Vec::new();
+        scope(|scope| {
+            scope.spawn(|| {
+                for number in 0..RECORDS {
+                    sleep((start + PERIOD * number as u32).saturating_duration_since(Instant::now()));
+                    producer.send_bytes(&frame).expect("a write");
+                }
+                (0..RECORDS).for_each(|_| drop(producer.receive_frame().expect("an answer")));
+            });
+            while delays.len() < RECORDS {
+                consumer
+                    .send(&fetch_request("timed", 0, first + delays.len() as i64, 500), 11)
+                    .expect("a write");
+                let (answer, now) = (consumer.receive_frame().expect("an answer"), Instant::now());
+                let records = decode_fetch_response(answer.slice(4..), 11)
+                    .expect("records")
+                    .responses
+                    .remove(0)
+                    .partitions
+                    .remove(0)
+                    .records;
+                for _ in batches(&records.unwrap_or_default()) {
+                    delays.push((now - (start + PERIOD * delays.len() as u32)).as_secs_f64() * 1000.0);
+                }
+            }
+        });
+        delays.sort_by(f64::total_cmp);
+        delays
     }
 }
 
@@ -260,47 +310,16 @@ pub fn old_clients(report: &mut Report, sides: &mut [Side]) {
 }
 
 pub fn latency(report: &mut Report, sides: &mut [Side]) {
-    const RECORDS: usize = 5000;
-    const PERIOD: Duration = Duration::from_micros(400);
     let batch = Batch::new(Format::V2, Codec::None, 100, 1);
     for side in &*sides {
         side.create("timed");
         side.write("timed", &batch, 100, 1);
     }
     rounds(sides, |side, counts| {
-        let (first, frame) = (side.ends("timed")[0], batch.produce("", "timed", 0, 1).frame);
-        let [mut producer, mut consumer] = [(); 2].map(|()| side.cluster.brokers[0].connect());
-        // From when each record was due, so that a stall counts against all that it holds up.
-        let start = Instant::now() + Duration::from_millis(20);
-        let mut delays = Vec::new();
-        scope(|scope| {
-            scope.spawn(|| {
-                for number in 0..RECORDS {
-                    sleep((start + PERIOD * number as u32).saturating_duration_since(Instant::now()));
-                    producer.send_bytes(&frame).expect("a write");
-                }
-                (0..RECORDS).for_each(|_| drop(producer.receive_frame().expect("an answer")));
-            });
-            while delays.len() < RECORDS {
-                consumer
-                    .send(&fetch_request("timed", 0, first + delays.len() as i64, 500), 11)
-                    .expect("a write");
-                let (answer, now) = (consumer.receive_frame().expect("an answer"), Instant::now());
-                let records = decode_fetch_response(answer.slice(4..), 11)
-                    .expect("records")
-                    .responses
-                    .remove(0)
-                    .partitions
-                    .remove(0)
-                    .records;
-                for _ in batches(&records.unwrap_or_default()) {
-                    delays.push((now - (start + PERIOD * delays.len() as u32)).as_secs_f64() * 1000.0);
-                }
-            }
-        });
-        delays.sort_by(f64::total_cmp);
-        for (name, rank) in
-            [("p99", RECORDS * 99 / 100), ("p99.9", RECORDS * 999 / 1000)].into_iter().filter(|_| counts)
+        let delays = side.delays_at(&side.address);
+        for (name, rank) in [("p99", delays.len() * 99 / 100), ("p99.9", delays.len() * 999 / 1000)]
+            .into_iter()
+            .filter(|_| counts)
         {
             report
                 .row(&format!("Produce to consume at 2,500 a second, {name}"), "ms")

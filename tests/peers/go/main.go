@@ -1,6 +1,7 @@
-// Usage: driver sarama|franz-go|kafka-go, then as in ../README.md.
+// Usage: driver sarama|sarama-1.30|franz-go|kafka-go|producer, then as in ../README.md.
 //
-// These are consumers that always commit by themselves. They take the properties brokers, group and strategy.
+// These are consumers that always commit by themselves, and Sarama 1.30's producer. They take the properties
+// brokers, group and strategy.
 package main
 
 import (
@@ -10,6 +11,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"time"
 )
 
 type settings struct {
@@ -18,9 +20,10 @@ type settings struct {
 }
 
 var libraries = map[string]func(context.Context, settings) error{
-	"sarama":   withSarama,
-	"franz-go": withFranzGo,
-	"kafka-go": withKafkaGo,
+	"sarama":      withSarama,
+	"sarama-1.30": withOldSarama,
+	"franz-go":    withFranzGo,
+	"kafka-go":    withKafkaGo,
 }
 
 func main() {
@@ -29,21 +32,39 @@ func main() {
 		name, value, _ := strings.Cut(property, "=")
 		properties[name] = value
 	}
+	with := settings{
+		brokers:  strings.Split(properties["brokers"], ","),
+		topics:   strings.Split(os.Args[2], ","),
+		group:    properties["group"],
+		strategy: properties["strategy"],
+	}
+	fmt.Println("ready")
+	if err := run(os.Args[1], with); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(library string, with settings) error {
+	if library == "producer" {
+		return produceWithOldSarama(with)
+	}
 	running, stop := context.WithCancel(context.Background())
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		stop()
 	}()
-	fmt.Println("ready")
-	err := libraries[os.Args[1]](running, settings{
-		brokers:  strings.Split(properties["brokers"], ","),
-		topics:   strings.Split(os.Args[2], ","),
-		group:    properties["group"],
-		strategy: properties["strategy"],
-	})
-	if err != nil {
-		log.Fatal(err)
+	return libraries[library](running, with)
+}
+
+// Sarama's Consume returns at each rebalance.
+func keepConsuming(running context.Context, group io.Closer, consume func() error) error {
+	for running.Err() == nil {
+		if err := consume(); err != nil {
+			log.Print(err)
+			time.Sleep(200 * time.Millisecond)
+		}
 	}
+	return group.Close()
 }
 
 func report(topic string, partition int, offset int64, key, value []byte) {

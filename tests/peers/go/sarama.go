@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"log"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -36,11 +35,5 @@ func withSarama(running context.Context, with settings) error {
 	if err != nil {
 		return err
 	}
-	for running.Err() == nil {
-		if err := group.Consume(running, with.topics, saramaHandler{}); err != nil {
-			log.Print(err)
-			time.Sleep(200 * time.Millisecond)
-		}
-	}
-	return group.Close()
+	return keepConsuming(running, group, func() error { return group.Consume(running, with.topics, saramaHandler{}) })
 }

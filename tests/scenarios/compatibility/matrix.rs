@@ -5,12 +5,14 @@ use std::sync::Mutex;
 
 use ottla_tests::Client::*;
 use ottla_tests::Kafka::*;
-use ottla_tests::{Client, Cluster, Codec, Consumed, Program, Record, Setup, Store, until};
+use ottla_tests::{
+    Client, Cluster, Codec, Consumed, Endpoints, Gateway, Program, Record, Setup, Store, until,
+};
 
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
 /// Each client, how many of `CODECS` it has, and where its consumer's offsets go.
-const CLIENTS: [(Client, usize, Option<Store>); 25] = [
+pub const CLIENTS: [(Client, usize, Option<Store>); 25] = [
     (Scala(V0_8), 4, Some(Store::ZooKeeper)),
     (ScalaSimple(V0_8), 4, Some(Store::ZooKeeper)),
     (Java(V0_8), 4, None),
@@ -74,8 +76,7 @@ fn in_parallel<T: Send>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) 
 }
 
 /// Every producer that has the codec writes to its topic in turn.
-fn write(cluster: &Cluster, codec: Codec) -> Vec<Consumed> {
-    cluster.create_topic(&topic(codec), 1, 1, &[]);
+fn write(at: &Endpoints, codec: Codec) -> Vec<Consumed> {
     let mut log: Vec<Consumed> = Vec::new();
     // The other consumers of these libraries come with the same producer.
     let has_own_producer = |client| !matches!(client, ScalaSimple(_) | NodeHighLevel(_));
@@ -83,7 +84,7 @@ fn write(cluster: &Cluster, codec: Codec) -> Vec<Consumed> {
         .into_iter()
         .filter(|(client, codecs, _)| has_own_producer(*client) && CODECS[..*codecs].contains(&codec))
     {
-        let mut producer = client.at(&cluster.endpoints()).codec(codec).producer(&topic(codec));
+        let mut producer = client.at(at).codec(codec).producer(&topic(codec));
         producer.send(samples(client));
         producer.flush();
         producer.stop();
@@ -129,9 +130,27 @@ fn read(cluster: &Cluster, setup: Setup, group: &str, stores: &[Store], logs: &[
 #[test]
 fn each_era_reads_what_each_era_wrote() {
     let cluster = Cluster::single(Program::Ottla, &[("zookeeper.session.timeout.ms", "60000")]);
+    create_topics(&cluster);
+    read_and_write(&cluster, &cluster.endpoints());
+}
+
+#[test]
+#[ignore = "too long for `make test`; `make soak` runs it"]
+fn each_era_reads_what_each_era_wrote_through_the_gateway_to_kafka_4() {
+    let cluster = Cluster::single(Program::Kafka(V4), &[]);
+    create_topics(&cluster);
+    let gateway = Gateway::start(&cluster);
+    read_and_write(&cluster, &gateway.endpoints());
+}
+
+fn create_topics(cluster: &Cluster) {
+    CODECS.into_iter().for_each(|codec| cluster.create_topic(&topic(codec), 1, 1, &[]));
+}
+
+fn read_and_write(cluster: &Cluster, at: &Endpoints) {
     let logs = Mutex::new(BTreeMap::new());
     in_parallel(CODECS.into_iter(), |codec| {
-        let log = write(&cluster, codec);
+        let log = write(at, codec);
         logs.lock().unwrap().insert(topic(codec), log);
     });
     let logs = logs.into_inner().unwrap();
@@ -142,7 +161,7 @@ fn each_era_reads_what_each_era_wrote() {
         |(client, codecs, store)| {
             let group: String =
                 format!("{client:?}").chars().filter(|c| c.is_alphanumeric() || *c == '.').collect();
-            let mut setup = client.at(&cluster.endpoints());
+            let mut setup = client.at(at);
             if store.is_none() {
                 setup = setup.with("group_id", "None");
             }
@@ -151,16 +170,13 @@ fn each_era_reads_what_each_era_wrote() {
             let readable: Vec<_> = readable.map(|codec| &logs[&topic(*codec)]).collect();
             let topics_at_once = if client == Pykafka { 1 } else { readable.len() };
             for logs in readable.chunks(topics_at_once) {
-                read(&cluster, setup.clone(), &group, store.as_slice(), logs);
+                read(cluster, setup.clone(), &group, store.as_slice(), logs);
             }
         },
     );
 
     in_parallel([V0_8, V0_10].into_iter(), |kafka| {
-        let dual = Scala(kafka)
-            .at(&cluster.endpoints())
-            .with("offsets.storage", "kafka")
-            .with("dual.commit.enabled", true);
-        read(&cluster, dual, &format!("dual-{kafka:?}"), &[Store::ZooKeeper, Store::Topic], &[&logs["gzip"]]);
+        let dual = Scala(kafka).at(at).with("offsets.storage", "kafka").with("dual.commit.enabled", true);
+        read(cluster, dual, &format!("dual-{kafka:?}"), &[Store::ZooKeeper, Store::Topic], &[&logs["gzip"]]);
     });
 }

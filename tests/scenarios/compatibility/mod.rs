@@ -1,5 +1,5 @@
 //! Clients of every era, and Apache Kafka's own answers.
 
 mod differential;
-mod matrix;
+pub mod matrix;
 mod transactions;

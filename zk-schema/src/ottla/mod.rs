@@ -2,6 +2,7 @@
 
 pub mod bridge;
 pub mod brokers;
+pub mod gateway;
 pub mod migration;
 
 use serde::Deserialize;

@@ -1,5 +1,6 @@
 //! Properties or YAML with Kafka's keys, and the settings that both servers take from them.
 
+pub mod listeners;
 pub mod logging;
 mod name_rules;
 pub mod network;

@@ -24,6 +24,8 @@ pub enum Origin {
         line: usize,
     },
     Override,
+    /// Any other option of the command line.
+    Option(&'static str),
     /// Under `/config/brokers`.
     Stored(ZnodePath),
     /// A system property.
@@ -43,6 +45,7 @@ impl fmt::Display for Origin {
                 write!(f, "{}, line {line}", file.display())
             }
             Self::Override => f.write_str("--override"),
+            Self::Option(name) => f.write_str(name),
             Self::Stored(path) => write!(f, "znode {path}"),
             Self::Environment => f.write_str("Java's options in the environment"),
             Self::Dev => f.write_str("--dev"),

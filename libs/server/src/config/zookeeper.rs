@@ -30,9 +30,10 @@ pub fn read(reader: &mut Reader, logins: &Logins) -> Result<ZookeeperSettings, C
             [host.to_string(), format!("{host}:2181")].iter().any(|h| Address::parse(h).is_some())
         };
         if hosts.is_empty() || !hosts.iter().all(legal) {
-            return Err(Expected(
-                "host:port,host:port with one /chroot at the end, if any (or use --dev)".into(),
-            ));
+            let instead = if text.is_empty() { " (or use --dev)" } else { "" };
+            return Err(Expected(format!(
+                "host:port,host:port with one /chroot at the end, if any{instead}"
+            )));
         }
         Ok(hosts.join(",") + chroot)
     })?;

@@ -17,7 +17,7 @@ impl Difference {
     }
 }
 
-const fn row(row: &'static str, line: &'static str) -> Difference {
+pub const fn row(row: &'static str, line: &'static str) -> Difference {
     Difference { row, line }
 }
 

@@ -4,6 +4,7 @@ mod admin;
 mod between_brokers;
 mod broker_settings;
 mod deliberate;
+mod gateway;
 mod groups;
 mod limits;
 mod offsets;
@@ -17,14 +18,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use ottla_tests::{Cluster, Kafka, Program};
 
-use deliberate::DELIBERATE;
+use deliberate::{DELIBERATE, Difference};
 use side::{Advertised, Exchange, Side};
 
 const DOCUMENT: &str = include_str!("../../../../docs/compatibility.md");
 const SETTINGS: &[(&str, &str)] = &[("zookeeper.session.timeout.ms", "60000"), ("log.retention.ms", "-1")];
 
 fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
-    let mut side = Side::new(cluster, advertised);
+    let mut side = Side::new(cluster, cluster.bootstrap(), advertised);
     for script in [
         records::run,
         groups::run,
@@ -37,10 +38,35 @@ fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
     ] {
         script(&mut side);
     }
-    let all = advertised.iter().flat_map(|(key, versions)| versions.clone().map(|version| (*key, version)));
-    let missed: Vec<_> = all.filter(|pair| !side.covered.contains(pair)).collect();
-    assert_eq!(missed, [], "these requests and versions are advertised but were not compared");
+    side.assert_all_covered();
     side.exchanges
+}
+
+/// Fails on a difference that is not deliberate, and on a deliberate one that is gone or not in the document.
+fn compare(ours: &[Exchange], theirs: &[Exchange], deliberate: &[Difference], document: &str) {
+    assert_eq!(ours.len(), theirs.len());
+
+    let mut unexplained = BTreeMap::<String, BTreeSet<i16>>::new();
+    let mut met = BTreeSet::new();
+    for (ours, theirs) in ours.iter().zip(theirs) {
+        for difference in tree::differences("", Some(&ours.answer), Some(&theirs.answer)) {
+            let line = format!("{:?}, {}: {difference}", ours.api, ours.case);
+            match deliberate.iter().position(|difference| difference.covers(&line)) {
+                Some(index) => drop(met.insert(index)),
+                None => drop(unexplained.entry(line).or_default().insert(ours.version)),
+            }
+        }
+    }
+    let report: String =
+        unexplained.iter().map(|(line, versions)| format!("{line} (at {versions:?})\n")).collect();
+    assert!(report.is_empty(), "{} differences in {} answers:\n{report}", unexplained.len(), ours.len());
+    println!("{} answers compared", ours.len());
+
+    let stale: Vec<_> = deliberate.iter().enumerate().filter(|(index, _)| !met.contains(index)).collect();
+    assert!(stale.is_empty(), "no longer differences: {stale:?}");
+    for difference in deliberate {
+        assert!(document.contains(&format!("| {} |", difference.row)), "not in the document: {difference:?}");
+    }
 }
 
 #[test]
@@ -54,29 +80,7 @@ fn ottla_answers_as_kafka_does_but_for_the_documented_differences() {
         let theirs = scope.spawn(|| transcript(&kafka, &advertised));
         (transcript(&ottla, &advertised), theirs.join().unwrap())
     });
-    assert_eq!(ours.len(), theirs.len());
-
-    let mut unexplained = BTreeMap::<String, BTreeSet<i16>>::new();
-    let mut met = BTreeSet::new();
-    for (ours, theirs) in ours.iter().zip(&theirs) {
-        for difference in tree::differences("", Some(&ours.answer), Some(&theirs.answer)) {
-            let line = format!("{:?}, {}: {difference}", ours.api, ours.case);
-            match DELIBERATE.iter().position(|difference| difference.covers(&line)) {
-                Some(index) => drop(met.insert(index)),
-                None => drop(unexplained.entry(line).or_default().insert(ours.version)),
-            }
-        }
-    }
-    let report: String =
-        unexplained.iter().map(|(line, versions)| format!("{line} (at {versions:?})\n")).collect();
-    assert!(report.is_empty(), "{} differences in {} answers:\n{report}", unexplained.len(), ours.len());
-    println!("{} answers compared", ours.len());
-
-    let stale: Vec<_> = DELIBERATE.iter().enumerate().filter(|(index, _)| !met.contains(index)).collect();
-    assert!(stale.is_empty(), "no longer differences: {stale:?}");
-    for difference in DELIBERATE {
-        assert!(DOCUMENT.contains(&format!("| {} |", difference.row)), "not in the document: {difference:?}");
-    }
+    compare(&ours, &theirs, DELIBERATE, DOCUMENT);
     for (key, versions) in advertised {
         let (first, last) = versions.into_inner();
         let range = if first == last { first.to_string() } else { format!("{first}-{last}") };

@@ -22,6 +22,8 @@ pub struct Exchange {
 
 pub struct Side<'a> {
     pub cluster: &'a Cluster,
+    /// The broker's, or that of a gateway in front of it.
+    address: String,
     pub wire: Wire,
     pub exchanges: Vec<Exchange>,
     pub covered: BTreeSet<(i16, i16)>,
@@ -31,21 +33,22 @@ pub struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    pub fn new(cluster: &'a Cluster, advertised: &'a Advertised) -> Self {
+    pub fn new(cluster: &'a Cluster, address: String, advertised: &'a Advertised) -> Self {
         let broker = &cluster.brokers[0];
-        let mut wire = broker.connect();
+        let mut wire = Wire::open(&address).unwrap();
+        let port = address.rsplit_once(':').unwrap().1;
         let cluster_id = wire.call(&MetadataRequest::default(), 2).cluster_id.unwrap();
         let aliases = vec![
-            (format!("port: {},", broker.port()), "port: <port>,"),
+            (format!("port: {port},"), "port: <port>,"),
             (cluster_id.to_string(), "<cluster id>"),
             (broker.data_folder().display().to_string(), "<data>"),
         ];
-        Self { cluster, wire, exchanges: Vec::new(), covered: BTreeSet::new(), advertised, aliases }
+        Self { cluster, address, wire, exchanges: Vec::new(), covered: BTreeSet::new(), advertised, aliases }
     }
 
-    /// The versions that Ottla advertises.
+    /// The versions that are compared, which may be none.
     pub fn versions<R: Request>(&self) -> RangeInclusive<i16> {
-        self.advertised[&R::KEY].clone()
+        self.advertised.get(&R::KEY).cloned().unwrap_or(RangeInclusive::new(1, 0))
     }
 
     /// Sends a request and notes the answer. `None` if the broker hung up instead.
@@ -69,7 +72,7 @@ impl<'a> Side<'a> {
                 "request {} v{version}: {error}",
                 R::KEY
             );
-            self.wire = self.cluster.brokers[0].connect();
+            self.wire = Wire::open(&self.address).unwrap();
         }
         answer.ok()
     }
@@ -84,6 +87,15 @@ impl<'a> Side<'a> {
             case: case.into(),
             answer: Tree::parse(&text),
         });
+    }
+
+    pub fn assert_all_covered(&self) {
+        let all = self
+            .advertised
+            .iter()
+            .flat_map(|(key, versions)| versions.clone().map(|version| (*key, version)));
+        let missed: Vec<_> = all.filter(|pair| !self.covered.contains(pair)).collect();
+        assert_eq!(missed, [], "these requests and versions are advertised but were not compared");
     }
 
     pub fn topic_id(&mut self, topic: &str) -> uuid::Uuid {
