@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::{ElectLeadersRequest, MetadataRequest};
+use kafka_protocol::messages::{DeleteTopicsRequest, ElectLeadersRequest, MetadataRequest};
 use ottla_tests::Client::*;
 use ottla_tests::Kafka::*;
 use ottla_tests::{
-    Client, Cluster, Consumer, Endpoints, Gateway, Producer, Store, Wire, ZooKeeper, ZooKeeperRelease, until,
+    Client, Cluster, Consumer, Endpoints, Gateway, Producer, Store, Wire, ZooKeeper, ZooKeeperRelease, text,
+    until,
 };
 use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
@@ -194,7 +195,7 @@ fn clients_lose_nothing_while_leaders_move_a_broker_restarts_and_gateways_are_ki
 
 /// From Produce v10 and Fetch v16, a broker that does not lead says where the leader is.
 fn no_answer_names_a_broker(cluster: &Cluster, gateway: &Gateway) {
-    cluster.create_topic("elsewhere", 3, 3, &[]);
+    cluster.create_topic("elsewhere", 3, 1, &[]);
     let topics = gateway.connect().call(&MetadataRequest::default().with_topics(None), 12).topics;
     let topic =
         topics.iter().find(|it| it.name.as_deref().is_some_and(|name| &**name == "elsewhere")).unwrap();
@@ -204,8 +205,6 @@ fn no_answer_names_a_broker(cluster: &Cluster, gateway: &Gateway) {
     read.topics[0].topic_id = topic.topic_id;
     (read.topics[0].partitions[0].partition, read.topics[0].partitions[0].current_leader_epoch) =
         (partition, -1);
-    // Only a follower's fetch is refused by a broker that has a replica.
-    read.replica_state.replica_id = 9.into();
     let hints = |mut wire: Wire| {
         let (written, fetched) = (wire.call(&write, 11), wire.call(&read, 17));
         let codes = [
@@ -214,6 +213,7 @@ fn no_answer_names_a_broker(cluster: &Cluster, gateway: &Gateway) {
         ];
         (codes, written.node_endpoints.len(), fetched.node_endpoints.len())
     };
-    until("Kafka to name the leader", || hints(cluster.brokers[0].connect()) == ([6; 2], 1, 1));
+    assert_eq!(hints(cluster.brokers[0].connect()), ([6; 2], 1, 1));
     assert_eq!(hints(Wire::open(&gateway.address_of(1)).unwrap()), ([6; 2], 0, 0));
+    gateway.connect().call(&DeleteTopicsRequest::default().with_topic_names(vec![text("elsewhere")]), 1);
 }

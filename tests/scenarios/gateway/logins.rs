@@ -43,6 +43,10 @@ fn secured_kafka(keys: &KeyStores, ports: &[Port; 2]) -> Cluster {
                 "listeners",
                 &*format!("PLAINTEXT://{own},CONTROLLER://{controller},SASL_SSL://{sasl},SSL://{mutual}"),
             ),
+            (
+                "listener.security.protocol.map",
+                "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL",
+            ),
             ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
             ("super.users", "User:ANONYMOUS"),
             ("listener.name.sasl_ssl.sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256"),

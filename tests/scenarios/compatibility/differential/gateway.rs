@@ -33,7 +33,31 @@ const TRANSLATED: [(ApiKey, i16); 20] = [
     (ApiKey::DescribeDelegationToken, 0),
 ];
 
-const DELIBERATE: &[Difference] = &[row("x", "x")];
+const DELIBERATE: &[Difference] = &[
+    row("Converted fetches", "Fetch, a limit below one record: .records_read[*] is missing"),
+    // The case before it has left the first batch in hand.
+    row("Converted fetches", "Fetch, from the start: .records_read[*] is missing"),
+    row("zstd", "Fetch, zstd: *error_code is 0, and 76"),
+    row("zstd", "Fetch, zstd: *high_watermark is 3, and -1"),
+    row("zstd", "Fetch, zstd: .records_read[*and missing"),
+    row("Cut-off or empty records", "Produce, half a batch: *error_code is 2, and 0"),
+    row("Cut-off or empty records", "Produce, no records: *error_code is 2, and 0"),
+    row("Cut-off or empty records", "Produce, no records: *error_code is 87, and 0"),
+    row("Errors at v0", "Produce, acks of 2: *error_code is -1, and 21"),
+    row("Errors at v0", "Produce, no key in a compacted topic: *error_code is 2, and 87"),
+    row("ListOffsets v0 by time", "ListOffsets, a time *old_style_offsets[*and missing"),
+    row("Group names at v0", "OffsetCommit, * group name: *error_code is 24"),
+    row("Group names at v0", "OffsetFetch, after * group name: *error_code is 24"),
+    row(
+        "Group names at v0",
+        "OffsetFetch, after a slash in the group name: *committed_offset is -1, and 100",
+    ),
+    row("DescribeConfigs v0", "DescribeConfigs, *is_default is true, and false"),
+    row("Kafka 4's own ways", "DescribeConfigs, *configs[*] is there, and missing"),
+    row("Kafka 4's own ways", "DescribeConfigs, all of a topic: *configs[message.*] is missing, and there"),
+    row("Kafka 4's own ways", "DescribeConfigs, all of a topic: *[message.timestamp.after.max.ms].value"),
+    row("Kafka 4's own ways", "CreateTopics, wrong: .topics[twice again] is missing"),
+];
 
 /// Those that Ottla's broker does not serve, and so no other script sends.
 fn others(side: &mut Side) {
