@@ -27,7 +27,7 @@ pub enum StoreError {
     #[error("it is a JCEKS store; convert it with `keytool -importkeystore -deststoretype PKCS12`")]
     Jceks,
     #[error(
-        "it is sealed with an algorithm that Ottla cannot read, which takes a MAC of SHA-1 or SHA-256, and \
+        "it is sealed with an algorithm that Ottla cannot read, which takes a MAC of SHA-1 or SHA-2, and \
          AES, 3DES or 40-bit RC2; pack it again with the defaults of `openssl pkcs12 -export`"
     )]
     Algorithm,

@@ -114,7 +114,7 @@ fn leaders(cluster: &Cluster) -> Vec<(bool, usize)> {
     topics
         .iter()
         .flat_map(|topic| &topic.partitions)
-        .map(|it| (it.leader_id == it.replica_nodes[0], it.isr_nodes.len()))
+        .map(|it| (it.replica_nodes.first() == Some(&it.leader_id), it.isr_nodes.len()))
         .collect()
 }
 
@@ -215,5 +215,6 @@ fn no_answer_names_a_broker(cluster: &Cluster, gateway: &Gateway) {
     };
     assert_eq!(hints(cluster.brokers[0].connect()), ([6; 2], 1, 1));
     assert_eq!(hints(Wire::open(&gateway.address_of(1)).unwrap()), ([6; 2], 0, 0));
-    gateway.connect().call(&DeleteTopicsRequest::default().with_topic_names(vec![text("elsewhere")]), 1);
+    let delete = DeleteTopicsRequest::default().with_topic_names(vec![text("elsewhere")]);
+    assert_eq!(gateway.connect().call(&delete.with_timeout_ms(60_000), 0).responses[0].error_code, 0);
 }

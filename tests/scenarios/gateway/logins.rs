@@ -12,7 +12,7 @@ use ottla_tests::{
 use super::KAFKA_4;
 use super::offsets::{commit, committed};
 use crate::security::PLAIN;
-use crate::storage::metrics::metric;
+use crate::storage::metrics::{documented, http, metric, metric_names};
 
 const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
 const TOPIC: i8 = 2;
@@ -162,6 +162,7 @@ fn a_client_has_its_own_rights_or_those_that_its_listener_was_given() {
     gateway.process().hang_up();
     gateway.await_log("have been read again");
     assert!(!gateway.log().contains(SECRET));
+    assert_eq!(metric_names(&http(&gateway.metrics, "GET /metrics")), documented("gateway"));
 
     // Nor is the gateway's own certificate lent.
     let key =

@@ -56,10 +56,7 @@ fn a_group_in_use_is_refused_and_the_others_go() {
     assert_eq!(fixture.znodes.children("/consumers/empty/owners"), ["t"]);
 
     assert!(dual_commit.process.terminate().success());
-    assert_eq!(
-        fixture.json(0, "discard --group mirr* --idle-for 0s").group("dual")["new_phase"],
-        "zookeeper"
-    );
+    assert_eq!(fixture.json(0, "discard --group du* --idle-for 0s").group("dual")["new_phase"], "zookeeper");
 }
 
 #[test]

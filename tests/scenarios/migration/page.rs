@@ -135,5 +135,5 @@ fn dual_commit_counts_and_times_what_it_writes() {
     fixture.commit("g", "t", 1, 9);
     await_metric(&port, r#"ottla_migrator_mirror_delay_seconds_count{to="zookeeper"} 1"#);
     await_metric(&port, r#"ottla_migrator_group_drift{group="g"} 0"#);
-    assert_eq!(metric_names(&http(&port, "GET /metrics")), documented(true));
+    assert_eq!(metric_names(&http(&port, "GET /metrics")), documented("migrator"));
 }

@@ -23,7 +23,7 @@ for name in "$@"; do
         version-1) signing= ;;
         untrusted) ca=other ;;
         rsa-1024) new="-newkey rsa:1024 -nodes" ;;
-        mac-sha512) packing="-macalg sha512" ;;
+        mac-*) packing="-macalg ${name#mac-}" ;;
     esac
     printf '%b\n' "$extensions" > $name.ext
     if [ $name = self-signed ]; then
@@ -79,9 +79,9 @@ fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_other
         ("misnamed", 1, "is for elsewhere.example, and not for 127.0.0.1"),
         ("version-1", 2, "is X.509 version 1"),
         ("rsa-1024", 2, "its RSA key has 1024 bits"),
-        ("mac-sha512", 2, "takes a MAC of SHA-1 or SHA-256"),
+        ("mac-md5", 2, "takes a MAC of SHA-1 or SHA-2"),
     ];
-    let stores = Stores::make(&[&refusals.map(|(name, ..)| name)[..], &["server-only"]].concat());
+    let stores = Stores::make(&[&refusals.map(|(name, ..)| name)[..], &["server-only", "mac-sha512"]].concat());
     // A certificate of no days lasts until the end of its second.
     std::thread::sleep(std::time::Duration::from_secs(1));
     let zookeeper = ZooKeeper::start(ZooKeeperRelease::V3_8);
@@ -105,10 +105,12 @@ fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_other
         ottla(broker, &["--check"]).success();
         broker.restart();
     };
+    let _port = stores.secure(&mut broker, "mac-sha512.p12");
+    broker.set("ssl.client.auth", "none");
+    ottla(&broker, &["--check"]).success();
     // What the refusal advises.
     let port = stores.secure(&mut broker, "cn-only.p12");
     broker.set("ssl.endpoint.identification.algorithm", "");
-    broker.set("ssl.client.auth", "none");
     broker.set("ssl.cipher.suites", "TLS_RSA_WITH_AES_128_CBC_SHA,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256");
     works(&mut broker);
     let client =

@@ -111,14 +111,16 @@ pub fn metric_names(text: &str) -> BTreeSet<&str> {
         .collect()
 }
 
-/// Those that the manual lists for the migrator, or for the broker.
-pub fn documented(for_migrator: bool) -> BTreeSet<&'static str> {
+/// Those that the manual lists for `broker`, `gateway` or `migrator`.
+pub fn documented(program: &str) -> BTreeSet<&'static str> {
     let all = metric_names(include_str!("../../../docs/metrics.md"));
     assert!(
         metric_names(include_str!("../../../config/alerts.yaml")).is_subset(&all),
         "an alert on no metric"
     );
-    all.into_iter().filter(|name| name.starts_with("ottla_migrator_") == for_migrator).collect()
+    let owner =
+        |name: &str| ["gateway", "migrator"].into_iter().find(|it| name.split('_').nth(1) == Some(it));
+    all.into_iter().filter(|name| owner(name).unwrap_or("broker") == program).collect()
 }
 
 #[test]
@@ -151,7 +153,7 @@ fn health_and_metrics_follow_a_follower_that_falls_behind_and_name_an_old_client
         assert!(metrics.contains(line), "{line}: {metrics}");
     }
     assert!(["shrinks", "expansions"].iter().all(|kind| !metrics.contains(&format!("isr_{kind}_total 0"))));
-    assert_eq!(metric_names(&metrics), documented(false));
+    assert_eq!(metric_names(&metrics), documented("broker"));
     assert!(metrics.contains(r#"ottla_cluster_version_info{protocol="3.9",messages="3.9"} 1"#));
     let process = |name: &str| metric(&port, &format!("process_{name}"));
     let age = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(process("start_time_seconds"));
