@@ -139,6 +139,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "Group {{ $labels.group }} has the error {{ $labels.kind }}"}
+      - alert: OttlaBridgeUnwatched
+        expr: max by (group) (max_over_time(ottla_migrator_group_phase{phase="bridged"}[30m])) unless on (group) ottla_migrator_group_phase
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "No migrator reports the bridged group {{ $labels.group }}; if it had a holder, that may be down"}
       - alert: OttlaStoresApart
         expr: min_over_time(ottla_migrator_group_drift[10m]) > 0 and on (instance, group) ottla_migrator_group_phase{phase="dual"}
         for: 10m

@@ -87,7 +87,12 @@ async fn serve(config: &Config, renewable: &Renewable, zookeeper: Option<&Zookee
         offsets
     });
     let brokers = Brokers::new(config.bootstrap.clone(), config.listeners.clone(), opened);
-    let shared = Arc::new(Shared { brokers, traffic: Default::default(), znode_offsets });
+    let shared = Arc::new(Shared {
+        brokers,
+        traffic: Default::default(),
+        zookeeper: zookeeper.cloned(),
+        znode_offsets,
+    });
 
     let reached = Live::new(Err("Kafka has not been asked yet".into()));
     tasks.spawn(follow(shared.clone(), config.clone(), renewable.own.clone(), reached.clone()));

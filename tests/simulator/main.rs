@@ -19,6 +19,7 @@ mod zookeeper;
 
 use std::ops::Range;
 
+use bridge::Host;
 use checks::Violation;
 use world::{Bug, Setup, World};
 
@@ -61,30 +62,49 @@ fn every_seed_keeps_the_promises() {
     assert!(deferrals > 0 || seeds != QUICK_SEEDS, "no LeaderAndIsr met a slow truncation");
 }
 
-#[test]
-fn every_seed_of_the_bridge_has_one_owner_for_each_partition_and_skips_nothing() {
-    // Each of these runs is several times as long as one of the cluster's.
+/// Each of these runs is several times as long as one of the cluster's.
+fn bridge_outcomes(host: Host) -> Vec<bridge::Outcome> {
     let all = seeds();
     let seeds = all.start..all.start + (all.end - all.start).div_ceil(5);
     let read = |seed| {
-        bridge::run(seed, None).unwrap_or_else(|violation| panic!("{violation}\nreplay: OTTLA_SEEDS={seed}"))
+        let replay = |violation| panic!("{violation}\nreplay: OTTLA_SEEDS={seed}");
+        bridge::run(seed, host, None).unwrap_or_else(replay)
     };
     let outcomes: Vec<_> = seeds.clone().map(read).collect();
     let records: i64 = outcomes.iter().map(|it| it.records).sum();
-    // A member lets go, its claim is released, and the coordinator fails before the round ends.
-    let withheld: u32 = outcomes.iter().map(|it| it.assignments_withheld).sum();
-    assert!(withheld > 0 || all != QUICK_SEEDS, "no new coordinator had to hold a stored assignment back");
-    println!("bridge seeds {seeds:?}: {records} records read");
+    println!("bridge seeds {seeds:?} on the {host:?}: {records} records read");
     assert!(records > 0);
+    outcomes
+}
+
+#[test]
+fn every_seed_of_the_bridge_has_one_owner_for_each_partition_and_skips_nothing() {
+    // A member lets go, its claim is released, and the coordinator fails before the round ends.
+    let withheld = bridge_outcomes(Host::Coordinator).iter().any(|it| it.assignments_withheld > 0);
+    assert!(withheld || seeds() != QUICK_SEEDS, "no new coordinator had to hold a stored assignment back");
+}
+
+#[test]
+fn every_seed_of_a_held_bridge_has_one_owner_for_each_partition_and_skips_nothing() {
+    let outcomes = bridge_outcomes(Host::Holder);
+    let met = outcomes.iter().any(|it| it.adoptions > 0) && outcomes.iter().any(|it| it.evictions > 0);
+    assert!(met || seeds() != QUICK_SEEDS, "no holder took an assignment over, or none the lead back");
 }
 
 #[test]
 fn each_bug_planted_in_the_bridge_is_caught() {
-    for bug in [bridge::Bug::ForcedClaim, bridge::Bug::LostReport] {
-        let caught = QUICK_SEEDS.clone().find_map(|seed| Some((seed, bridge::run(seed, Some(bug)).err()?)));
+    use bridge::Bug::*;
+    for (host, bug) in [
+        (Host::Coordinator, ForcedClaim),
+        (Host::Coordinator, LostReport),
+        (Host::Holder, EarlyRelease),
+        (Host::Holder, UnvouchedHolder),
+    ] {
+        let caught =
+            TRIAL_SEEDS.clone().find_map(|seed| Some((seed, bridge::run(seed, host, Some(bug)).err()?)));
         let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
         println!("seed {seed} catches {bug:?}: {violation:.100}");
-        assert!(bridge::run(seed, None).is_ok(), "seed {seed} fails without the bug too");
+        assert!(bridge::run(seed, host, None).is_ok(), "seed {seed} fails without the bug too");
     }
 }
 

@@ -89,6 +89,16 @@ impl Broker {
     /// Changes `server.properties`, for the next start.
     pub fn set(&mut self, key: &str, value: impl ToString) {
         self.settings.insert(key.into(), value.to_string());
+        self.save();
+    }
+
+    #[track_caller]
+    pub fn unset(&mut self, key: &str) {
+        assert!(self.settings.remove(key).is_some(), "{key} is not set");
+        self.save();
+    }
+
+    fn save(&self) {
         let lines: String = self.settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
         fs::write(self.config_file(), lines).expect("server.properties");
     }

@@ -10,7 +10,6 @@ use ottla_wire::ids::{self, Offset, Timestamp, Topic};
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::version::{ClusterVersion, Format};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
 
 use super::machine::{Event, Logged, Machine, Notice, Report};
 use super::records;
@@ -20,8 +19,7 @@ use crate::coordinator::{Application, Now, Unreadable};
 /// What a bridged group's shell is told by its machine, and shows to the metrics.
 #[derive(Default)]
 pub(super) struct BridgeSignals {
-    pub members_changed: Notify,
-    pub offsets_changed: Notify,
+    pub changes: ottla_bridge::Signals,
     /// How many of its partitions lack their owner. `None` unless this broker coordinates it.
     pub stranded: Mutex<Option<usize>>,
 }
@@ -88,10 +86,10 @@ impl Application for Groups {
                 );
             }
             Report::MembersChanged(group) => {
-                signals(&group).iter().for_each(|it| it.members_changed.notify_one())
+                signals(&group).iter().for_each(|it| it.changes.members_changed.notify_one())
             }
             Report::OffsetsChanged(group) => {
-                signals(&group).iter().for_each(|it| it.offsets_changed.notify_one())
+                signals(&group).iter().for_each(|it| it.changes.offsets_changed.notify_one())
             }
         }
     }

@@ -9,9 +9,9 @@ use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::Topic;
 use ottla_wire::version::ClusterVersion;
-use ottla_zk_schema::ottla::bridge;
+use ottla_zk_schema::ottla::bridge::{self, Bridge};
 use ottla_zk_schema::rebalance::PartitionCounts;
-use ottla_zk_schema::session::{Watch, Zookeeper};
+use ottla_zk_schema::session::{Error, Session, Watch, Zookeeper};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -20,7 +20,7 @@ use super::bridges::BridgeShell;
 use super::machine::{Answer, Listed, Notice, Reply, Request};
 use super::unbridged::Lookout;
 use crate::cluster::Metadata;
-use crate::cluster::znodes::RETRY_PAUSE;
+use crate::cluster::znodes::{self, RETRY_PAUSE};
 use crate::config::GroupSettings;
 use crate::coordinator::Runtime;
 use crate::replica::Leadership;
@@ -83,8 +83,8 @@ impl Coordinator {
     async fn list_bridges(&self, watch: Option<Watch>) -> (BTreeSet<String>, Option<Watch>) {
         OptionFuture::from(watch).await;
         loop {
-            match self.zookeeper.session().await.watch_children(&bridge::all()).await {
-                Ok((names, watch)) => return (names.into_iter().flatten().collect(), Some(watch)),
+            match own_bridges(&self.zookeeper.session().await).await {
+                Ok((names, watch)) => return (names, Some(watch)),
                 Err(error) => tracing::warn!("cannot tell which groups are bridged: {error}"),
             }
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -182,4 +182,14 @@ impl Coordinator {
         }
         self.runtime.tell_all(&Notice::TopicDeleted(topic.clone()));
     }
+}
+
+/// Leaves out those that a holder runs: to them this is a broker like any other. One that cannot be read counts.
+async fn own_bridges(session: &Session) -> Result<(BTreeSet<String>, Watch), Error> {
+    let (names, watch) = session.watch_children(&bridge::all()).await?;
+    let paths: Vec<_> = names.iter().flatten().filter_map(|name| bridge::path(name).ok()).collect();
+    session.sync().await?;
+    let found = paths.iter().zip(znodes::read_all(session, &paths, Bridge::decode).await?);
+    let own = found.filter(|(_, read)| !matches!(read, Ok(Some((bridge, _))) if bridge.is_held()));
+    Ok((own.map(|(path, _)| path.name().to_owned()).collect(), watch))
 }

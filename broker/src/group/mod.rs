@@ -1,11 +1,10 @@
 //! The group coordinator, and both stores of offsets.
 //!
-//! `machine` decides and does no I/O, and `application` puts it on the coordinator runtime. `bridges` is
-//! the shell of `machine::bridge`. `znode_offsets` is the store of OffsetCommit and OffsetFetch v0, which
+//! `machine` decides and does no I/O, and `application` puts it on the coordinator runtime. `bridges` takes
+//! bridges up for it. `znode_offsets` is the store of OffsetCommit and OffsetFetch v0, which
 //! any broker serves.
 
 mod application;
-mod bridge_znodes;
 mod bridges;
 mod coordinator;
 pub mod machine;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ottla_zk_schema::consumers::Group;
+use ottla_zk_schema::ottla::bridge;
 use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -36,7 +37,7 @@ impl Lookout {
             let session = zookeeper.session().await;
             let groups = std::mem::take(&mut *self.waiting.lock());
             for group in groups {
-                if has_owners(&session, &group).await == Ok(true) {
+                if has_unbridged_owners(&session, &group).await == Ok(true) {
                     self.clashes.fetch_add(1, Ordering::Relaxed);
                     tracing::warn!(
                         "a consumer has joined group {group:?} while old consumers own its partitions in ZooKeeper, so both \
@@ -49,8 +50,15 @@ impl Lookout {
     }
 }
 
-async fn has_owners(session: &Session, group: &str) -> Result<bool, Error> {
-    let Ok(owners) = Group::new(group).map(|group| group.owners()) else { return Ok(false) };
+async fn has_unbridged_owners(session: &Session, group: &str) -> Result<bool, Error> {
+    let (Ok(owners), Ok(bridge)) = (Group::new(group).map(|group| group.owners()), bridge::path(group))
+    else {
+        return Ok(false);
+    };
+    // A holder's bridge is not this coordinator's, and is a bridge all the same.
+    if session.stat(&bridge).await?.is_some() {
+        return Ok(false);
+    }
     let topics: Vec<_> = session
         .children(&owners)
         .await?

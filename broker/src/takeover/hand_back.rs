@@ -6,7 +6,7 @@ use ottla_wire::since;
 use ottla_wire::version::Release;
 use ottla_zk_schema::acls::{self, Kind, Pattern};
 use ottla_zk_schema::configs::{self, Config as Stored, Entity};
-use ottla_zk_schema::ottla::bridge;
+use ottla_zk_schema::ottla::bridge::{self, Bridge};
 use ottla_zk_schema::ottla::brokers::{self as ours, StoredVersion};
 use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::{ZnodePath, cluster};
@@ -57,7 +57,13 @@ pub(super) async fn review(config: &Config, release: Release, session: &Session)
     let disk = tokio::task::spawn_blocking(move || Survey::of(&dirs).with_formats()).await?;
     data(&mut findings, &disk, release);
 
-    let bridged = session.children(&bridge::all()).await?.unwrap_or_default();
+    let names = session.children(&bridge::all()).await?.unwrap_or_default();
+    let paths: Vec<_> = names.iter().filter_map(|name| bridge::path(name).ok()).collect();
+    let found = paths.iter().zip(znodes::read_all(session, &paths, Bridge::decode).await?);
+    // A holder needs no more of a broker than static members.
+    let outlives = |bridge: &Bridge| bridge.is_held() && release >= Release::new(2, 4);
+    let bridged = found.filter(|(_, read)| !matches!(read, Ok(Some((bridge, _))) if outlives(bridge)));
+    let bridged: Vec<_> = bridged.map(|(path, _)| path.name()).collect();
     let text =
         "Kafka's coordinator knows nothing of bridges; end each with `ottla-migrator cutover` or `rollback`";
     findings.add_list(Level::Refused, "groups", text, &bridged);

@@ -20,12 +20,6 @@ pub async fn translate(link: &mut Link<'_>, key: ApiKey, call: &Call, version: i
             }
             call.reply(&link.call(call, &request, version).await?)
         }
-        ApiKey::OffsetCommit => {
-            let mut request: OffsetCommitRequest = call.decode()?;
-            let partitions = request.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-            partitions.filter(|_| is_lifted).for_each(|partition| partition.commit_timestamp = -1);
-            call.reply(&link.call(call, &request, version).await?)
-        }
         ApiKey::DescribeConfigs => {
             let mut answer = link.call(call, &call.decode::<DescribeConfigsRequest>()?, version).await?;
             for setting in

@@ -6,6 +6,7 @@ mod errors;
 mod fetch;
 mod lift;
 mod list_offsets;
+mod offset_commit;
 mod old_fetch;
 mod produce;
 mod znode_offsets;
@@ -43,6 +44,8 @@ const NEWEST: [i16; 95] = [
 /// records stream through unread.
 const LAST_FETCH_WITHOUT_ADDRESSES: i16 = 15;
 
+const LAST_COMMIT_OF_OLD_CONSUMERS: i16 = 2;
+
 fn newest(key: i16) -> Option<i16> {
     NEWEST.get(usize::try_from(key).ok()?).copied().filter(|newest| *newest >= 0)
 }
@@ -72,6 +75,9 @@ pub fn treatment(key: i16, version: i16) -> Option<Treatment> {
         Ok(key @ ApiKey::ApiVersions) => Treatment::Translate(key),
         _ if !is_known(key, version) => return None,
         Ok(ApiKey::Fetch) if version >= FETCH_VERSION => relay(version.min(LAST_FETCH_WITHOUT_ADDRESSES)),
+        Ok(key @ ApiKey::OffsetCommit) if version <= LAST_COMMIT_OF_OLD_CONSUMERS => {
+            Treatment::Translate(key)
+        }
         Ok(key) if key == ApiKey::Fetch || version < floor(key) => Treatment::Translate(key),
         _ => relay(version),
     })
@@ -118,6 +124,9 @@ impl Translator {
             _ => match self.lowest(link, key, call).await? {
                 lowest if key == ApiKey::ListOffsets && lowest > 0 => {
                     list_offsets::translate(link, call).await
+                }
+                lowest if key == ApiKey::OffsetCommit => {
+                    offset_commit::translate(link, call, lowest.max(call.version), &self.shared).await
                 }
                 lowest => lift::translate(link, key, call, lowest.max(call.version)).await,
             },

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use ottla_zk_schema::rebalance::Strategy;
+use ottla_zk_schema::ottla::bridge::Bridge;
 use ottla_zk_schema::session::Write;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -31,7 +31,7 @@ pub(super) struct Work {
     /// Znodes to delete, after it.
     pub delete: Archive,
     /// A bridge to put up, last of all.
-    pub put_up: Option<Strategy>,
+    pub put_up: Option<Bridge>,
 }
 
 impl From<Plan> for Work {
@@ -106,6 +106,9 @@ async fn attempt(
     outcome.plan.findings.clear();
     let session = stores.session_of(target).await?;
     let mut snapshot = stores.observe(&session, target, planner.look(target)).await?;
+    if context.undo.is_some() && stores.remove_stray_holder(&snapshot).await? {
+        return Err(StoreError::Moved);
+    }
     let Work { mut plan, restore, delete, put_up } = planner.plan(context, target, &mut snapshot).await?;
     if !outcome.changed() {
         outcome.group = Some(snapshot.group.clone());
@@ -168,8 +171,8 @@ async fn attempt(
     }
     delete.delete(&session).await?;
     outcome.znodes_deleted += delete.znodes.len();
-    if let Some((bridge, strategy)) = bridge.zip(put_up) {
-        bridge.put_up(&session, strategy).await?;
+    if let Some((znodes, bridge)) = bridge.zip(put_up) {
+        znodes.put_up(&session, &bridge).await?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! One file for each command. Those that write share [`change`].
 
+mod alarms;
 mod bridge;
 mod change;
 mod copy;
@@ -7,8 +8,10 @@ mod cutover;
 mod discard;
 mod dual_commit;
 mod export;
+mod hold;
 mod import;
 mod inspect;
+mod locks;
 mod reset;
 mod retire;
 mod rollback;
@@ -28,6 +31,7 @@ use futures::{StreamExt, stream};
 use ottla_operations::Address;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::bridge::PutUp;
 use crate::options::{Arguments, Command, OptionsError, Scope, Writing, connection_options};
 use crate::report::{Exit, Outcome, Output, Progress, Report};
 use crate::stores::files::{self, FileError, UndoFile};
@@ -111,7 +115,11 @@ pub async fn run(Arguments { command, scope, .. }: Arguments) -> Result<Exit, Fa
     );
     let (mut addresses, selection) =
         scope.resolve(prefer, writing.and_then(|writing| writing.retention), all_by_default)?;
-    if matches!(command, Command::DualCommit { .. } | Command::Watch { .. }) && !scope.dry_run {
+    if matches!(
+        command,
+        Command::DualCommit { .. } | Command::Watch { .. } | Command::Bridge { hold: true, .. }
+    ) && !scope.dry_run
+    {
         addresses.patience = addresses.patience.min(dual_commit::PATIENCE);
     }
     // Files are looked at before any server is.
@@ -166,7 +174,18 @@ pub async fn run(Arguments { command, scope, .. }: Arguments) -> Result<Exit, Fa
         Command::Watch { http, pace, ages } => {
             return watch::run(&context, watch::bind(&http).await?, pace.interval, ages.periods()).await;
         }
-        Command::Bridge { strategy, .. } => bridge::run(&context, strategy).await,
+        Command::Bridge { strategy, hold: true, holding, .. } if !context.dry_run => {
+            let socket = OptionFuture::from(holding.http.as_ref().map(watch::bind)).await.transpose()?;
+            let put_up = PutUp { stated: strategy, will_hold: true };
+            let Some(refusals) = hold::run(&context, &put_up, holding, socket).await? else {
+                context.stores.close().await;
+                return Ok(Exit::Done);
+            };
+            Ok(refusals)
+        }
+        Command::Bridge { strategy, hold, .. } => {
+            bridge::run(&context, &PutUp { stated: strategy, will_hold: hold }).await
+        }
         Command::Cutover(options) => cutover::run(&context, &options).await,
         Command::Rollback { without_coordinator: true, .. } => rollback::without_coordinator(&context).await,
         Command::Rollback { options, .. } => rollback::run(&context, &options).await,

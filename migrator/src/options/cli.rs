@@ -85,7 +85,7 @@ pub enum Command {
         #[command(flatten)]
         pace: Pace,
     },
-    /// Let old and new consumers share a group, so that they can be replaced one by one (Ottla only)
+    /// Let old and new consumers share a group, so that they can be replaced one by one
     Bridge {
         #[command(flatten)]
         writing: Writing,
@@ -95,6 +95,11 @@ pub enum Command {
         /// The old consumers' partition.assignment.strategy, where their owners do not show it
         #[arg(long, value_name = "range|roundrobin", value_parser = strategy)]
         strategy: Option<Strategy>,
+        /// Keep running and lead the group, as a bridge on Apache Kafka needs
+        #[arg(long)]
+        hold: bool,
+        #[command(flatten)]
+        holding: Holding,
     },
     /// Make the final copy to Kafka, once the old consumers have stopped
     Cutover(Finishing),
@@ -224,6 +229,18 @@ pub struct Scope {
     /// Read only offsets/, or only the offset/ that Kafka 1.1.0 wrote
     #[arg(long, global = true, value_name = "offsets|offset", value_parser = super::offsets_znode, conflicts_with = "storm_root")]
     pub offsets_znode: Option<OffsetsZnode>,
+}
+
+#[derive(Debug, Args)]
+pub struct Holding {
+    /// An assignor of the new consumers' own, by its name in the protocol; may be repeated
+    #[arg(long = "assignor", value_name = "NAME", requires = "hold")]
+    pub assignors: Vec<String>,
+    /// Also serve the migration page, metrics and health; a port alone is on loopback
+    #[arg(long, value_name = "[HOST:]PORT", value_parser = address, requires = "hold")]
+    pub http: Option<Address>,
+    #[command(flatten)]
+    pub pace: Pace,
 }
 
 #[derive(Debug, Args)]

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ottla_zk_schema::ottla::migration::{Declared, OffsetsZnode};
 
-pub use cli::{Arguments, Command, Destination, Finishing, Scope, Writing};
+pub use cli::{Arguments, Command, Destination, Finishing, Holding, Scope, Writing};
 pub use spelling::{connection_options, group_options, option, plan_text};
 
 use crate::reconcile::Side;

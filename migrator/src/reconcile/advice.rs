@@ -77,9 +77,14 @@ impl Road {
 pub enum Bridging {
     #[default]
     NotAsked,
-    Possible,
+    /// `is_held` if it would take `--hold`.
+    Possible {
+        is_held: bool,
+    },
     /// The owners fit both strategies.
-    NeedsStrategy,
+    NeedsStrategy {
+        is_held: bool,
+    },
     Refused(String),
 }
 
@@ -202,7 +207,7 @@ fn road(
         _ if group.phase == Phase::Dual && group.dual_commit_running => {
             (Road::DualCommit, "dual-commit is running".into())
         }
-        (State::Live, Bridging::Possible | Bridging::NeedsStrategy) => {
+        (State::Live, Bridging::Possible { .. } | Bridging::NeedsStrategy { .. }) => {
             (Road::Bridge, "its consumers can be replaced one by one".into())
         }
         (State::Live, _) if commits_to_kafka(group) => {

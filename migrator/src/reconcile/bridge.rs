@@ -1,15 +1,18 @@
 //! A bridged group: whether one can be, how it stands, and how its bridge ends.
 //!
-//! While the bridge stands the coordinator alone keeps the stores in step, and one owner at a time writes
+//! While the bridge stands its host alone keeps the stores in step, and one owner at a time writes
 //! them. So here, unlike anywhere else, the larger offset is the right one.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ottla_wire::ids::TopicPartition;
 use ottla_zk_schema::consumers::Member;
 use ottla_zk_schema::rebalance::{self, PartitionCounts, Strategy};
 
-use super::{Client, Commit, Finding, Goal, Group, Kind, Log, Phase, Plan, Side};
+use super::{
+    Client, Commit, Finding, Goal, Group, KafkaValue, Kind, Log, Partition, Phase, Plan, Side, roughly,
+};
 
 /// The old consumers as they have registered.
 #[derive(Clone, Debug, Default)]
@@ -69,6 +72,36 @@ impl OldSide {
     }
 }
 
+impl Group {
+    /// A partition whose old consumer has `offsets.storage=kafka`, as far as the offsets show that.
+    pub fn committed_to_kafka_by_old_consumer(&self) -> Option<&TopicPartition> {
+        let shows_it = |it: &Partition| {
+            let Some(KafkaValue { commit, .. }) = &it.kafka else { return false };
+            it.old_owner().is_some()
+                && !commit.is_ours()
+                && it.baseline.is_none_or(|baseline| baseline.kafka != commit.offset)
+                && Some(commit.offset) >= it.offset(Side::Zookeeper)
+        };
+        self.readable().find(|(_, partition)| shows_it(partition)).map(|(id, _)| id)
+    }
+
+    pub fn lack_of_holder(&self) -> Option<Finding> {
+        let session =
+            self.bridge.as_ref()?.seat().map(|seat| roughly(Duration::from_millis(seat.session_ms)));
+        let detail = match (self.holder_running?, session.filter(|_| self.holder_is_member)) {
+            (false, Some(session)) => {
+                format!("the broker keeps its place for {session} from when it stopped")
+            }
+            (false, None) => "none runs, and the broker keeps no place for one".into(),
+            (true, None) if !self.new_members.is_empty() => {
+                "one runs, and has not been let into the group".into()
+            }
+            (true, _) => return None,
+        };
+        Some(Finding::new(Kind::NoHolder, detail))
+    }
+}
+
 /// Completes the plan that levels the stores: an old consumer that finds no offset jumps to the end.
 pub(super) fn fill_gaps(group: &Group, plan: &mut Plan) {
     for (id, partition) in
@@ -100,7 +133,8 @@ pub(super) fn review(group: &Group) -> Vec<Finding> {
     let unowned = group.partitions.iter().filter(|(id, it)| it.owner.is_none() && is_read(id));
     let strangers = group.clients.iter().filter(|(client, _)| **client != Client::Unknown);
     let strangers = strangers.filter_map(|(client, id)| client.objection(id)).map(refusal);
-    strangers.chain(unowned.map(|(id, _)| Finding::at(Kind::Unowned, id, "nobody is reading it"))).collect()
+    let unowned = unowned.map(|(id, _)| Finding::at(Kind::Unowned, id, "nobody is reading it"));
+    group.lack_of_holder().into_iter().chain(strangers).chain(unowned).collect()
 }
 
 /// `cutover` and `rollback` go twice: once while any of the bridge stands, and once when nothing moves.
@@ -133,11 +167,7 @@ pub(super) fn plan(group: &Group, goal: Goal) -> Plan {
                 agreed = kafka;
             }
             Some(_) if partition.is_claimed() && group.bridge.is_some() => {
-                plan.findings.push(Finding::at(
-                    Kind::RecentWrites,
-                    id,
-                    "the coordinator is still taking it over",
-                ));
+                plan.findings.push(Finding::at(Kind::RecentWrites, id, "the bridge is still taking it over"));
             }
             Some(larger) => {
                 let mzxid = partition.zookeeper.map_or(0, |znode| znode.mzxid);

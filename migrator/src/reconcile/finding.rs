@@ -60,6 +60,12 @@ kinds! {
     CannotBridge, "cannot-bridge", Error,
         "The group cannot be bridged as it is. Without a bridge: run dual-commit, stop every old consumer, run cutover, \
          and start the new ones.";
+    NoHolder, "no-holder", Error,
+        "No holder leads the group, so no partition can change hands. Once the broker has given its place up, new \
+         consumers read the old ones' partitions too. Run bridge --hold.";
+    OtherTopics, "other-topics", Error,
+        "Under round robin a new consumer must have the same topics as the old ones, or they would all throw. It gets \
+         no partition until it has.";
     NoSuchGroup, "no-such-group", Error, "There are no offsets to work on. Check the name, the chroot and --topic.";
     Declaration, "declaration", Error, "The settings for this group contradict its migration or another's.";
     TwoSources, "two-sources", Error,
@@ -103,8 +109,11 @@ kinds! {
     NoDualCommit, "no-mirror", Warning, "The phase is dual, but dual-commit is not running. Start it.";
     Expiring, "expiring", Warning, "Kafka's offset expires within a week, and no consumer is there to renew it.";
     Unowned, "unowned", Warning,
-        "A partition of a bridged group has no owner. That is usual for a few seconds; after 10 the coordinator prompts \
-         the old consumers, and its log says more.";
+        "A partition of a bridged group has no owner. That is usual for a few seconds; after 10 the bridge prompts \
+         the old consumers, and the log of its coordinator or holder says more.";
+    LeadLost, "lead-lost", Warning,
+        "The group went without a holder for longer than its session, so new consumers may have read the old ones' \
+         partitions too. None was skipped. The holder takes the lead back.";
     BridgeSettings, "bridge-settings", Warning,
         "A starting old consumer gives up after rebalance.max.retries times rebalance.backoff.ms, 8 s by default. New \
          consumers must let go sooner: keep heartbeat.interval.ms plus the time between polls under 5 s. Both kinds \

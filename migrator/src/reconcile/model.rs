@@ -206,6 +206,10 @@ pub struct Group {
     pub new_members: Vec<String>,
     pub dual_commit_running: bool,
     pub bridge: Option<Bridge>,
+    /// `None` unless its bridge needs a holder.
+    pub holder_running: Option<bool>,
+    /// A holder stays a member for a session after it has stopped. It is none of `new_members`.
+    pub holder_is_member: bool,
     /// Whether the bridge, or any stand-in or claim of one, is in ZooKeeper.
     pub has_bridge_znodes: bool,
     pub partitions: BTreeMap<TopicPartition, Partition>,

@@ -95,16 +95,25 @@ pub(super) fn next_step(
     let cutover =
         |first: &str| step(format!("{first}cutover{choices}"), &format!("cutover --wait {quiet}{choices}"));
     let start = |name: &str| step(format!("{name}{choices}"), &format!("{name}{choices}"));
+    let bridge = match bridging {
+        Bridging::Possible { is_held: true } | Bridging::NeedsStrategy { is_held: true } => "bridge --hold",
+        _ => "bridge",
+    };
     match (advice.road, group.phase) {
         (None, _) if !group.has_znodes => step("none: no offsets in ZooKeeper", ""),
         (_, Phase::Bridged) if old && group.bridge.is_none() => start("bridge"),
+        (_, Phase::Bridged) if old && group.holder_running == Some(false) => start("bridge --hold"),
         (_, Phase::Bridged) if old => cutover("replace the old consumers one by one, then "),
         _ if has(Kind::NotInKafka) || has(Kind::CommitsRefused) => cutover("stop the new consumers, then "),
-        (Some(Road::Bridge), Phase::Zookeeper | Phase::Dual) if *bridging == Bridging::NeedsStrategy => step(
-            "check that partition.assignment.strategy is range, its default, then bridge",
-            &format!("bridge --strategy range{choices}"),
-        ),
-        (Some(Road::Bridge), Phase::Zookeeper | Phase::Dual) => start("bridge"),
+        (Some(Road::Bridge), Phase::Zookeeper | Phase::Dual)
+            if matches!(bridging, Bridging::NeedsStrategy { .. }) =>
+        {
+            step(
+                format!("check that partition.assignment.strategy is range, its default, then {bridge}"),
+                &format!("{bridge} --strategy range{choices}"),
+            )
+        }
+        (Some(Road::Bridge), Phase::Zookeeper | Phase::Dual) => start(bridge),
         (Some(Road::DualCommit), _) if !(group.dual_commit_running && group.phase == Phase::Dual) => {
             start("dual-commit")
         }

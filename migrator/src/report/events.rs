@@ -1,4 +1,4 @@
-//! What `dual-commit` says as it runs, a line at a time.
+//! What `dual-commit` and `bridge --hold` say as they run, a line at a time.
 
 use std::io::Write;
 
@@ -10,8 +10,10 @@ use crate::reconcile::{Finding, Kind};
 
 #[derive(Debug)]
 pub enum Event<'a> {
-    /// Another instance has the group.
-    Standby,
+    /// Another instance has the group, and is doing this to it.
+    Standby(&'static str),
+    /// This instance leads the bridged group, so new consumers may start.
+    Holding,
     /// This instance has the group, and has been through all of its offsets.
     InStep,
     /// This instance has the group and writes nothing, for this reason.
@@ -25,7 +27,10 @@ impl Event<'_> {
     pub fn print(&self, group: &str, output: Output) {
         let (now, shown) = (time(Timestamp::now()), printable(group));
         let (name, text, mut fields) = match self {
-            Self::Standby => ("standby", format!("{shown}: another instance is mirroring it"), json!({})),
+            Self::Standby(doing) => {
+                ("standby", format!("{shown}: another instance is {doing} it"), json!({}))
+            }
+            Self::Holding => ("holding", shown, json!({})),
             Self::InStep => ("mirroring", shown, json!({})),
             Self::Watching(why) => ("watching", format!("{shown}: {why}"), json!({ "reason": why })),
             Self::Cleared(kind) => {
@@ -58,7 +63,7 @@ impl Event<'_> {
                 event.to_string()
             }
         };
-        // `dual-commit` goes on when whatever reads its output has gone.
+        // The command goes on when whatever reads its output has gone.
         let _ = writeln!(std::io::stdout(), "{line}");
     }
 }

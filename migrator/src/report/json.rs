@@ -43,6 +43,7 @@ fn group(outcome: &Outcome, connection: &[String], now: Timestamp) -> Value {
         "old_members": group.map(|group| &group.old_members),
         "new_members": group.map(|group| &group.new_members),
         "mirror_running": group.map(|group| group.dual_commit_running),
+        "holder_running": group.and_then(|group| group.holder_running),
         "next_step": outcome.next_step(),
         "next_command": super::steps::arguments(&[outcome], connection),
         "state": advice.map(|advice| advice.state.name()),

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{Offset, TopicPartition, ZnodeVersion};
+use ottla_zk_schema::ottla::bridge::Bridge;
 use ottla_zk_schema::ottla::migration::Intent;
 use ottla_zk_schema::session::{Error, Fence, Write};
 
 use super::kafka::KafkaError;
 use super::observe::{Znodes, changed_setting};
+use super::zookeeper::BridgeZnodes;
 use super::{Look, Snapshot, StoreError, Stores, Target};
-use crate::reconcile::{Commit, Finding, Kind, Phase, Plan, Side};
+use crate::reconcile::{Commit, Finding, Group, Kind, Phase, Plan, Side};
 
-const RETENTION: Duration = Duration::from_secs(365 * 24 * 3600);
+pub const RETENTION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 impl Stores {
     /// Writes ZooKeeper, then Kafka, then the baselines, and not the phase. Whatever became of it, `plan` is left
@@ -38,9 +40,7 @@ impl Stores {
         let retention = target.settings.retention.unwrap_or(RETENTION);
         let committed = match raced.or_else(|| snapshot.session.has_ended().then_some(Error::SessionEnded)) {
             Some(error) => Err(StoreError::from(error)),
-            None => {
-                self.kafka.commit(&snapshot.group.kafka_name, &commits, retention).await.map_err(Into::into)
-            }
+            None => self.commit(&snapshot.group, &commits, retention).await,
         };
         match &committed {
             Ok(refused) => {
@@ -60,6 +60,43 @@ impl Stores {
             znodes.migration.save(&snapshot.session, &fence, &plan.baselines).await?;
         }
         committed.map(drop)
+    }
+
+    /// While a holder is a member, the broker takes commits only in its seat.
+    async fn commit(
+        &self,
+        group: &Group,
+        commits: &BTreeMap<TopicPartition, Option<Commit>>,
+        retention: Duration,
+    ) -> Result<BTreeMap<TopicPartition, KafkaError>, StoreError> {
+        use ResponseError::{IllegalGeneration, RebalanceInProgress, UnknownMemberId};
+        let seat = group.bridge.as_ref().and_then(Bridge::seat).filter(|_| group.holder_is_member);
+        let refused = self.kafka.commit(&group.kafka_name, seat, commits, retention).await?;
+        let is_stale = |error: &KafkaError| {
+            matches!(
+                error,
+                KafkaError::Answer { error: IllegalGeneration | RebalanceInProgress | UnknownMemberId, .. }
+            )
+        };
+        if seat.is_some() && refused.values().any(is_stale) { Err(StoreError::Moved) } else { Ok(refused) }
+    }
+
+    /// Takes a holder out of a group whose bridge has ended, and says whether there was one. Every round would
+    /// wait for it.
+    pub async fn remove_stray_holder(
+        &self,
+        Snapshot { group, session, .. }: &Snapshot,
+    ) -> Result<bool, StoreError> {
+        let is_stray = group.holder_is_member && group.bridge.is_none() && group.zookeeper_path.is_none();
+        let Some(znodes) = BridgeZnodes::new(&group.kafka_name).filter(|_| is_stray) else {
+            return Ok(false);
+        };
+        // Its bridge may have been put up since ZooKeeper was read.
+        session.sync().await?;
+        if znodes.read(session).await?.is_none() {
+            self.kafka.remove_holder(&group.kafka_name).await?;
+        }
+        Ok(true)
     }
 
     /// Reads back what `plan` wrote. Before a change of phase, every other offset must have stayed as well.

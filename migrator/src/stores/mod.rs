@@ -17,6 +17,7 @@ use ottla_zk_schema::ottla::migration::Declared;
 use ottla_zk_schema::session::{self, Zookeeper};
 use ottla_zk_schema::{PayloadError, ZnodePath, topics};
 
+pub use apply::RETENTION;
 pub use connect::{Addresses, ConnectError};
 pub use discover::{Among, Choice, Entry, Selection, escape, stored_declarations};
 use kafka::{Kafka, KafkaError};

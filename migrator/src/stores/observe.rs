@@ -104,7 +104,7 @@ impl Stores {
             group.partitions.entry(id.clone()).or_default();
         }
 
-        let (commits, members) = match look.no_coordinator {
+        let (commits, members): (_, Vec<_>) = match look.no_coordinator {
             true => Default::default(),
             false => tokio::try_join!(self.read_commits(group, look), self.kafka.members(&group.kafka_name))?,
         };
@@ -121,7 +121,8 @@ impl Stores {
                 group.partitions.entry(id).or_default();
             }
         }
-        for member in members {
+        group.holder_is_member = members.iter().any(|member| member.is_holder);
+        for member in members.into_iter().filter(|member| !member.is_holder) {
             for id in &member.partitions {
                 group.partitions.entry(id.clone()).and_modify(|it| it.new_owner = Some(member.name.clone()));
             }
@@ -234,6 +235,9 @@ pub async fn read_zookeeper(
     if let Some(znodes) = BridgeZnodes::new(&target.name).filter(|_| look.only.is_none()) {
         group.bridge = znodes.read(session).await?;
         group.has_bridge_znodes |= group.bridge.is_some();
+        if group.bridge.as_ref().is_some_and(|bridge| bridge.is_held()) {
+            group.holder_running = Some(session.stat(&znodes.lock()).await?.is_some());
+        }
     }
     // Whatever the record says, what is left of a bridge must be taken down before anything else is done.
     group.phase = if group.has_bridge_znodes { Phase::Bridged } else { phase };

@@ -8,6 +8,7 @@ mod floor;
 mod gateway;
 mod gauge;
 mod growth;
+mod hold;
 mod limits;
 mod load;
 mod report;
@@ -29,11 +30,12 @@ const ON_ONE_BROKER: [(&str, Section<Side>); 7] = [
     ("start", single::start),
 ];
 
-const ON_THEIR_OWN: [(&str, Section<Program>); 5] = [
+const ON_THEIR_OWN: [(&str, Section<Program>); 7] = [
     ("replicated", cluster::replicated),
     ("controller", cluster::controller),
     ("limits", limits::run),
     ("copy", copy::run),
+    ("hold", hold::run_idle),
     ("growth", growth::run),
     ("gateway", gateway::run),
 ];

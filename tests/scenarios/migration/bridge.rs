@@ -1,166 +1,12 @@
-//! Old and new consumers in one group, replaced one at a time under traffic.
+//! Old and new consumers in one group, across a bridge that Ottla's coordinator runs.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
-
-use ottla_tests::{
-    Client, Cluster, Consumer, Endpoints, Kafka, Port, Program, Setup, Store, ZooKeeper, ZooKeeperRelease,
-    until,
-};
+use ottla_tests::{Client, Cluster, Kafka, Port, Program, ZooKeeper, ZooKeeperRelease, until};
 use serde_json::json;
 
 use super::fixture::{Fixture, assert_has, is_soak};
-use super::readers::{PARTITIONS, Readers, under_traffic};
+use super::readers::under_traffic;
+use super::roll::{Roll, assert_none_lost, eager, scala};
 use crate::storage::metrics::http;
-
-/// The consumers are replaced oldest first, so a consumer's side shows in its place in the order of starts.
-struct Roll<'a> {
-    readers: &'a mut Readers,
-    topics: &'static str,
-    is_new: Vec<bool>,
-    /// The longest that a replacement took, from its start until every consumer was reading again.
-    longest: Duration,
-}
-
-impl<'a> Roll<'a> {
-    /// Three old consumers, and then the bridge.
-    fn begin(readers: &'a mut Readers, topics: &'static str, old: impl Fn(usize) -> Setup) -> Self {
-        let mut roll = Self { readers, topics, is_new: Vec::new(), longest: Duration::ZERO };
-        // One by one: kafka-node consumers that start together can miss each other, and never share.
-        for place in 0..3 {
-            roll.start(old(place), false);
-            roll.await_progress();
-        }
-        let cluster = &roll.readers.fixture.cluster;
-        until("first commits", || {
-            (0..PARTITIONS as i32).all(|p| cluster.committed(Store::ZooKeeper, "g", "live", p).is_some())
-        });
-        until("the old consumers to settle", || {
-            roll.readers.fixture.command("bridge --group g --dry-run").output().unwrap().status.success()
-        });
-        assert_has(&roll.readers.fixture.run(0, "bridge --group g").stdout, "rebalance.max.retries");
-        roll
-    }
-
-    fn start(&mut self, setup: Setup, is_new: bool) {
-        self.readers.running.push(setup.auto_commit().consumer("g", self.topics));
-        self.is_new.push(is_new);
-    }
-
-    /// Until every running consumer, of either kind, has read something more, and every partition has been read.
-    fn await_progress(&mut self) {
-        let running = &mut self.readers.running;
-        let before: Vec<usize> = running.iter_mut().map(|consumer| consumer.records().len()).collect();
-        until("every consumer to make progress", || {
-            let fresh: Vec<Vec<i32>> = running
-                .iter_mut()
-                .zip(&before)
-                .map(|(consumer, before)| {
-                    consumer.records()[*before..].iter().map(|it| it.record.partition).collect()
-                })
-                .collect();
-            fresh.iter().all(|read| read.len() > 10)
-                && (0..PARTITIONS as i32).all(|p| fresh.iter().any(|read| read.contains(&p)))
-        });
-    }
-
-    fn replace(&mut self, with: Setup, is_new: bool) {
-        self.readers.stop_oldest();
-        let stopped = Instant::now();
-        self.start(with, is_new);
-        self.await_progress();
-        self.longest = self.longest.max(stopped.elapsed());
-    }
-
-    /// 2+1, 1+2 and 3 new, or the same the other way.
-    fn replace_all(&mut self, with: impl Fn(usize) -> Setup, is_new: bool) {
-        for place in 0..3 {
-            self.replace(with(place), is_new);
-            if place == 1 {
-                until("status to show both kinds of owner", || {
-                    let report = self.readers.fixture.json(0, "status --group g");
-                    let sides: Vec<_> = report.group("g")["partitions"]
-                        .as_array()
-                        .unwrap()
-                        .iter()
-                        .map(|p| p["owner_side"].clone())
-                        .collect();
-                    sides.contains(&json!("old"))
-                        && sides.contains(&json!("new"))
-                        && report.group("g")["phase"] == "bridged"
-                });
-            }
-        }
-    }
-
-    fn end(&mut self, command: &str, phase: &str) {
-        let fixture = &self.readers.fixture;
-        assert_eq!(fixture.json(0, &format!("{command} --group g --wait")).group("g")["new_phase"], phase);
-        let owners = fixture.znodes.children("/consumers/g/owners/live").into_iter();
-        let mut names = owners
-            .filter_map(|p| fixture.znodes.get(&format!("/consumers/g/owners/live/{p}")))
-            .chain(fixture.znodes.children("/consumers/g/ids"));
-        assert_eq!(
-            (names.find(|name| name.starts_with("ottla")), fixture.znodes.children("/ottla/bridges")),
-            (None, vec![])
-        );
-        self.await_progress();
-        self.readers.fixture.run(0, "status --group g");
-    }
-
-    /// For each time that a reader began before the last had ended: (that one is new, this one is, how many records).
-    fn overlaps(&mut self) -> Vec<(bool, bool, i64)> {
-        let mut runs: BTreeMap<i32, Vec<(i64, i64, bool)>> = BTreeMap::new();
-        let all: Vec<&mut Consumer> =
-            self.readers.stopped.iter_mut().chain(&mut self.readers.running).collect();
-        for (consumer, is_new) in all.into_iter().zip(&self.is_new) {
-            let mut records = consumer.records().to_vec();
-            records.sort_by_key(|it| it.record.partition);
-            for run in
-                records.chunk_by(|a, b| (a.record.partition, a.offset + 1) == (b.record.partition, b.offset))
-            {
-                runs.entry(run[0].record.partition).or_default().push((
-                    run[0].offset,
-                    run[0].offset + run.len() as i64,
-                    *is_new,
-                ));
-            }
-        }
-        runs.values_mut().for_each(|runs| runs.sort());
-        let pairs = runs.values().flat_map(|runs| runs.windows(2));
-        let overlaps: Vec<_> = pairs
-            .map(|pair| (pair[0].2, pair[1].2, pair[0].1.min(pair[1].1) - pair[1].0))
-            .filter(|it| it.2 > 0)
-            .collect();
-        eprintln!(
-            "longest replacement {:.1?}; repeats (from new, to new, records): {overlaps:?}",
-            self.longest
-        );
-        overlaps
-    }
-
-    /// Only an old consumer may start too early. One that is closing may also finish the record in its hands.
-    fn assert_only_old_consumers_repeat(&mut self) {
-        let overlaps = self.overlaps();
-        assert!(
-            overlaps.iter().all(|&(from_new, to_new, records)| !to_new || !from_new && records == 1),
-            "{overlaps:?}"
-        );
-    }
-}
-
-fn scala(at: &Endpoints) -> Setup {
-    Client::Scala(Kafka::V0_8).at(at)
-}
-
-fn eager(at: &Endpoints, place: usize) -> Setup {
-    [Client::Java(Kafka::V4), Client::Librdkafka, Client::Librdkafka][place].at(at)
-}
-
-fn assert_none_lost((lost, repeated): (usize, usize)) {
-    eprintln!("{lost} lost, {repeated} repeated");
-    assert_eq!(lost, 0);
-}
 
 #[test]
 fn jvm_consumers_with_threads_a_wildcard_and_dual_commit_roll_to_the_new_side_and_back() {
@@ -269,10 +115,7 @@ fn a_roll_with_consumers_and_the_coordinator_killed_loses_nothing() {
         let old = |_| scala(&at).with("zookeeper.session.timeout.ms", 4000);
         let mut roll = Roll::begin(readers, "live", old);
         for step in 0..6 {
-            let mut victim = roll.readers.running.remove(0);
-            victim.kill();
-            roll.readers.stopped.push(victim);
-            roll.start(
+            roll.supplant(
                 if step < 3 { eager(&at, step).with("session.timeout.ms", 4000) } else { old(step) },
                 step < 3,
             );
@@ -285,14 +128,18 @@ fn a_roll_with_consumers_and_the_coordinator_killed_loses_nothing() {
     }));
 }
 
-pub fn only_ottla_keeps_a_bridge(fixture: &Fixture) {
+pub fn only_ottla_keeps_a_bridge_with_no_holder(fixture: &Fixture) {
     fixture.set("shared", &[10, 20, 30]);
     if fixture.cluster.brokers[0].program() != Program::Ottla {
         let refused = fixture.run(1, "bridge --group shared --strategy range").stdout;
-        assert_has(
-            &refused,
-            if fixture.is(&[Kafka::V4]) { "do not use this ZooKeeper" } else { "broker 1 is Apache Kafka" },
-        );
+        let reason = match fixture.cluster.brokers[0].program() {
+            Program::Kafka(Kafka::V4) => "do not use this ZooKeeper",
+            Program::Kafka(kafka) if kafka < Kafka::V2_4 => {
+                "broker 1 is Apache Kafka, where a bridge needs 2.4"
+            }
+            _ => "broker 1 is Apache Kafka, where a bridge needs a holder: add --hold",
+        };
+        assert_has(&refused, reason);
         assert_has(&refused, "run dual-commit, stop every old consumer");
         assert_eq!(fixture.in_kafka("shared"), [-1; 3]);
         return;
@@ -301,6 +148,9 @@ pub fn only_ottla_keeps_a_bridge(fixture: &Fixture) {
     fixture.run(0, "bridge --group shared --strategy range");
     fixture.run(0, "bridge --group shared");
     assert_eq!(fixture.in_kafka("shared"), [10, 20, 30]);
+    let mut holder = fixture.hold("--group shared");
+    holder.wait_for("watching shared: Ottla's coordinator runs its bridge");
+    assert_eq!(fixture.znodes.json("/ottla/bridges/shared").unwrap()["version"], 1);
     assert_eq!(fixture.json(0, "copy --group shared").findings(), ["left-alone"]);
 }
 

@@ -9,7 +9,8 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{OffsetCommitRequest, ProduceRequest};
 use ottla_tests::{
-    Cluster, Finished, Kafka, Process, Program, Scratch, Store, Znodes, migrator_command, run, text, until,
+    Cluster, Finished, Gateway, Kafka, Process, Program, Scratch, Store, Znodes, migrator_command, run, text,
+    until,
 };
 use ottla_wire::ids::Timestamp;
 use ottla_wire::records::{self, Codec, Record};
@@ -19,9 +20,11 @@ use serde_json::Value;
 pub struct Fixture {
     pub cluster: Cluster,
     pub znodes: Znodes,
+    /// In front of Kafka 4, where a test has started one.
+    pub gateway: Option<Gateway>,
     /// The migrator's current folder.
     pub folder: Scratch,
-    dual_commits: AtomicUsize,
+    started: AtomicUsize,
 }
 
 /// The JSON report of one run.
@@ -38,7 +41,13 @@ impl Fixture {
 
     pub fn of(cluster: Cluster) -> Self {
         let znodes = cluster.zookeeper.znodes();
-        Self { cluster, znodes, folder: Scratch::new("migrator"), dual_commits: AtomicUsize::new(0) }
+        Self {
+            cluster,
+            znodes,
+            gateway: None,
+            folder: Scratch::new("migrator"),
+            started: AtomicUsize::new(0),
+        }
     }
 
     pub fn is(&self, releases: &[Kafka]) -> bool {
@@ -118,7 +127,7 @@ impl Fixture {
         let mut command = self.bare(arguments);
         command.args(["--zookeeper", &self.cluster.zookeeper.connect_string()]);
         command.args(["--bootstrap-server", &self.cluster.bootstrap()]);
-        command.args(self.is(&[Kafka::V4]).then_some("--separate-zookeeper"));
+        command.args((self.is(&[Kafka::V4]) && self.gateway.is_none()).then_some("--separate-zookeeper"));
         command
     }
 
@@ -141,17 +150,25 @@ impl Fixture {
     }
 
     /// Starts `dual-commit`, whose dead predecessor is forgotten within three seconds.
-    pub fn dual_commit(&self, arguments: &str) -> DualCommit {
+    pub fn dual_commit(&self, arguments: &str) -> Running {
         self.dual_commit_with("zookeeper.session.timeout.ms=3000", arguments)
     }
 
-    pub fn dual_commit_with(&self, properties: &str, arguments: &str) -> DualCommit {
-        let number = self.dual_commits.fetch_add(1, Ordering::Relaxed);
-        self.write(&format!("dual-commit-{number}.properties"), properties);
-        let log = self.folder.join(&format!("dual-commit-{number}.log"));
-        let mut command = self
-            .command(&format!("dual-commit --command-config dual-commit-{number}.properties {arguments}"));
-        DualCommit { process: Process::start(&mut command, &log), log }
+    pub fn dual_commit_with(&self, properties: &str, arguments: &str) -> Running {
+        self.keep_running(properties, &format!("dual-commit {arguments}"))
+    }
+
+    /// Starts `bridge --hold`, likewise.
+    pub fn hold(&self, arguments: &str) -> Running {
+        self.keep_running("zookeeper.session.timeout.ms=3000", &format!("bridge --hold {arguments}"))
+    }
+
+    fn keep_running(&self, properties: &str, arguments: &str) -> Running {
+        let number = self.started.fetch_add(1, Ordering::Relaxed);
+        self.write(&format!("running-{number}.properties"), properties);
+        let log = self.folder.join(&format!("running-{number}.log"));
+        let mut command = self.command(&format!("{arguments} --command-config running-{number}.properties"));
+        Running { process: Process::start(&mut command, &log), log }
     }
 }
 
@@ -198,20 +215,21 @@ impl Report {
     }
 }
 
-pub struct DualCommit {
+/// A command that keeps running.
+pub struct Running {
     pub process: Process,
     log: std::path::PathBuf,
 }
 
-impl DualCommit {
+impl Running {
     pub fn said(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }
 
     #[track_caller]
     pub fn wait_for(&mut self, words: &str) {
-        until(&format!("dual-commit to say {words:?}"), || {
-            assert!(self.process.status().is_none(), "dual-commit ended:\n{}", self.said());
+        until(&format!("the migrator to say {words:?}"), || {
+            assert!(self.process.status().is_none(), "it ended:\n{}", self.said());
             self.said().contains(words)
         });
     }

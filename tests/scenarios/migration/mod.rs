@@ -7,13 +7,15 @@ mod connections;
 mod discard;
 mod dual_commit;
 mod files;
-mod fixture;
+pub mod fixture;
+mod hold;
 mod layouts;
 mod locks;
 mod page;
 mod readers;
 mod released;
 mod releases;
+mod roll;
 mod secured;
 mod survey;
 mod traffic;
@@ -48,7 +50,7 @@ on_every_broker! {
     commands::a_retired_group_comes_back_from_its_archive,
     commands::status_finds_groups_that_only_kafka_has,
     discard::a_discarded_group_is_not_copied_and_comes_back_whole,
-    bridge::only_ottla_keeps_a_bridge,
+    bridge::only_ottla_keeps_a_bridge_with_no_holder,
     files::an_undo_file_restores_what_the_broker_can,
     dual_commit::commits_are_copied_both_ways_and_rewinds_survive,
 }

@@ -81,7 +81,8 @@ fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_other
         ("rsa-1024", 2, "its RSA key has 1024 bits"),
         ("mac-md5", 2, "takes a MAC of SHA-1 or SHA-2"),
     ];
-    let stores = Stores::make(&[&refusals.map(|(name, ..)| name)[..], &["server-only", "mac-sha512"]].concat());
+    let stores =
+        Stores::make(&[&refusals.map(|(name, ..)| name)[..], &["server-only", "mac-sha512"]].concat());
     // A certificate of no days lasts until the end of its second.
     std::thread::sleep(std::time::Duration::from_secs(1));
     let zookeeper = ZooKeeper::start(ZooKeeperRelease::V3_8);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ottla_broker::group::machine::bridge::Change;
+use ottla_bridge::Change;
 use ottla_wire::ids::{Offset, ZnodeVersion};
 use ottla_zk_schema::rebalance::{PartitionCounts, Strategy, Threads};
 
@@ -27,6 +27,8 @@ pub struct Tree {
     pub offsets: BTreeMap<i32, (Offset, ZnodeVersion)>,
     /// The version of the bridge's znode.
     pub fence: u64,
+    /// The instance of the holder that has it.
+    pub lock: Option<u32>,
 }
 
 pub fn counts() -> PartitionCounts {
@@ -36,7 +38,15 @@ pub fn counts() -> PartitionCounts {
 impl Tree {
     pub fn new(strategy: Strategy) -> Self {
         let offsets = (0..PARTITIONS).map(|partition| (partition, Default::default())).collect();
-        Self { strategy, ids: BTreeMap::new(), ids_version: 0, owners: BTreeMap::new(), offsets, fence: 0 }
+        Self {
+            strategy,
+            ids: BTreeMap::new(),
+            ids_version: 0,
+            owners: BTreeMap::new(),
+            offsets,
+            fence: 0,
+            lock: None,
+        }
     }
 
     pub fn register(&mut self, id: String, threads: Threads) {

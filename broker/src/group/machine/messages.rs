@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use ottla_bridge::{Plan, Seen};
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic, TopicPartition};
 use ottla_wire::offsets_topic::{Commit, Entry, MemberRecord};
 
 use super::committed::Logged;
-use super::znodes::{Plan, Seen};
 use crate::coordinator;
 
 pub type Event = coordinator::Event<Logged, Request, Notice>;
@@ -18,7 +18,7 @@ pub type Effect = coordinator::Effect<Answer, Entry, Report>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
     TopicDeleted(Topic),
-    /// Every group of the cluster that is bridged. It must come before `Loaded`, and with each change.
+    /// Every group of the cluster whose bridge is its coordinator's to run. It must come before `Loaded`, and with each change.
     Bridged(BTreeSet<String>),
 }
 

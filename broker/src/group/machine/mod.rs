@@ -2,7 +2,7 @@
 //!
 //! [`committed`] is what the replicated log says; [`membership`] runs ahead of it, in memory.
 
-pub mod bridge;
+mod bridge;
 mod committed;
 mod context;
 mod join;
@@ -12,12 +12,12 @@ mod offsets;
 #[cfg(test)]
 mod tests;
 mod writes;
-mod znodes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use ottla_bridge::Bridge;
 use ottla_wire::ids::Topic;
 use ottla_wire::offsets_topic::{Entry, GroupRecord, MAX_TEXT_BYTES};
 use ottla_wire::version::ClusterVersion;
@@ -28,7 +28,6 @@ pub use messages::*;
 
 use crate::config::GroupSettings;
 use crate::coordinator::{self, Write};
-use bridge::Bridge;
 use committed::Committed;
 use context::Context;
 use membership::{Group, Phase};
@@ -189,7 +188,7 @@ impl Machine {
         self.with_group(name, now, touch, |group, committed, bridge, context| {
             let answer = match request {
                 Request::Join(join) => {
-                    bridge.map_or(Ok(()), |bridge| bridge.admit_member(&join))?;
+                    bridge.map_or(Ok(()), |bridge| bridge::admit_member(bridge, &join))?;
                     return check_join(&join, known, context)
                         .and_then(|()| group.join(ticket, join, context));
                 }
@@ -203,7 +202,7 @@ impl Machine {
                 }
                 Request::Commit { caller, retention, offsets } => {
                     match bridge.filter(|_| caller.generation.is_none()) {
-                        Some(bridge) => bridge.admit_commit(&offsets)?,
+                        Some(bridge) => bridge::admit_commit(bridge, &offsets)?,
                         None => offsets::admit(group, &caller, context)?,
                     }
                     offsets::commit(ticket, offsets, retention, context);
@@ -214,7 +213,7 @@ impl Machine {
                 }
                 Request::Bridge(seen) => {
                     let bridge = bridge.ok_or(ResponseError::GroupIdNotFound)?;
-                    Answer::Bridge(bridge.plan(*seen, group, committed, context))
+                    Answer::Bridge(bridge::plan(bridge, *seen, group, committed, context))
                 }
                 Request::List => return Err(ResponseError::InvalidRequest),
                 Request::Describe => {
@@ -309,7 +308,7 @@ impl Machine {
         for (name, bridge) in ended {
             if self.serving().is_ok() {
                 self.with_group(&name, now, Touch::Members, |group, _, _, context| {
-                    bridge.end(group, context)
+                    bridge::end(&bridge, group, context)
                 });
             }
         }

@@ -35,13 +35,25 @@ impl Subscription {
     }
 
     pub fn encode(&self) -> Result<Bytes, EntryError> {
-        let mut blob = Writer::new(0);
+        let mut blob = self.write_topics(0)?;
+        blob.bytes(&[])?;
+        Ok(blob.finish())
+    }
+
+    /// Version 1, with null user data.
+    pub fn encode_owning_nothing(&self) -> Result<Bytes, EntryError> {
+        let mut blob = self.write_topics(1)?;
+        blob.i32(-1).count(0)?;
+        Ok(blob.finish())
+    }
+
+    fn write_topics(&self, version: i16) -> Result<Writer, EntryError> {
+        let mut blob = Writer::new(version);
         blob.count(self.topics.len())?;
         for topic in &self.topics {
             blob.text(topic)?;
         }
-        blob.bytes(&[])?;
-        Ok(blob.finish())
+        Ok(blob)
     }
 }
 
@@ -70,7 +82,12 @@ impl Assignment {
         Ok(assignment)
     }
 
+    /// With null user data. sarama sends whatever else is there back in its next join, and cannot read it if it is empty.
     pub fn encode(&self) -> Result<Bytes, EntryError> {
+        self.encode_with(None)
+    }
+
+    pub fn encode_with(&self, user_data: Option<&[u8]>) -> Result<Bytes, EntryError> {
         let mut blob = Writer::new(0);
         blob.count(self.partitions.len())?;
         for (topic, partitions) in &self.partitions {
@@ -79,8 +96,10 @@ impl Assignment {
                 blob.i32(*partition);
             }
         }
-        // Null user data. sarama sends whatever else is here back in its next join, and cannot read it if it is empty.
-        blob.i32(-1);
+        match user_data {
+            Some(bytes) => blob.bytes(bytes)?,
+            None => blob.i32(-1),
+        };
         Ok(blob.finish())
     }
 }

@@ -4,9 +4,7 @@
 //! look; it then reads both stores afresh and applies the same rule as every other command. So it keeps nothing
 //! that a kill could lose.
 
-mod alarms;
 mod inbox;
-mod locks;
 mod one_group;
 mod tail;
 
@@ -26,6 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinError, JoinSet};
 
 use super::copy::Once;
+use super::locks::Locks;
 use super::survey::Surveyor;
 use super::{Context, Failure, Outcomes, change, stop_signal, watch};
 use crate::reconcile::{Goal, Periods};
@@ -33,7 +32,6 @@ use crate::report::{Copied, Exit};
 use crate::stores::zookeeper::WatchBudget;
 use crate::stores::{Among, GroupKey, StoreError};
 use inbox::Inbox;
-use locks::Locks;
 
 /// `dual-commit` tries again by itself, and a longer wait inside one call would only delay its alarm.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);

@@ -12,10 +12,10 @@ use ottla_zk_schema::ottla::migration::Paths;
 use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use tokio::time::Instant;
 
-use super::alarms::Alarms;
 use super::inbox::Inbox;
-use super::locks::{Lock, NoRoom};
 use super::{MAX_WATCHES, RETRY_PAUSE, Shared};
+use crate::commands::alarms::Alarms;
+use crate::commands::locks::{Lock, NoRoom};
 use crate::reconcile::{Finding, Goal, Kind, Phase, Plan, Rules, Side, plan};
 use crate::report::Event;
 use crate::stores::files::SavedFrom;
@@ -104,7 +104,7 @@ impl DualCommit<'_> {
             let (session, holder) = (zookeeper.session().await, lock.session().await);
             let inbox = Arc::new(Inbox::default());
             let hold = async {
-                lock.take(&holder, &session, || self.alarms.tell(&Event::Standby)).await?;
+                lock.take(&holder, &session, || self.alarms.tell(&Event::Standby("mirroring"))).await?;
                 let end = self.hold(&session, paths, layout, &inbox).await?;
                 lock.release(&holder).await.map(|()| end)
             };

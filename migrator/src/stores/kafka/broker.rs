@@ -44,6 +44,10 @@ impl Broker {
         })
     }
 
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     pub fn is_closed(&self) -> bool {
         self.connection.is_closed() || self.out_of_step.load(Ordering::Relaxed)
     }

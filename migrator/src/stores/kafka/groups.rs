@@ -16,8 +16,10 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetDeleteRequest, OffsetFetchRequest,
 };
 use kafka_protocol::protocol::StrBytes;
+use ottla_bridge::holder::INSTANCE_ID;
 use ottla_wire::ids::{Offset, Timestamp, Topic, TopicPartition, java_hash};
 use ottla_wire::offsets_topic::consumer_protocol::Assignment;
+use ottla_zk_schema::ottla::bridge::Seat;
 
 use super::logs::by_topic;
 use super::metadata::address;
@@ -27,21 +29,25 @@ use crate::reconcile::Commit;
 /// A commit is one batch in the offsets topic, and must fit `message.max.bytes`.
 const COMMIT_PARTITIONS: usize = 1000;
 
-/// The generation of a commit from outside the group.
-const OUTSIDE: i32 = -1;
+/// The member id and the generation of a commit from outside the group.
+const OUTSIDE: (&str, i32) = ("", -1);
 /// One that no group has, so that a commit in it is always refused.
-const NO_SUCH_GENERATION: i32 = i32::MAX;
+const NO_SUCH_GENERATION: (&str, i32) = ("", i32::MAX);
 
 /// Error codes by partition.
 type Codes = Vec<(TopicPartition, i16)>;
 
-fn text(text: &str) -> StrBytes {
+pub(super) fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.into())
 }
 
 impl Kafka {
     /// Calls a group's coordinator, and follows it when it moves.
-    async fn at_coordinator<T, F>(&self, group: &str, call: impl Fn(Broker) -> F) -> Result<T, KafkaError>
+    pub(super) async fn at_coordinator<T, F>(
+        &self,
+        group: &str,
+        call: impl Fn(Broker) -> F,
+    ) -> Result<T, KafkaError>
     where
         F: Future<Output = Result<T, KafkaError>>,
     {
@@ -59,7 +65,7 @@ impl Kafka {
         }
     }
 
-    async fn coordinator(&self, group: &str) -> Result<Broker, KafkaError> {
+    pub(super) async fn coordinator(&self, group: &str) -> Result<Broker, KafkaError> {
         let known = self.coordinators.lock().get(group).cloned();
         let address = match known {
             Some(address) => address,
@@ -114,20 +120,23 @@ impl Kafka {
         self.at_coordinator(group, |broker| describe(broker, group)).await
     }
 
-    /// Commits from outside the group, one request at a time; `None` deletes. Gives the partitions refused.
+    /// Commits in a holder's seat or from outside the group, one request at a time; `None` deletes. Gives the
+    /// partitions refused.
     pub async fn commit(
         &self,
         group: &str,
+        seat: Option<&Seat>,
         commits: &BTreeMap<TopicPartition, Option<Commit>>,
         retention: Duration,
     ) -> Result<BTreeMap<TopicPartition, KafkaError>, KafkaError> {
         let sets: Vec<_> = commits.iter().filter_map(|(id, commit)| Some((id, commit.as_ref()?))).collect();
         let deletes: Vec<_> =
             commits.iter().filter(|(_, commit)| commit.is_none()).map(|(id, _)| id).collect();
-        let mut refused = BTreeMap::new();
+        let (mut refused, caller) =
+            (BTreeMap::new(), seat.map_or(OUTSIDE, |it| (&it.member_id, it.generation)));
         for part in sets.chunks(COMMIT_PARTITIONS) {
             refused.extend(
-                self.at_coordinator(group, |broker| commit(broker, group, part, retention, OUTSIDE)).await?,
+                self.at_coordinator(group, |broker| commit(broker, group, part, retention, caller)).await?,
             );
         }
         for part in deletes.chunks(COMMIT_PARTITIONS) {
@@ -232,6 +241,8 @@ pub struct Member {
     pub name: String,
     /// None while the group rebalances, or if it is no group of consumers.
     pub partitions: Vec<TopicPartition>,
+    /// A bridge's holder, which reads nothing.
+    pub is_holder: bool,
 }
 
 impl Member {
@@ -239,12 +250,12 @@ impl Member {
         let topics = assigned.filter_map(|(name, numbers)| Some((Topic::new(name).ok()?, numbers)));
         let partitions =
             topics.flat_map(|(topic, numbers)| numbers.iter().map(move |number| topic.partition(*number)));
-        Self { name: format!("{id} at {host}"), partitions: partitions.collect() }
+        Self { name: format!("{id} at {host}"), partitions: partitions.collect(), is_holder: false }
     }
 }
 
 async fn describe(broker: Broker, group: &str) -> Result<Vec<Member>, KafkaError> {
-    let Ok(version) = broker.version::<DescribeGroupsRequest>(0..=2) else { return Ok(Vec::new()) };
+    let Ok(version) = broker.version::<DescribeGroupsRequest>(0..=4) else { return Ok(Vec::new()) };
     let ids = vec![GroupId(text(group))];
     let mut members = Vec::new();
     let mut dead = false;
@@ -256,7 +267,9 @@ async fn describe(broker: Broker, group: &str) -> Result<Vec<Member>, KafkaError
         for member in &found.members {
             let assigned = Assignment::decode(&member.member_assignment).unwrap_or_default().partitions;
             let assigned = assigned.iter().map(|(topic, numbers)| (topic.as_str(), numbers));
-            members.push(Member::new(&member.member_id, &member.client_host, assigned));
+            let is_holder = member.group_instance_id.as_deref() == Some(INSTANCE_ID);
+            members
+                .push(Member { is_holder, ..Member::new(&member.member_id, &member.client_host, assigned) });
         }
     }
     // A group that uses Kafka 4's consumer protocol looks dead to the older request.
@@ -289,7 +302,7 @@ async fn commit(
     group: &str,
     commits: &[(&TopicPartition, &Commit)],
     retention: Duration,
-    generation: i32,
+    (member_id, generation): (&str, i32),
 ) -> Result<BTreeMap<TopicPartition, KafkaError>, KafkaError> {
     let version = broker.version::<OffsetCommitRequest>(1..=4)?;
     let retention_ms = i64::try_from(retention.as_millis()).unwrap_or(i64::MAX);
@@ -311,6 +324,7 @@ async fn commit(
     );
     let request = OffsetCommitRequest::default()
         .with_group_id(GroupId(text(group)))
+        .with_member_id(text(member_id))
         .with_generation_id_or_member_epoch(generation)
         .with_retention_time_ms(if version == 1 { -1 } else { retention_ms })
         .with_topics(topics.collect());

@@ -9,7 +9,7 @@ mod spouts;
 mod watcher;
 
 pub use archive::Archive;
-pub use bridge::BridgeZnodes;
+pub use bridge::{BridgeZnodes, Brokers};
 pub use layout::{Layout, Offsets};
 pub use members::{members, owners, registrations};
 pub use migration::{MigrationZnodes, server_time};

@@ -14,7 +14,7 @@ const TRANSLATED: [(ApiKey, i16); 20] = [
     (ApiKey::Produce, 2),
     (ApiKey::Fetch, 9),
     (ApiKey::ListOffsets, 0),
-    (ApiKey::OffsetCommit, 1),
+    (ApiKey::OffsetCommit, 2),
     (ApiKey::OffsetFetch, 0),
     (ApiKey::JoinGroup, 1),
     (ApiKey::CreateTopics, 1),

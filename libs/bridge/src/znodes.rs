@@ -14,8 +14,7 @@ use ottla_zk_schema::ottla::bridge::is_stand_in;
 use ottla_zk_schema::rebalance::{self, PartitionCounts, Slot, Strategy, Threads};
 use ottla_zk_schema::session::{Error, Fence, Session, Watch, Write};
 
-use super::machine::bridge::{Change, OffsetZnode, Owner, Seen};
-use crate::cluster::znodes;
+use crate::{Change, OffsetZnode, Owner, Seen};
 
 /// Watches, each set again only once it has fired. One that has not cannot be taken back, and would pile up.
 #[derive(Default)]
@@ -125,9 +124,9 @@ impl BridgeZnodes {
         // kafka-node fills its registration in after it has made it.
         self.layout.watch_all(session, &ids).await?;
         let mut registrations = BTreeMap::new();
-        for (path, found) in ids.iter().zip(znodes::read_all(session, &ids, Member::decode).await?) {
-            let member = found.transpose().map(|found| found.ok().map(|(member, _)| member));
-            registrations.extend(member.map(|member| (path.name().to_owned(), member)));
+        for (path, znode) in ids.iter().zip(session.get_all(&ids).await) {
+            registrations
+                .extend(znode?.map(|znode| (path.name().to_owned(), Member::decode(&znode.data).ok())));
         }
         let members = members(&registrations, &counts);
         let owners = self.read_owners(session).await?;

@@ -100,6 +100,11 @@ impl Lock {
         }
     }
 
+    pub async fn is_ours(&self, holder: &Session) -> Result<bool, Error> {
+        holder.sync().await?;
+        Ok(holder.stat(&self.path).await?.is_some_and(|stat| stat.owner == Some(holder.id())))
+    }
+
     /// Deletes the lock only if it is still ours, since an operator may have passed it on.
     pub async fn release(&self, holder: &Session) -> Result<(), Error> {
         match holder.stat(&self.path).await? {

@@ -1,4 +1,4 @@
-//! What the bridge is shown of a group's znodes, and what it asks to have changed.
+//! What the bridge is shown of a group and its znodes, and what it asks to have changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,6 +6,25 @@ use std::time::Duration;
 
 use ottla_wire::ids::{Offset, TopicPartition, ZnodeVersion};
 use ottla_zk_schema::rebalance::{PartitionCounts, Strategy, Threads};
+
+use super::{Members, Partitions};
+
+/// The group at its coordinator.
+#[derive(Clone, Copy)]
+pub struct Group<'a> {
+    pub members: &'a Members,
+    /// No round is under way.
+    pub is_at_rest: bool,
+    pub offsets: &'a Offsets,
+}
+
+/// In the offsets topic.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Offsets {
+    pub committed: BTreeMap<TopicPartition, Offset>,
+    /// With a commit that is not yet replicated, or whose transaction is open.
+    pub undecided: Partitions,
+}
 
 /// The offsets must be read after the owners: an old consumer commits before it lets go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +80,12 @@ pub enum Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub changes: Vec<Change>,
+    /// To the offsets topic.
+    pub commits: Vec<(TopicPartition, Offset)>,
+    /// Why the members are to join again.
+    pub rebalance: Option<&'static str>,
+    /// The ids of members that get nothing, as their topics would make the old consumers throw.
+    pub misfits: Vec<String>,
     /// A partition is changing hands, so even a change of offsets calls for a new plan at once.
     pub is_busy: bool,
     /// When to plan again even if nothing has changed.
@@ -69,4 +94,19 @@ pub struct Plan {
     pub stranded: Vec<TopicPartition>,
     /// The old consumers have just been prompted to rebalance, which the operator should hear.
     pub prompted: bool,
+}
+
+impl Plan {
+    /// For the operator's log.
+    pub fn explain_prompt(&self, seen: &Seen) -> String {
+        let shown: Vec<String> = self.stranded.iter().take(10).map(ToString::to_string).collect();
+        let unreadable: Vec<_> = seen.members.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
+        format!(
+            "{} partitions lack their owner ({}), so the old consumers are prompted to rebalance; if this repeats, \
+             check the bridge's strategy ({:?}) and the offset znodes. Members that cannot be read: {unreadable:?}",
+            self.stranded.len(),
+            shown.join(", "),
+            seen.strategy
+        )
+    }
 }

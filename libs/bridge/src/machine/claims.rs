@@ -10,12 +10,7 @@ use ottla_wire::ids::{Offset, TopicPartition};
 use ottla_zk_schema::ottla::bridge::{STAND_IN_PREFIX, is_stand_in};
 use ottla_zk_schema::rebalance::Threads;
 
-use super::super::committed::Committed;
-use super::super::context::Context;
-use super::super::membership::{Group, Phase};
-use super::super::messages::NewOffset;
-use super::super::offsets;
-use super::{Bridge, Change, GATHER, LETTING_GO, OffsetZnode, Owner, Plan, Seen, StandIn, readers};
+use super::{Bridge, Change, GATHER, Group, LETTING_GO, OffsetZnode, Owner, Plan, Seen, StandIn, readers};
 
 /// The JVM consumer tries for 8 s, and then waits for the next change under `ids`.
 const FIRST_PROMPT: Duration = Duration::from_secs(10);
@@ -29,6 +24,13 @@ pub(super) struct Stranding {
     since: Option<Duration>,
     /// Counted from `since`.
     next_prompt: Duration,
+}
+
+impl Stranding {
+    /// The old consumers are rebalancing anyway, so the wait for the first prompt starts again.
+    pub fn forgive(&mut self) {
+        self.since.take_if(|_| self.next_prompt == FIRST_PROMPT);
+    }
 }
 
 /// A stand-in that reads nothing. Adding or removing it makes every old consumer rebalance.
@@ -97,28 +99,18 @@ impl Case<'_> {
 }
 
 impl Bridge {
-    pub fn plan(
-        &mut self,
-        seen: Seen,
-        group: &mut Group,
-        committed: &Committed,
-        context: &mut Context,
-    ) -> Plan {
-        if self.seen.as_ref().is_none_or(|before| before.members != seen.members) {
-            // The old consumers are rebalancing anyway.
-            self.stranding.since.take_if(|_| self.stranding.next_prompt == FIRST_PROMPT);
-        }
-        self.seen = Some(seen.clone());
-        let stand_ins = self.stand_ins(group);
+    /// `now` is the host's uptime.
+    pub fn plan(&mut self, seen: Seen, group: &Group, now: Duration) -> Plan {
+        let Group { members, is_at_rest, offsets } = *group;
+        self.look(seen.clone());
+        let stand_ins = self.stand_ins(members);
         let is_dealt = self.deal(&stand_ins);
         let registration = if is_dealt { registration(&seen, &stand_ins) } else { Vec::new() };
-        let in_flight = offsets::in_flight(committed, context);
         let names: BTreeMap<&str, &String> =
             stand_ins.iter().map(|(name, stand_in)| (stand_in.member.as_str(), name)).collect();
-        let readers = readers(group);
+        let readers = readers(members);
 
-        let (mut plan, mut commits) = (Plan::default(), Vec::new());
-        let mut must_release = false;
+        let (mut plan, mut must_release) = (Plan::default(), false);
         for (id, znode) in &seen.offsets {
             let owner = seen.owners.get(id);
             let share = self.shares.get(id).filter(|name| is_stand_in(name));
@@ -131,8 +123,7 @@ impl Bridge {
                 .map(|keeper| reader.and_then(|reader| names.get(reader).copied()).unwrap_or(keeper))
                 .or(share);
             must_release |= claimant.is_some() && share.is_none();
-            let in_topic =
-                committed.offset(context.group, id).and_then(|commit| Offset::from_wire(commit.offset.0));
+            let in_topic = offsets.committed.get(id).copied();
             let exists = seen.counts.get(&id.topic).is_some_and(|count| id.partition < *count);
             let step = Case { id, znode: *znode, in_topic, wanted_by }.step(
                 owner,
@@ -142,19 +133,13 @@ impl Bridge {
             match step {
                 // The topic's offset is about to change.
                 Some(Step::Commit(_) | Step::Change(Change::Release(..) | Change::Confirm(..)))
-                    if in_flight.contains(id) =>
+                    if offsets.undecided.contains(id) =>
                 {
                     plan.is_busy |= claimant.is_some();
                 }
                 Some(Step::Commit(offset)) => {
                     plan.is_busy |= claimant.is_some();
-                    commits.push(NewOffset {
-                        partition: id.clone(),
-                        offset,
-                        leader_epoch: None,
-                        metadata: String::new(),
-                        committed_at: None,
-                    });
+                    plan.commits.push((id.clone(), offset));
                 }
                 Some(Step::Change(change)) => {
                     // The steady copying of members' commits is no reason to hurry.
@@ -164,9 +149,6 @@ impl Bridge {
                 }
                 None => {}
             }
-        }
-        if !commits.is_empty() {
-            context.write(offsets::entries(commits, None, context), None);
         }
         // Old consumers read offsets before they claim, so they are told last, when all is ready for them.
         if !must_release {
@@ -178,18 +160,20 @@ impl Bridge {
                 seen.owners.remove(id);
             }
         }
-        self.look_for_stranded(&seen, &mut plan, context.now.uptime);
-        self.review(group, &stand_ins, context);
-        plan.is_busy |= must_release && is_dealt
-            || self.short_since.is_some()
-            || !matches!(group.phase, Phase::Stable | Phase::Empty);
+        self.look_for_stranded(&seen, &mut plan, now);
+        plan.misfits = members.iter().filter(|(_, it)| !self.fits(it)).map(|(id, _)| id.clone()).collect();
+        if is_at_rest && !members.is_empty() {
+            plan.rebalance = self.review(members, &stand_ins, now);
+        }
+        plan.is_busy |=
+            must_release && is_dealt || self.short_since.is_some() || !is_at_rest || plan.rebalance.is_some();
         let timers = [
             self.short_since.map(|since| since + GATHER),
             self.clinging_since.map(|since| since + LETTING_GO),
             self.stranding.since.map(|since| since + self.stranding.next_prompt),
         ];
         // One that is past has had its effect, or waits for the members.
-        let delays = timers.into_iter().flatten().filter_map(|at| at.checked_sub(context.now.uptime));
+        let delays = timers.into_iter().flatten().filter_map(|at| at.checked_sub(now));
         plan.review_in = delays.filter(|delay| !delay.is_zero()).min();
         plan
     }
