@@ -43,7 +43,8 @@ soak: peers
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored gateway::clients through_the_gateway_to
 	$(CARGO) test --locked --workspace --test scenarios only_disk_is_full -- --ignored
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
-		migration::releases migration::locks migration::bridge::go_and_kafkajs
+		migration::releases migration::locks migration::bridge::go_and_kafkajs migration::hold::a_group_rolls
+	$(CARGO) test --locked --workspace --test scenarios whole_road -- --ignored --nocapture
 
 # Needs `cargo install cargo-fuzz`. There is no unsafe code of ours, so it runs on stable Rust with no sanitizer.
 FUZZ_SECONDS ?= 300

@@ -14,4 +14,5 @@ mod security;
 mod settings;
 mod storage;
 mod takeover;
+mod whole_road;
 mod zookeeper_session;
