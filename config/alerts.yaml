@@ -26,6 +26,16 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $value }} partitions led by {{ $labels.instance }} refuse writes with acks=all"}
+      - alert: OttlaTransactionStuck
+        # Longer than transaction.max.timeout.ms allows by default.
+        expr: ottla_oldest_transaction_age_seconds > 1200
+        labels: {severity: critical}
+        annotations: {summary: "A transaction cannot end; the log of {{ $labels.instance }} names the partition"}
+      - alert: OttlaTransactionHanging
+        expr: ottla_log_last_stable_offset < ottla_log_high_watermark and changes(ottla_log_last_stable_offset[5m]) == 0
+        for: 20m
+        labels: {severity: critical}
+        annotations: {summary: "read_committed consumers of {{ $labels.topic }}-{{ $labels.partition }} are held back"}
       - alert: OttlaCertificateExpiring
         # A trust store may hold authorities that expired long ago, and that nobody misses.
         expr: >-

@@ -10,4 +10,6 @@ listeners:
 
 offsets.topic.replication.factor: 1
 default.replication.factor: 1
+transaction.state.log.replication.factor: 1
+transaction.state.log.min.isr: 1
 min.insync.replicas: 1

@@ -50,6 +50,8 @@ impl DevZookeeper {
             ("log.dirs", folder.path().join("logs").display().to_string()),
             ("broker.id", "1".into()),
             ("offsets.topic.replication.factor", "1".into()),
+            ("transaction.state.log.replication.factor", "1".into()),
+            ("transaction.state.log.min.isr", "1".into()),
             ("group.initial.rebalance.delay.ms", "0".into()),
         ];
         for (key, value) in settings {

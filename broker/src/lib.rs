@@ -23,3 +23,4 @@ pub mod replica;
 pub mod security;
 pub mod server;
 pub mod takeover;
+pub mod transaction;

@@ -10,7 +10,8 @@ use ottla_zk_schema::session::{Error, Session, Zookeeper};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::api::services::{
-    AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices, Znodes,
+    AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices,
+    TransactionServices, Znodes,
 };
 use crate::api::{Api, AutoCreate, Families, Traffic};
 use crate::cluster::{
@@ -28,6 +29,7 @@ use crate::quota::Quotas;
 use crate::reconfigure::{Reconfigurer, Reloads};
 use crate::replica::{ReplicaContext, Replicas};
 use crate::security::{Authorizer, Users};
+use crate::transaction::{self, Markers, Peers, Verifier};
 use crate::{metrics, takeover};
 
 /// Runs until `stop` completes, and then stops cleanly.
@@ -134,7 +136,7 @@ async fn start(
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
     let (metadata, controller) = (Metadata::default(), ControllerHandle::default());
     let dialer = Dialer::new(&config.listeners);
-    let (replicas, replication, leadership) = Replicas::start(ReplicaContext {
+    let (replicas, replication, roles) = Replicas::start(ReplicaContext {
         membership: membership.clone(),
         version,
         settings: config.replication.clone(),
@@ -154,6 +156,28 @@ async fn start(
     };
     let groups =
         Arc::new(Coordinator::new(config.groups.clone(), version, metadata.clone(), zookeeper.clone()));
+    let peers = |role: &str| Peers::new(&format!("broker-{id}-txn-{role}"), dialer.clone(), metadata.clone());
+    let markers = Arc::new(Markers {
+        me: id,
+        replicas: replicas.clone(),
+        groups: groups.clone(),
+        metadata: metadata.clone(),
+        zookeeper: zookeeper.clone(),
+        peers: peers("marker-sender"),
+    });
+    let (transactions, coordinating) = transaction::Coordinator::start(
+        config.transactions.clone(),
+        (metadata.clone(), zookeeper.clone()),
+        markers.clone(),
+        roles.in_transactions,
+    );
+    let verifier = Arc::new(Verifier {
+        me: id,
+        is_enabled: config.transactions.verifies,
+        coordinator: transactions.clone(),
+        metadata: metadata.clone(),
+        peers: peers("verifier"),
+    });
     let (znode_offsets, commits) = ZnodeOffsets::start(zookeeper.clone(), config.groups.commit_timeout);
     let (limits, traffic) = (ConnectionLimits::default(), Arc::<Traffic>::default());
     let acceptor = Acceptor::new(config.network.clone(), limits.clone());
@@ -179,6 +203,7 @@ async fn start(
         storage: storage.clone(),
         replicas: replicas.clone(),
         groups: groups.clone(),
+        transactions: transactions.clone(),
         controller: controller.clone(),
         limits,
         reconfigurer: reconfigurer.clone(),
@@ -198,7 +223,7 @@ async fn start(
             replicas: replicas.clone(),
             fetches: Fetches::new(&config, metadata.clone(), replicas.throttles.clone()),
             metadata: metadata.clone(),
-            producer_ids: producer_ids.clone(),
+            verifier: verifier.clone(),
             storage: storage.clone(),
         },
         metadata: MetadataServices {
@@ -211,7 +236,21 @@ async fn start(
             znode_offsets,
             metadata: metadata.clone(),
             settings: config.groups.clone(),
+            auto_create: auto_create.clone(),
+            transactions: transactions.clone(),
+            verifier,
+            replicas: replicas.clone(),
+        },
+        transactions: TransactionServices {
+            coordinator: transactions.clone(),
+            markers,
+            producer_ids: producer_ids.clone(),
+            groups: groups.clone(),
+            replicas: replicas.clone(),
+            metadata: metadata.clone(),
             auto_create,
+            version,
+            max_timeout_ms: config.transactions.max_timeout_ms,
         },
         control: ControlServices {
             version,
@@ -220,6 +259,7 @@ async fn start(
             topic_settings: topic_settings.clone(),
             metadata: metadata.clone(),
             groups: groups.clone(),
+            transactions,
             controller: controller.clone(),
             producer_ids,
         },
@@ -248,7 +288,8 @@ async fn start(
             |()| anyhow!("replication stopped unexpectedly"),
         )
     });
-    keep_running(tasks, "the group coordinator", groups.run(leadership));
+    keep_running(tasks, "the group coordinator", groups.run(roles.in_offsets));
+    keep_running(tasks, "the transaction coordinator", coordinating);
     keep_running(tasks, "the writer of old-style offsets", commits);
     keep_running(tasks, "the controller", async move { candidate.run().await });
     let checking = zookeeper.clone();

@@ -1,4 +1,4 @@
-//! Record batches, the framings of their codecs, and the records of the offsets topic.
+//! Record batches, the framings of their codecs, and the records of the internal topics.
 
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
 use ottla_wire::offsets_topic::Entry;
@@ -103,6 +103,7 @@ fn read_entry(bytes: &[u8]) {
     };
     drop((
         Entry::decode(key, Some(value)),
+        ottla_wire::transactions_topic::Entry::decode(key, Some(value)),
         Subscription::decode(value),
         Subscription::owned(value),
         Assignment::decode(value),
@@ -110,7 +111,7 @@ fn read_entry(bytes: &[u8]) {
 }
 
 fn valid_entries() -> Vec<Vec<u8>> {
-    let keys: [&[u8]; 2] = [b"\x0c\0\x01\0\x01g\0\x01t\0\0\0\0", b"\x05\0\x02\0\x01g"];
+    let keys: [&[u8]; 3] = [b"\x05\0\0\0\x01x", b"\x0c\0\x01\0\x01g\0\x01t\0\0\0\0", b"\x05\0\x02\0\x01g"];
     let entry = |key: &[u8], version: u8| [key, &[0, version], &[0, 0, 0, 1].repeat(4), &[0; 40]].concat();
     keys.into_iter().flat_map(|key| (0..5).map(move |version| entry(key, version))).collect()
 }

@@ -36,6 +36,7 @@ kafka_jars() {
     0.*) profile=old ;;
     1.* | 2.[0-4].*) profile=middle scala=2.12 ;;
     2.* | 3.[0-4].*) profile=middle ;;
+    3.9.*) profile=current,streams ;;
     esac
     mvn -q -B -f jvm/pom.xml -P"$profile" -Dkafka="$release" -Dscala="$scala" -DoutputDirectory="$1" \
         org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
@@ -55,6 +56,8 @@ jvm_drivers() {
     jars=$(./fetch.sh "kafka-$release")
     [[ $release == 0.* ]] && sources+=(jvm/Scala*.java)
     [[ $release == 0.8.* ]] || sources+=(jvm/JavaConsumer.java)
+    [[ $release == 0.* ]] || sources+=(jvm/JavaTransactions.java)
+    [[ $release == 3.* ]] && sources+=(jvm/StreamsCounter.java)
     javac -Xlint:all,-path,-classfile -Werror -proc:none -cp "$jars/*" -d "$1" "${sources[@]}"
 }
 

@@ -14,5 +14,6 @@ mod security;
 mod settings;
 mod storage;
 mod takeover;
+mod transactions;
 mod whole_road;
 mod zookeeper_session;

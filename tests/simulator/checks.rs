@@ -6,6 +6,7 @@ use ottla_wire::ids::{BrokerId, LeaderEpoch};
 
 use crate::log::{Payload, Record};
 use crate::node::Node;
+use crate::transactions::Outcomes;
 use crate::world::{DATA, OFFSETS, PARTITIONS, Surroundings};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +40,12 @@ pub enum Violation {
         broker: BrokerId,
         commit: i32,
     },
+    /// These name a transaction. It was committed in one partition, and aborted in another.
+    Torn(usize),
+    /// Its producer did not ask for that, or was a zombie.
+    WronglyCommitted(usize),
+    /// A `read_committed` consumer got a record of it that was open or aborted, or missed one that was committed.
+    Misread(usize),
     NotHealed(String),
 }
 
@@ -48,6 +55,7 @@ pub struct History {
     pub committed: [Vec<Record>; PARTITIONS],
     /// How often LeaderAndIsr has had to wait for a truncation.
     pub deferrals: u64,
+    pub transactions: Outcomes,
     next_sequence: i32,
     leaders: BTreeMap<(usize, LeaderEpoch), BrokerId>,
     /// The coordinator's epoch and the number of acknowledged commits when they were last looked up.
@@ -68,6 +76,7 @@ impl History {
         {
             return Err(Violation::DoubledOrReordered { sequence, offset: self.committed[partition].len() });
         }
+        self.transactions.follow(partition, &record.payload)?;
         self.committed[partition].push(record);
         Ok(())
     }
@@ -90,6 +99,7 @@ pub fn check(node: &mut Node, commits: &[i32], around: &mut Surroundings) -> Res
         if offset < log.high_watermark {
             return Err(Violation::Diverged { broker, partition, offset });
         }
+        history.transactions.read(partition, log)?;
         let Some(epoch) = replica.leads() else { continue };
         if *history.leaders.entry((partition, epoch)).or_insert(broker) != broker {
             return Err(Violation::TwoLeaders { partition, epoch });

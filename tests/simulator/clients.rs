@@ -54,8 +54,7 @@ impl Clients {
 
     fn send(&mut self, partition: usize, token: Token, request: Request, around: &mut Surroundings) {
         if self.leaders[partition].is_none() || around.net.random.u8(..8) == 0 {
-            self.leaders[partition] =
-                around.zookeeper.states[partition].as_ref().and_then(|state| state.value.leader);
+            self.leaders[partition] = around.leader(partition);
         }
         if let Some(leader) = self.leaders[partition] {
             around.net.send(Host::Client, Host::Broker(leader), Message::Request(token, request));

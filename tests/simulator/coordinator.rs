@@ -4,9 +4,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use ottla_broker::config::{Config, GroupSettings, Origin, Source};
-use ottla_broker::group::machine::{
-    Answer, Caller, Effect, Event, Logged, Machine, NewOffset, Now, Request, Ticket,
-};
+use ottla_broker::group::machine::{Answer, Caller, Effect, Event, Machine, NewOffset, Now, Request, Ticket};
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
 use ottla_wire::version::ClusterVersion;
 
@@ -38,9 +36,9 @@ impl Coordinator {
     pub fn load(me: Host, epoch: LeaderEpoch, partition: &mut Partition, around: &mut Surroundings) -> Self {
         let machine = Machine::new(SETTINGS.clone(), ClusterVersion::CURRENT, 0);
         let mut this = Self { me, epoch, machine, high_watermark: 0 };
-        let logged = partition.log.records.iter().map(|record| match &record.payload {
-            Payload::Group(entry) => Logged::Entry((**entry).clone()),
-            other => panic!("{other:?} in the offsets partition"),
+        let logged = partition.log.records.iter().filter_map(|record| match &record.payload {
+            Payload::Group(entry) => Some((**entry).clone()),
+            _ => None,
         });
         this.handle(Event::Replay(logged.collect()), partition, around);
         this.handle(Event::Loaded, partition, around);

@@ -6,7 +6,7 @@ use crate::checks::Violation;
 use crate::network::Host;
 use crate::world::{DATA, PARTITIONS, World, partition};
 
-const STORM_MS: u64 = 10_000;
+pub const STORM_MS: u64 = 10_000;
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -38,7 +38,9 @@ impl World {
         let mut fragile: Vec<BrokerId> = self.nodes.iter().map(|node| node.id).collect();
         self.net.random.shuffle(&mut fragile);
         fragile.truncate(self.setup.min_insync - 1);
-        let longest_lull = [100, 400, 1000][self.net.random.usize(..3)];
+        // A transaction takes several round trips.
+        let lulls = if self.setup.has_transactions { [400, 1000, 4000] } else { [100, 400, 1000] };
+        let longest_lull = lulls[self.net.random.usize(..3)];
         while self.net.now < STORM_MS {
             let lull = self.net.random.u64(..longest_lull);
             self.run_for(lull)?;

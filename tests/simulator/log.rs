@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use ottla_broker::controller::machine::LogEnd;
-use ottla_broker::log::{Duplicate, EpochHistory, Offsets, Producers};
+use ottla_broker::group::machine::Logged;
+use ottla_broker::log::{Aborted, Duplicate, EpochHistory, Offsets, Producers};
 use ottla_broker::replica::follower::{LogShape, Truncation};
-use ottla_wire::ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
-use ottla_wire::offsets_topic::Entry;
-use ottla_wire::records::{self, BatchHeader, Codec, Producer};
+use ottla_wire::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Timestamp};
+use ottla_wire::records::{self, BatchHeader, Codec, Marker, Producer};
+use ottla_wire::transactions_topic::Entry;
 use ottla_wire::version::Format;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +17,12 @@ pub enum Payload {
     Numbered(i32),
     /// From an `acks=1` producer, and so promised nothing.
     Casual(u64),
-    Group(Rc<Entry>),
+    Group(Rc<Logged>),
+    /// The transaction coordinator's own.
+    State(Rc<Entry>),
+    /// With the transaction's number.
+    InTransaction(Producer, usize),
+    Marker(ProducerIdAndEpoch, Marker),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +40,8 @@ pub struct Log {
     /// How far the records are known to equal the committed history.
     pub agreed: usize,
     epochs: EpochHistory,
-    producers: Producers,
+    pub producers: Producers,
+    aborted: Vec<Aborted>,
     synced: usize,
     checkpointed_watermark: usize,
 }
@@ -43,20 +50,36 @@ pub fn offset(index: usize) -> Offset {
     Offset(index as i64)
 }
 
-fn header(sequence: i32, at: usize) -> BatchHeader {
+/// `None` for a record that has no producer.
+fn header(payload: &Payload, at: usize) -> Option<(BatchHeader, Option<Marker>)> {
     static BLANK: std::sync::LazyLock<BatchHeader> = std::sync::LazyLock::new(|| {
         let bytes = records::build(Format::V2, Codec::None, [records::Record::default()]).unwrap();
         records::batches(&bytes).next().unwrap().unwrap().header
     });
+    let (producer, marker) = match *payload {
+        Payload::Numbered(first_sequence) => (Producer { id: ProducerId(1), epoch: 0, first_sequence }, None),
+        Payload::InTransaction(producer, _) => (producer, None),
+        Payload::Marker(producer, marker) => (producer.into(), Some(marker)),
+        _ => return None,
+    };
     let mut header = *BLANK;
-    header.producer = Some(Producer { id: ProducerId(1), epoch: 0, first_sequence: sequence });
+    (header.producer, header.control) = (Some(producer), marker.is_some());
+    header.transactional = !matches!(payload, Payload::Numbered(_));
     (header.base_offset, header.last_offset) = (offset(at), offset(at));
-    header
+    Some((header, marker))
 }
 
 impl Log {
     fn end(&self) -> Offset {
         offset(self.records.len())
+    }
+
+    pub fn last_stable(&self) -> usize {
+        self.producers.last_stable(offset(self.high_watermark)).0 as usize
+    }
+
+    pub fn is_aborted(&self, producer: ProducerId, at: usize) -> bool {
+        self.aborted.iter().any(|it| it.producer == producer && (it.first..it.last).contains(&offset(at)))
     }
 
     pub fn begin_epoch(&mut self, epoch: LeaderEpoch) {
@@ -65,8 +88,8 @@ impl Log {
 
     /// Gives the offset that must be committed before the record is acknowledged.
     pub fn append(&mut self, record: Record) -> Result<usize, ottla_broker::log::SequenceError> {
-        if let Payload::Numbered(sequence) = record.payload
-            && let Some(duplicate) = self.producers.check(&header(sequence, 0))?
+        if let Some((header, marker)) = header(&record.payload, 0)
+            && let Some(duplicate) = self.producers.check(&header, marker)?
         {
             return Ok(match duplicate {
                 Duplicate::Of(original) => original.last.0 as usize,
@@ -78,8 +101,8 @@ impl Log {
     }
 
     pub fn push(&mut self, record: Record) {
-        if let Payload::Numbered(sequence) = record.payload {
-            self.producers.apply(&header(sequence, self.records.len()), None, Timestamp(0));
+        if let Some((header, marker)) = header(&record.payload, self.records.len()) {
+            self.aborted.extend(self.producers.apply(&header, marker, Timestamp(0)));
         }
         self.begin_epoch(record.epoch);
         self.records.push(record);

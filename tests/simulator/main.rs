@@ -1,4 +1,4 @@
-//! The deterministic simulator: the broker's real controller, replica and group machines, run from a
+//! The deterministic simulator: the broker's real controller, replica, group and transaction machines, run from a
 //! seed on a model of the network, the disks and ZooKeeper.
 //!
 //! `OTTLA_SEEDS=7` replays one seed and prints its story, and `OTTLA_SEEDS=0..100000` runs a range.
@@ -14,6 +14,7 @@ mod network;
 mod node;
 mod replica;
 mod stories;
+mod transactions;
 mod world;
 mod zookeeper;
 
@@ -28,7 +29,15 @@ const QUICK_SEEDS: Range<u64> = 0..300;
 const TRIAL_SEEDS: Range<u64> = 0..3000;
 
 fn run(seed: u64, bug: Option<Bug>, narrate: bool) -> Result<World, Violation> {
-    let mut world = World::new(Setup { bug, narrate, ..Setup::from_seed(seed) });
+    run_with(Setup { bug, narrate, ..Setup::from_seed(seed) })
+}
+
+fn run_transactions(seed: u64, bug: Option<Bug>) -> Result<World, Violation> {
+    run_with(Setup { bug, has_transactions: true, ..Setup::from_seed(seed) })
+}
+
+fn run_with(setup: Setup) -> Result<World, Violation> {
+    let mut world = World::new(setup);
     world.storm()?;
     world.heal()?;
     Ok(world)
@@ -60,6 +69,39 @@ fn every_seed_keeps_the_promises() {
     );
     assert!(faults > 0 && records > 0 && commits > 0);
     assert!(deferrals > 0 || seeds != QUICK_SEEDS, "no LeaderAndIsr met a slow truncation");
+}
+
+#[test]
+fn every_seed_ends_each_transaction_whole_and_shows_readers_only_committed_ones() {
+    let (mut faults, mut committed, mut aborted) = (0, 0, 0);
+    for seed in seeds() {
+        let replay = |violation| panic!("{violation:?}\nreplay: OTTLA_SEEDS={seed}");
+        let World { faults: dealt, history, .. } = run_transactions(seed, None).unwrap_or_else(replay);
+        faults += dealt;
+        committed += history.transactions.count(true);
+        aborted += history.transactions.count(false);
+    }
+    println!("transaction seeds {:?}: {faults} faults, {committed} committed, {aborted} aborted", seeds());
+    assert!(committed > 0 && aborted > 0);
+}
+
+#[test]
+fn each_bug_planted_in_transactions_is_caught() {
+    use Bug::*;
+    for bug in [
+        UnfencedProducer,
+        UnrepeatedMarker,
+        UnfencedCoordinator,
+        UnverifiedWrite,
+        UnguardedWrite,
+        UnreplicatedOutcome,
+    ] {
+        let caught =
+            TRIAL_SEEDS.clone().find_map(|seed| Some((seed, run_transactions(seed, Some(bug)).err()?)));
+        let (seed, violation) = caught.unwrap_or_else(|| panic!("no seed caught {bug:?}"));
+        println!("seed {seed} catches {bug:?}: {:.100}", format!("{violation:?}"));
+        assert!(run_transactions(seed, None).is_ok(), "seed {seed} fails without the bug too");
+    }
 }
 
 /// Each of these runs is several times as long as one of the cluster's.

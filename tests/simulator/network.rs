@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ottla_wire::ids::BrokerId;
 
-use crate::{clients, controller, replica, zookeeper};
+use crate::faults::STORM_MS;
+use crate::{clients, controller, replica, transactions, zookeeper};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Host {
@@ -26,6 +27,7 @@ pub enum Message {
     Obeyed(Token, Vec<ottla_broker::controller::machine::Event>),
     Ask(replica::Ask),
     Answer(usize, Token, replica::Answer),
+    Transaction(Token, transactions::Call),
     Request(Token, clients::Request),
     Response(Token, Result<clients::Response, kafka_protocol::ResponseError>),
 }
@@ -42,8 +44,7 @@ impl Pending {
     }
 
     pub fn begin(&mut self, net: &mut Network) -> Token {
-        net.tokens += 1;
-        self.0 = Some((net.tokens, net.now));
+        self.0 = Some((net.token(), net.now));
         net.tokens
     }
 
@@ -82,6 +83,11 @@ impl Network {
         }
     }
 
+    pub fn token(&mut self) -> Token {
+        self.tokens += 1;
+        self.tokens
+    }
+
     pub fn uptime(&self) -> Duration {
         Duration::from_millis(self.now)
     }
@@ -102,6 +108,16 @@ impl Network {
             *last = at;
         }
         self.schedule(at, from, to, message);
+    }
+
+    /// While the faults last, one in six takes long enough for a whole transaction to pass it.
+    pub fn send_or_delay(&mut self, from: Host, to: Host, message: Message) {
+        if self.now < STORM_MS && self.random.u8(..6) == 0 {
+            let at = self.now + self.random.u64(..1500);
+            self.schedule(at, from, to, message);
+        } else {
+            self.send(from, to, message);
+        }
     }
 
     pub fn schedule(&mut self, at: u64, from: Host, to: Host, message: Message) {

@@ -8,7 +8,6 @@ use ottla_broker::controller::machine::{self, Event};
 use ottla_broker::group::machine::Event as GroupEvent;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, ControllerEpoch};
 
-use crate::clients;
 use crate::controller::{Envelope, Term};
 use crate::coordinator::Coordinator;
 use crate::log::{Log, Payload};
@@ -16,6 +15,7 @@ use crate::network::{Host, Message, Pending, Token};
 use crate::replica::Partition;
 use crate::world::{DATA, OFFSETS, PARTITIONS, Setup, Surroundings};
 use crate::zookeeper::{Operation, Reply, Request, Session};
+use crate::{clients, transactions};
 
 pub struct Node {
     pub id: BrokerId,
@@ -24,6 +24,7 @@ pub struct Node {
     pub partitions: [Partition; PARTITIONS],
     pub term: Option<Term>,
     pub coordinator: Option<Coordinator>,
+    transactions: transactions::Shell,
     /// On the disk, so it outlasts the process.
     may_have_lost_tail: bool,
     session: Option<Session>,
@@ -46,6 +47,7 @@ impl Node {
             }),
             term: None,
             coordinator: None,
+            transactions: transactions::Shell::new(Host::Broker(id)),
             may_have_lost_tail,
             session: None,
             epoch: None,
@@ -95,9 +97,15 @@ impl Node {
                     around.net.send(me, from, Message::Response(token, Err(error)));
                 }
             }
+            (Message::Transaction(token, call), _) => {
+                self.transactions.receive((from, token), call, &mut self.partitions, around)
+            }
             (other, _) => panic!("a broker got {other:?}"),
         }
         self.follow_leadership(around);
+        if around.setup.has_transactions {
+            self.transactions.catch_up(&mut self.partitions, around);
+        }
     }
 
     fn tick(&mut self, around: &mut Surroundings) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use ottla_broker::cluster::{PartitionInfo, Stop};
 use ottla_broker::controller::machine::{LogEnd, Stored};
-use ottla_broker::log::Offsets;
+use ottla_broker::log::{LogError, Offsets};
 use ottla_broker::replica::Audience;
 use ottla_broker::replica::follower::{self, LogShape, Question, Step, Truncation};
 use ottla_broker::replica::leader::{IsrChange, Uptime};
@@ -173,10 +173,7 @@ impl Partition {
         around: &mut Surroundings,
     ) -> Result<usize, ResponseError> {
         let epoch = self.replica.admit_write(None, if all { Acks::All } else { Acks::Leader })?;
-        let at = self
-            .log
-            .append(Record { epoch, payload })
-            .map_err(|_| ResponseError::OutOfOrderSequenceNumber)?;
+        let at = self.log.append(Record { epoch, payload }).map_err(|error| LogError::from(error).code())?;
         let end = offset(if around.setup.bug == Some(Bug::AcknowledgeOneEarly) { at } else { at + 1 });
         self.with(around, |replica, shell| {
             let acks = waiter.map_or(Acks::Leader, |_| Acks::All);

@@ -19,7 +19,15 @@ type Story = fn(&mut World) -> Result<(), Violation>;
 /// Starts from a whole cluster of three that A leads, under traffic, and ends with its healing.
 fn tell_with(bug: Option<Bug>, replicas: i32, min_insync: usize, story: Story) -> Result<(), Violation> {
     (0..20).try_for_each(|seed| {
-        let world = &mut World::new(Setup { seed, brokers: 3, replicas, min_insync, bug, narrate: false });
+        let world = &mut World::new(Setup {
+            seed,
+            brokers: 3,
+            replicas,
+            min_insync,
+            bug,
+            has_transactions: false,
+            narrate: false,
+        });
         world.heal()?;
         assert_eq!(world.state(DATA).leader, Some(A));
         world.clients.resting = false;

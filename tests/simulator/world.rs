@@ -10,6 +10,7 @@ use crate::checks::{self, History, Violation};
 use crate::clients::Clients;
 use crate::network::{Host, Message, Network};
 use crate::node::Node;
+use crate::transactions::{Call, Producers};
 use crate::zookeeper::Zookeeper;
 
 /// The topic has one partition for records, and one that stands for `__consumer_offsets`.
@@ -43,6 +44,17 @@ pub enum Bug {
     EagerShrink,
     BlindIsrWrite,
     DroppedProposal,
+    /// In transactions: a request is taken for the current producer's, whatever its epoch.
+    UnfencedProducer,
+    /// A marker is taken whatever its coordinator's epoch.
+    UnfencedCoordinator,
+    /// A marker that got no answer counts as written.
+    UnrepeatedMarker,
+    UnverifiedWrite,
+    /// A write is taken though a marker came while it was being verified.
+    UnguardedWrite,
+    /// A new coordinator acts on the end of its log at once.
+    UnreplicatedOutcome,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +64,7 @@ pub struct Setup {
     pub replicas: i32,
     pub min_insync: usize,
     pub bug: Option<Bug>,
+    pub has_transactions: bool,
     pub narrate: bool,
 }
 
@@ -59,7 +72,7 @@ impl Setup {
     pub fn from_seed(seed: u64) -> Self {
         let shapes = [(3, 3, 2), (4, 3, 2), (3, 3, 2), (3, 2, 1), (4, 3, 1), (5, 4, 3), (3, 2, 2)];
         let (brokers, replicas, min_insync) = shapes[seed as usize % shapes.len()];
-        Self { seed, brokers, replicas, min_insync, bug: None, narrate: false }
+        Self { seed, brokers, replicas, min_insync, bug: None, has_transactions: false, narrate: false }
     }
 }
 
@@ -71,12 +84,19 @@ pub struct Surroundings<'a> {
     pub history: &'a mut History,
 }
 
+impl Surroundings<'_> {
+    pub fn leader(&self, partition: usize) -> Option<BrokerId> {
+        self.zookeeper.states[partition].as_ref()?.value.leader
+    }
+}
+
 pub struct World {
     pub setup: Setup,
     pub net: Network,
     pub zookeeper: Zookeeper,
     pub history: History,
     pub clients: Clients,
+    producers: Producers,
     /// Their ids are 0, 1 and so on.
     pub nodes: Vec<Node>,
     pub faults: u64,
@@ -101,6 +121,7 @@ impl World {
             zookeeper: Zookeeper::new(assignment),
             history: History::default(),
             clients: Clients::default(),
+            producers: Producers::default(),
             nodes,
             faults: 0,
         }
@@ -125,7 +146,7 @@ impl World {
             self.net.schedule(at, to, to, Message::Tick);
         }
         let states_before = self.setup.narrate.then(|| self.zookeeper.states.clone());
-        let Self { setup, net, zookeeper, history, clients, nodes, .. } = self;
+        let Self { setup, net, zookeeper, history, clients, producers, nodes, .. } = self;
         let around = &mut Surroundings { setup, net, zookeeper, history };
         match (to, message) {
             (Host::Broker(id), message) => {
@@ -144,7 +165,15 @@ impl World {
             }
             (Host::Zookeeper, _) => zookeeper.tick(net.now),
             (Host::Client, Message::Response(token, response)) => clients.receive(token, response, around)?,
-            (Host::Client, _) => clients.tick(around),
+            (Host::Client, Message::Transaction(token, Call::Reply(reply))) if !clients.resting => {
+                producers.receive(token, reply, around)
+            }
+            (Host::Client, _) => {
+                clients.tick(around);
+                if setup.has_transactions && !clients.resting {
+                    producers.tick(around);
+                }
+            }
         }
         if states_before.is_some_and(|before| before != self.zookeeper.states) {
             self.narrate(|| format!("{from:?} wrote: {}", self.summary()));
@@ -176,11 +205,19 @@ impl World {
         self.nodes.iter_mut().for_each(|node| node.is_up = true);
         self.clients.resting = false;
         let (records, commits) = (self.clients.acknowledged, self.clients.commits.len());
+        let transactions = self.history.transactions.count(true);
         self.run_until(|world| {
-            world.clients.acknowledged > records + 1 && world.clients.commits.len() > commits + 1
+            world.clients.acknowledged > records + 1
+                && world.clients.commits.len() > commits + 1
+                && (!world.setup.has_transactions
+                    || world.history.transactions.count(true) > transactions + 1)
         })?;
         self.clients.resting = true;
-        self.run_until(|world| world.zookeeper.marks.is_empty() && (0..PARTITIONS).all(|p| world.is_whole(p)))
+        self.run_until(|world| {
+            world.zookeeper.marks.is_empty()
+                && (0..PARTITIONS).all(|p| world.is_whole(p))
+                && world.history.transactions.are_settled()
+        })
     }
 
     fn is_whole(&self, p: usize) -> bool {

@@ -40,8 +40,8 @@ impl Broker {
         broker
     }
 
-    /// A broker that is not started yet. `settings` override those of a small broker, whose offsets
-    /// topic has 5 partitions and one replica.
+    /// A broker that is not started yet. `settings` override those of a small broker, whose internal
+    /// topics have 5 partitions and one replica.
     pub fn configure(program: Program, id: i32, zookeeper: &ZooKeeper, settings: &[(&str, &str)]) -> Self {
         let (ports, scratch) = ([Port::reserve(), Port::reserve()], Scratch::new(&format!("broker-{id}")));
         let mut broker = Self {
@@ -58,6 +58,9 @@ impl Broker {
         broker.set("log.dirs", broker.data_folder().display());
         broker.set("offsets.topic.num.partitions", 5);
         broker.set("offsets.topic.replication.factor", 1);
+        broker.set("transaction.state.log.num.partitions", 5);
+        broker.set("transaction.state.log.replication.factor", 1);
+        broker.set("transaction.state.log.min.isr", 1);
         broker.set("group.initial.rebalance.delay.ms", 0);
         broker.set("group.min.session.timeout.ms", 100);
         if program != Program::Ottla {

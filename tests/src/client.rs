@@ -72,12 +72,7 @@ impl Client {
     }
 
     fn command(self, produce: bool) -> Command {
-        let jvm = |kafka: Kafka, class: &str| {
-            let drivers = peers::fetched(&format!("drivers-{}", kafka.version()));
-            let mut java = peers::java(&format!("{}:{}", drivers.display(), kafka.class_path()), "INFO");
-            java.arg(class);
-            java
-        };
+        let jvm = peers::jvm_driver;
         let node = |version: &str, consumer: &str| {
             let mut node = Command::new("node");
             // kafka-node reports each compressed set when it is unpacked, so more threads reorder records.
@@ -146,6 +141,17 @@ impl Setup {
 
     pub fn producer(self, topic: &str) -> Producer {
         Producer::new(self.start(true, topic, &self.producer_properties()))
+    }
+
+    /// Writes the records 0, 1 and 2 in a transaction each, and aborts the second.
+    #[track_caller]
+    pub fn transact(self, topic: &str) {
+        let mut command = match self.client {
+            Client::Java(kafka) => peers::jvm_driver(kafka, "JavaTransactions"),
+            other => other.command(false),
+        };
+        command.args([topic, "0"]).args(self.connection(true).split_whitespace()).args(&self.properties);
+        crate::run(&mut command, "").success();
     }
 
     /// `topics` is one name, or several with commas between them.

@@ -23,7 +23,7 @@ impl Cluster {
         Self::start(ZooKeeper::start(release), program, 1, settings)
     }
 
-    /// Returns once every broker knows all the others. The offsets topic gets up to three replicas.
+    /// Returns once every broker knows all the others. Internal topics get up to three replicas.
     pub fn start(zookeeper: ZooKeeper, program: Program, size: usize, settings: &[(&str, &str)]) -> Self {
         Self::start_with(zookeeper, program, size, settings, |_| {})
     }
@@ -37,7 +37,12 @@ impl Cluster {
         prepare: impl FnMut(&mut Broker),
     ) -> Self {
         let replicas = size.min(3).to_string();
-        let settings = [&[("offsets.topic.replication.factor", replicas.as_str())], settings].concat();
+        let internal = [
+            ("offsets.topic.replication.factor", replicas.as_str()),
+            ("transaction.state.log.replication.factor", replicas.as_str()),
+            ("transaction.state.log.min.isr", if size < 3 { "1" } else { "2" }),
+        ];
+        let settings = [&internal, settings].concat();
         let brokers =
             (1..).take(size).map(|id| Broker::configure(program, id, &zookeeper, &settings)).collect();
         let mut cluster = Self { brokers, zookeeper };

@@ -51,6 +51,14 @@ pub fn java(class_path: &str, log_level: &str) -> Command {
     java
 }
 
+/// One of the classes in `peers/jvm`, with that release's jars.
+pub fn jvm_driver(kafka: crate::Kafka, class: &str) -> Command {
+    let drivers = fetched(&format!("drivers-{}", kafka.version()));
+    let mut java = java(&format!("{}:{}", drivers.display(), kafka.class_path()), "INFO");
+    java.arg(class);
+    java
+}
+
 pub fn set_jaas(folder: &crate::Scratch, contents: &str) {
     std::fs::write(folder.join("jaas.conf"), contents).expect("jaas.conf");
 }

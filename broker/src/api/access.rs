@@ -42,6 +42,10 @@ impl<S> Call<'_, S> {
         self.check(operation, Kind::Group, group, ResponseError::GroupAuthorizationFailed)
     }
 
+    pub(super) fn on_transaction(&self, operation: Operation, id: &str) -> Verdict {
+        self.check(operation, Kind::TransactionalId, id, ResponseError::TransactionalIdAuthorizationFailed)
+    }
+
     pub(super) fn on_cluster(&self, operation: Operation) -> Verdict {
         self.check(operation, Kind::Cluster, CLUSTER, ResponseError::ClusterAuthorizationFailed)
     }

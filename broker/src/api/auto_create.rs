@@ -1,9 +1,10 @@
 //! Topics that come into being because a client asked about them.
 
 use std::net::SocketAddr;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use ottla_wire::ids::Topic;
+use ottla_wire::ids::{TRANSACTIONS_TOPIC, Topic};
 use ottla_wire::since;
 use ottla_wire::version::{ClusterVersion, Release};
 use ottla_zk_schema::session::{Error, Zookeeper};
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::cluster::Metadata;
 use crate::cluster::topics::{self, CreateError};
-use crate::config::{Config, GroupSettings, Overrides, TopicCreation};
+use crate::config::{Config, GroupSettings, Overrides, TopicCreation, TransactionSettings};
 
 /// The client is waiting for the rest of its answer, and will ask again.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -21,6 +22,7 @@ const LOG_PAUSE: Duration = Duration::from_secs(5);
 pub struct AutoCreate {
     topics: TopicCreation,
     groups: GroupSettings,
+    transactions: TransactionSettings,
     replaced: Option<Release>,
     version: ClusterVersion,
     metadata: Metadata,
@@ -34,6 +36,7 @@ impl AutoCreate {
         Self {
             topics,
             groups,
+            transactions: config.transactions.clone(),
             replaced: config.replaced,
             version,
             metadata,
@@ -42,9 +45,37 @@ impl AutoCreate {
         }
     }
 
-    /// `auto.create.topics.enable`. The offsets topic is made for a group regardless.
+    /// `auto.create.topics.enable`. Internal topics are made for their coordinators regardless.
     pub(super) fn is_enabled(&self) -> bool {
         self.topics.automatic
+    }
+
+    pub(super) fn can_have(&self, topic: &Topic) -> bool {
+        topic.as_str() != TRANSACTIONS_TOPIC || self.version.protocol >= since::TRANSACTIONS
+    }
+
+    /// Makes a coordinator's topic, if it is missing.
+    pub(super) async fn ensure_internal(&self, topic: &Topic, client: SocketAddr) {
+        // Clients ask many times a second.
+        static TOO_FEW_BROKERS: [Once; 2] = [Once::new(), Once::new()];
+        let is_missing = {
+            let view = self.metadata.view();
+            view.controller.is_some() && !view.topics.contains_key(topic)
+        };
+        if !is_missing {
+            return;
+        }
+        let (who, key, wanted) = match topic.is_offsets() {
+            true => ("groups", "offsets.topic", self.groups.topic_replication_factor),
+            false => ("transactions", "transaction.state.log", self.transactions.topic_replication_factor),
+        };
+        match self.create(topic, client).await {
+            Ok(()) | Err(CreateError::Exists(_)) => {}
+            Err(CreateError::Brokers(error)) => TOO_FEW_BROKERS[usize::from(topic.is_offsets())].call_once(|| {
+                tracing::warn!("{who} must wait for more brokers, since {key}.replication.factor is {wanted}: {error}");
+            }),
+            Err(error) => tracing::warn!("{topic} cannot be created yet: {error}"),
+        }
     }
 
     /// A Metadata answer has room for a code alone.
@@ -76,6 +107,20 @@ impl AutoCreate {
                 replicas = replicas.min(live.try_into().unwrap_or(i16::MAX)).max(1);
             }
             (self.groups.topic_partitions, replicas, settings)
+        } else if topic.is_internal() {
+            let it = &self.transactions;
+            let settings = [
+                ("cleanup.policy", "compact".into()),
+                ("compression.type", "uncompressed".into()),
+                ("min.insync.replicas", it.topic_min_insync_replicas.to_string()),
+                ("segment.bytes", it.topic_segment_bytes.to_string()),
+                ("unclean.leader.election.enable", "false".into()),
+            ];
+            (
+                it.topic_partitions,
+                it.topic_replication_factor,
+                settings.map(|(key, value)| (key.into(), value)).into(),
+            )
         } else {
             (self.topics.partitions, self.topics.replication_factor, Overrides::new())
         };

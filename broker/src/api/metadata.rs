@@ -117,9 +117,8 @@ fn find(
 /// Gives the error that the topic has in this answer.
 async fn create(call: &Call<'_, MetadataServices>, asked: &MetadataRequestTopic) -> ResponseError {
     let topic = asked.name.as_ref().and_then(|name| Topic::new(name).ok());
-    let allowed = |topic: &Topic| {
-        call.services.auto_create.is_enabled() && (topic.is_offsets() || !topic.is_internal())
-    };
+    let allowed =
+        |topic: &Topic| call.services.auto_create.is_enabled() && call.services.auto_create.can_have(topic);
     let Some(topic) = topic.filter(allowed) else { return ResponseError::UnknownTopicOrPartition };
     if let Err(refusal) = call.may_create(topic.as_str()) {
         return refusal;

@@ -64,7 +64,8 @@ impl Call<'_> {
         use ApiKey::*;
         let is_a_brokers = match self.key {
             LeaderAndIsr | StopReplica | UpdateMetadata | ControlledShutdown | AlterPartition
-            | AllocateProducerIds => true,
+            | AllocateProducerIds | WriteTxnMarkers => true,
+            AddPartitionsToTxn => self.version >= 4,
             // A follower's fetch is told by its body.
             Produce | Fetch => false,
             _ => traffic::is_broker(&self.client_id),
@@ -131,7 +132,9 @@ responses! {
         HeartbeatResponse IncrementalAlterConfigsResponse InitProducerIdResponse JoinGroupResponse
         LeaveGroupResponse ListGroupsResponse ListOffsetsResponse ListPartitionReassignmentsResponse
         MetadataResponse OffsetCommitResponse OffsetDeleteResponse OffsetFetchResponse
-        OffsetForLeaderEpochResponse SyncGroupResponse;
+        OffsetForLeaderEpochResponse SyncGroupResponse AddOffsetsToTxnResponse AddPartitionsToTxnResponse
+        DescribeProducersResponse DescribeTransactionsResponse EndTxnResponse ListTransactionsResponse
+        TxnOffsetCommitResponse;
     without: ControlledShutdownResponse LeaderAndIsrResponse SaslAuthenticateResponse SaslHandshakeResponse
-        StopReplicaResponse UpdateMetadataResponse
+        StopReplicaResponse UpdateMetadataResponse WriteTxnMarkersResponse
 }

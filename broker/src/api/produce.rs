@@ -4,6 +4,7 @@
 //! - With `acks=0` there is no response, and a failure closes the connection.
 //! - Below v4 a storage error is reported as "not the leader", which old clients know to retry.
 //! - A retry whose first place is forgotten gets "duplicate sequence number", which clients take for success.
+//! - A transaction's first write to a partition waits for a word from its coordinator.
 //! - The request is served in two steps, so that the next can start while this one's replicas catch up.
 
 use std::ops::RangeInclusive;
@@ -26,9 +27,10 @@ use tokio::sync::Semaphore;
 
 use super::access::Operation;
 use super::call::{Call, Hangup, deadline};
+use super::produce_guards;
 use super::services::RecordServices;
 use crate::quota::Resource;
-use crate::replica::{Acks, Commit, Partition, Refusal};
+use crate::replica::{Acks, Commit, Guard, Partition, Refusal};
 
 pub const VERSIONS: RangeInclusive<i16> = 0..=11;
 
@@ -54,12 +56,25 @@ pub async fn append(
     let deadline = deadline(request.timeout_ms);
     let mut response = ProduceResponse::default();
     let mut commits = Vec::new();
-    for topic in request.topic_data {
+    let guards = match produce_guards::are_needed(&request) {
+        // Boxed, or every write would carry its state.
+        true => Some(Box::pin(produce_guards::take(call, &request)).await),
+        false => None,
+    };
+    for (t, topic) in request.topic_data.into_iter().enumerate() {
         let mut answers = Vec::with_capacity(topic.partition_data.len());
-        for data in topic.partition_data {
-            let outcome =
-                append_one(call, &topic.name, data.index, data.records.unwrap_or_default(), request.acks)
-                    .await;
+        for (p, data) in topic.partition_data.into_iter().enumerate() {
+            let records = data.records.unwrap_or_default();
+            let outcome = match guards
+                .as_ref()
+                .map(|all| all.as_ref().map(|all| all.get(&(t, p)).copied()))
+                .transpose()
+            {
+                Ok(guard) => {
+                    append_one(call, &topic.name, data.index, records, guard.flatten(), request.acks).await
+                }
+                Err(error) => Err((*error).into()),
+            };
             let answer = match outcome {
                 Ok((answer, commit)) => {
                     commits.push((response.responses.len(), answers.len(), commit));
@@ -98,6 +113,7 @@ async fn append_one(
     topic: &str,
     number: i32,
     records: Bytes,
+    guard: Option<Result<Guard, ResponseError>>,
     acks: i16,
 ) -> Outcome {
     call.on_topic(Operation::Write, topic)?;
@@ -112,13 +128,13 @@ async fn append_one(
     if partition.id.topic.is_internal() {
         return Err(ResponseError::InvalidTopicException.into());
     }
-    let (rules, version) = (partition.produce_rules()?, call.version);
+    let (rules, version, guard) = (partition.produce_rules()?, call.version, guard.transpose()?);
     if BatchHeader::parse(&records).is_ok_and(|first| first.is_some_and(|first| first.format != rules.format))
     {
         call.traffic.converted_writes.fetch_add(records.len() as u64, Ordering::Relaxed);
     }
     if !records::is_heavy(&records, &rules) {
-        return write(&partition, records, &rules, version, acks);
+        return write(&partition, records, &rules, version, guard, acks);
     }
     // Each may decompress a great deal, and more at once than there are cores would only cost memory.
     static TURNS: LazyLock<Semaphore> =
@@ -126,14 +142,21 @@ async fn append_one(
     let _turn = TURNS.acquire().await;
     let start = Instant::now();
     let written =
-        tokio::task::spawn_blocking(move || write(&partition, records, &rules, version, acks)).await;
+        tokio::task::spawn_blocking(move || write(&partition, records, &rules, version, guard, acks)).await;
     call.peer.state.metering.busy_nanos.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
     written.map_err(|_| ResponseError::UnknownServerError)?
 }
 
-fn write(partition: &Partition, records: Bytes, rules: &ProduceRules, version: i16, acks: Acks) -> Outcome {
+fn write(
+    partition: &Partition,
+    records: Bytes,
+    rules: &ProduceRules,
+    version: i16,
+    guard: Option<Guard>,
+    acks: Acks,
+) -> Outcome {
     let prepared = records::prepare(records, version, rules, Timestamp::now()).map_err(Failure::Records)?;
-    let (appended, commit) = partition.append(prepared, None, acks).map_err(Failure::Refused)?;
+    let (appended, commit) = partition.append(prepared, None, guard, acks).map_err(Failure::Refused)?;
     let answer = PartitionProduceResponse::default()
         .with_error_code(appended.first.map_or(ResponseError::DuplicateSequenceNumber.code(), |_| 0))
         .with_base_offset(Offset::to_wire(appended.first))

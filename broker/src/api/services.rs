@@ -18,13 +18,14 @@ use crate::quota::Quotas;
 use crate::reconfigure::Reconfigurer;
 use crate::replica::Replicas;
 use crate::security::Users;
+use crate::transaction::{self, Markers, Verifier};
 
 /// Writing, reading and deleting records.
 pub struct RecordServices {
     pub replicas: Arc<Replicas>,
     pub fetches: Fetches,
     pub metadata: Metadata,
-    pub producer_ids: Arc<ProducerIds>,
+    pub verifier: Arc<Verifier>,
     pub storage: Arc<Storage>,
 }
 
@@ -42,6 +43,22 @@ pub struct GroupServices {
     pub metadata: Metadata,
     pub settings: GroupSettings,
     pub auto_create: Arc<AutoCreate>,
+    pub transactions: Arc<transaction::Coordinator>,
+    pub verifier: Arc<Verifier>,
+    pub replicas: Arc<Replicas>,
+}
+
+/// Producers and their transactions.
+pub struct TransactionServices {
+    pub coordinator: Arc<transaction::Coordinator>,
+    pub markers: Arc<Markers>,
+    pub producer_ids: Arc<ProducerIds>,
+    pub groups: Arc<Coordinator>,
+    pub replicas: Arc<Replicas>,
+    pub metadata: Metadata,
+    pub auto_create: Arc<AutoCreate>,
+    pub version: ClusterVersion,
+    pub max_timeout_ms: i32,
 }
 
 /// Requests from the controller, and to it.
@@ -52,6 +69,7 @@ pub struct ControlServices {
     pub missed_deletions: Arc<MissedDeletions>,
     pub topic_settings: Arc<LiveSettings>,
     pub groups: Arc<Coordinator>,
+    pub transactions: Arc<transaction::Coordinator>,
     pub controller: ControllerHandle,
     pub producer_ids: Arc<ProducerIds>,
 }

@@ -9,6 +9,7 @@ use super::call::{Call, Hangup};
 use super::metering::Throttled;
 use super::services::{
     AdminServices, ControlServices, GroupServices, MetadataServices, RecordServices, SecurityServices,
+    TransactionServices,
 };
 use super::{api_versions, fetch, produce};
 
@@ -16,6 +17,7 @@ pub struct Families {
     pub records: RecordServices,
     pub metadata: MetadataServices,
     pub groups: GroupServices,
+    pub transactions: TransactionServices,
     pub control: ControlServices,
     pub admin: AdminServices,
     pub security: SecurityServices,
@@ -55,7 +57,6 @@ requests! {
     records {
         ListOffsets => list_offsets,
         OffsetForLeaderEpoch => offset_for_leader_epoch,
-        InitProducerId => init_producer_id,
         DeleteRecords => admin::delete_records,
         DescribeLogDirs => admin::describe_log_dirs,
         AlterReplicaLogDirs => admin::alter_replica_log_dirs,
@@ -71,11 +72,22 @@ requests! {
         Heartbeat => group::heartbeat,
         LeaveGroup => group::leave_group,
         OffsetCommit => group::offset_commit,
+        TxnOffsetCommit => group::txn_offset_commit,
         OffsetFetch => group::offset_fetch,
         OffsetDelete => group::offset_delete,
         ListGroups => group::list_groups,
         DescribeGroups => group::describe_groups,
         DeleteGroups => group::delete_groups,
+    }
+    transactions {
+        InitProducerId => transaction::init_producer_id,
+        AddPartitionsToTxn => transaction::add_partitions_to_txn,
+        AddOffsetsToTxn => transaction::add_offsets_to_txn,
+        EndTxn => transaction::end_txn,
+        WriteTxnMarkers => transaction::write_txn_markers,
+        DescribeProducers => transaction::describe_producers,
+        DescribeTransactions => transaction::describe_transactions,
+        ListTransactions => transaction::list_transactions,
     }
     control {
         LeaderAndIsr => leader_and_isr,

@@ -41,6 +41,7 @@ async fn apply(
     let deleted: BTreeSet<_> = update.deleted.iter().map(|id| &id.topic).collect();
     for topic in deleted {
         call.services.groups.topic_deleted(topic);
+        call.services.transactions.topic_deleted(topic);
         call.services.topic_settings.forget(topic);
     }
     Ok(())

@@ -4,14 +4,27 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use ottla_zk_schema::session::{Chroot, ConnectError, Settings, Zookeeper};
+use tokio::time::Instant;
 
+use super::znodes::RETRY_PAUSE;
 use crate::config::ZookeeperSettings;
 
 pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zookeeper> {
     let ensemble = Settings { chroot, ..settings.ensemble.clone() };
-    // The session layer's own limit is the session timeout, and its error says more than ours.
-    let patience = settings.connection_timeout + Duration::from_secs(1);
-    let connected = tokio::time::timeout(patience, Zookeeper::connect(ensemble)).await;
+    let deadline = Instant::now() + settings.connection_timeout;
+    // One attempt lasts for the session timeout, and its error says more than ours.
+    let attempts = async {
+        loop {
+            match Zookeeper::connect(ensemble.clone()).await {
+                Err(error @ ConnectError::Unreachable { .. }) if Instant::now() + RETRY_PAUSE < deadline => {
+                    tracing::warn!("{error}; trying again");
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                other => return other,
+            }
+        }
+    };
+    let connected = tokio::time::timeout_at(deadline + Duration::from_secs(1), attempts).await;
     Ok(connected.map_err(|_| {
         anyhow!("cannot reach ZooKeeper at {}; check zookeeper.connect", settings.ensemble.connect)
     })??)

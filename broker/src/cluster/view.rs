@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use kafka_protocol::ResponseError;
 use ottla_wire::ids::{BrokerId, Topic, TopicPartition};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -21,6 +22,12 @@ pub struct View {
 impl View {
     pub fn partition(&self, topic: &str, partition: i32) -> Option<&PartitionInfo> {
         self.topics.get(topic)?.get(&partition)
+    }
+
+    /// For a coordinator. Until a controller has spoken nothing is known, and the client is to retry.
+    pub fn existing(&self, topic: &str, partition: i32) -> Result<TopicPartition, ResponseError> {
+        self.controller.ok_or(ResponseError::CoordinatorLoadInProgress)?;
+        Ok(self.partition(topic, partition).ok_or(ResponseError::UnknownTopicOrPartition)?.id.clone())
     }
 
     pub fn topic_id(&self, topic: &str) -> Option<Uuid> {

@@ -11,6 +11,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transactions;
 mod unused;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ pub use topic::{
     Compression, Overrides, TOPIC_KEYS, TopicKey, TopicSettingError, TopicSettings, check_topic_default,
     check_topic_setting,
 };
+pub use transactions::TransactionSettings;
 pub use unused::is_public;
 
 #[derive(Clone, Debug)]
@@ -50,6 +52,7 @@ pub struct Config {
     pub replication: ReplicationSettings,
     pub controller: ControllerSettings,
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
     pub quotas: rates::QuotaSettings,
     /// `inter.broker.protocol.version` and `log.message.format.version`, where the operator set them.
     pub protocol_version: Option<Release>,
@@ -193,6 +196,7 @@ impl Config {
             replication: replication(reader)?,
             controller: controller(reader)?,
             groups: groups(reader)?,
+            transactions: transactions::read(reader)?,
             quotas: rates::quotas(reader)?,
             protocol_version: reader.optional("inter.broker.protocol.version", Kind::String, release)?,
             message_version: reader.optional("log.message.format.version", Kind::String, release)?,

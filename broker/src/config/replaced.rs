@@ -16,14 +16,15 @@ const FORMER_DEFAULTS: &[(&str, &str, Release)] = &[
     ("message.max.bytes", "1000012", Release::new(2, 5)),
     ("replica.lag.time.max.ms", "10000", Release::new(2, 5)),
     ("zookeeper.session.timeout.ms", "6000", Release::new(2, 5)),
+    ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "60000", Release::new(2, 5)),
     ("producer.id.expiration.ms", "604800000", Release::new(3, 4)),
 ];
 
 /// What a takeover would lose, and an operator may agree to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lack {
+    /// These two are still accepted, though nothing is refused for them.
     Transactions,
-    /// Still accepted, though nothing is refused for it.
     Quotas,
     /// Those that Kafka keeps encrypted under `/config/brokers`.
     StoredPasswords,

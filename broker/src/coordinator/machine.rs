@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{Offset, Timestamp, Topic};
+use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic};
 use ottla_wire::version::Format;
 
 /// Timeouts go by `uptime`, so that setting the clock ends no session.
@@ -26,6 +26,7 @@ pub struct WriteId(pub u64);
 pub enum Event<Logged, Request, Notice> {
     /// The next part of the log, which is read to its end before `Loaded`.
     Replay(Vec<Logged>),
+    /// [`Event::HighWatermark`] follows.
     Loaded,
     /// `key` chose the partition: a group's name, or a transactional id.
     Request {
@@ -93,7 +94,8 @@ pub trait Application: Send + Sync + 'static {
 
     fn partition_of(key: &str, partitions: NonZeroU32) -> i32;
 
-    fn machine(&self, now: Now) -> Self::Machine;
+    /// `epoch` is the partition's leader epoch.
+    fn machine(&self, partition: i32, epoch: LeaderEpoch, now: Now) -> Self::Machine;
 
     /// The batches of one write.
     fn encode(

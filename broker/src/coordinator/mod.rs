@@ -1,5 +1,5 @@
 //! The runtime under a coordinator: one machine for each partition of an internal topic that this broker
-//! leads. It loads the log, keeps time, appends, and reports what is committed. It knows nothing of groups.
+//! leads. It loads the log, keeps time, appends, and reports what is committed. It knows nothing of groups or transactions.
 
 mod machine;
 mod runtime;

@@ -17,7 +17,7 @@ use super::machine::{Application, Machine};
 use super::shard::{self, Message};
 use crate::cluster::Metadata;
 use crate::cluster::znodes::RETRY_PAUSE;
-use crate::replica::Leadership;
+use crate::replica::{Guard, Leadership};
 
 type Request<A> = <<A as Application>::Machine as Machine>::Request;
 type Reply<A> = Result<<<A as Application>::Machine as Machine>::Answer, ResponseError>;
@@ -41,10 +41,15 @@ struct Shard<M: Machine> {
 }
 
 impl<M: Machine> Shard<M> {
-    fn ask(&self, key: &str, request: M::Request) -> oneshot::Receiver<Result<M::Answer, ResponseError>> {
+    fn ask(
+        &self,
+        key: &str,
+        request: M::Request,
+        guard: Option<Guard>,
+    ) -> oneshot::Receiver<Result<M::Answer, ResponseError>> {
         let (reply, answer) = oneshot::channel();
         // If it has ended, the reply is dropped.
-        let _ = self.messages.send(Message::Request { key: key.into(), request, reply });
+        let _ = self.messages.send(Message::Request { key: key.into(), request, guard, reply });
         answer
     }
 }
@@ -157,14 +162,31 @@ impl<A: Application> Runtime<A> {
     }
 
     pub async fn ask(&self, key: &str, request: Request<A>) -> Reply<A> {
+        self.ask_under(None, key, request).await
+    }
+
+    /// The machine sees the request only if the guard holds.
+    pub async fn ask_under(&self, guard: Option<Guard>, key: &str, request: Request<A>) -> Reply<A> {
         let index = self.partition_of(key).await.ok_or(ResponseError::NotCoordinator)?;
-        let answer = self.shards.borrow().get(&index).ok_or(ResponseError::NotCoordinator)?.ask(key, request);
+        self.ask_partition(index, guard, key, request).await
+    }
+
+    pub async fn ask_partition(
+        &self,
+        index: i32,
+        guard: Option<Guard>,
+        key: &str,
+        request: Request<A>,
+    ) -> Reply<A> {
+        let answer =
+            self.shards.borrow().get(&index).ok_or(ResponseError::NotCoordinator)?.ask(key, request, guard);
         answer.await.unwrap_or(Err(ResponseError::NotCoordinator))
     }
 
     /// Asks every shard, under the empty key.
     pub async fn ask_all(&self, request: impl Fn() -> Request<A>) -> Vec<Reply<A>> {
-        let answers: Vec<_> = self.shards.borrow().values().map(|shard| shard.ask("", request())).collect();
+        let answers: Vec<_> =
+            self.shards.borrow().values().map(|shard| shard.ask("", request(), None)).collect();
         let replies = futures::future::join_all(answers).await.into_iter();
         replies.map(|reply| reply.unwrap_or(Err(ResponseError::NotCoordinator))).collect()
     }

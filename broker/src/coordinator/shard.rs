@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
-use ottla_wire::records::{RecordError, prepare};
+use ottla_wire::records::{RecordError, prepare_own};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::Instant;
 
 use super::machine::{Application, Effect, Event, EventOf, Machine, Now, Part, Ticket, Unreadable};
 use crate::log::{Log, LogError, Oversize};
-use crate::replica::{Acks, Alarm, Audience, Partition};
+use crate::replica::{Acks, Alarm, Audience, Guard, Partition};
 
 const RELOAD_PAUSE: Duration = Duration::from_secs(30);
 
@@ -23,6 +23,7 @@ pub(super) enum Message<M: Machine> {
     Request {
         key: String,
         request: M::Request,
+        guard: Option<Guard>,
         reply: Client<M>,
     },
     Notice(M::Notice),
@@ -74,7 +75,7 @@ pub(super) async fn run<A: Application>(
 ) {
     let started = Instant::now();
     let mut shard = Shard {
-        machine: application.machine(now(started)),
+        machine: application.machine(partition.id.partition, epoch, now(started)),
         application,
         partition,
         epoch,
@@ -92,7 +93,7 @@ pub(super) async fn run<A: Application>(
         if matches!(halt, Halt::Resigned) || shard.inbox.is_closed() {
             return;
         }
-        let id = &shard.partition.id;
+        let id = shard.partition.id.clone();
         tracing::error!(
             "the {} of partition {id} are unavailable until it is loaded again: {halt}",
             A::SUBJECTS
@@ -101,13 +102,14 @@ pub(super) async fn run<A: Application>(
         if shard.answer_during(tokio::time::sleep(pause)).await.is_err() {
             return;
         }
-        shard.machine = shard.application.machine(now(started));
+        shard.machine = shard.application.machine(id.partition, shard.epoch, now(started));
     }
 }
 
 impl<A: Application> Shard<A> {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Halt> {
         self.load().await?;
+        self.follow_watermark().await?;
         loop {
             let deadline = self.machine.deadline().and_then(|uptime| self.started.checked_add(uptime));
             let timer = tokio::time::sleep_until(deadline.unwrap_or(self.started));
@@ -164,7 +166,13 @@ impl<A: Application> Shard<A> {
 
     async fn receive(&mut self, message: Option<Message<A::Machine>>) -> Result<(), Halt> {
         match message.ok_or(Halt::Resigned)? {
-            Message::Request { key, request, reply } => {
+            Message::Request { key, request, guard, reply } => {
+                // Only this task appends markers here, so the guard holds until the machine has written.
+                if let Some(Err(error)) = guard.map(|guard| self.partition.check_guard(guard)) {
+                    let has_moved = error == ResponseError::NotLeaderOrFollower;
+                    let _ = reply.send(Err(if has_moved { ResponseError::NotCoordinator } else { error }));
+                    return Ok(());
+                }
                 self.tickets += 1;
                 let ticket = Ticket(self.tickets);
                 self.replies.insert(ticket, reply);
@@ -230,7 +238,7 @@ impl<A: Application> Shard<A> {
     ) -> Result<Result<Offset, ResponseError>, Halt> {
         let prepared = self.partition.produce_rules().and_then(|rules| {
             let batches = self.application.encode(entries, rules.format, now)?.into_iter();
-            batches.map(|batch| prepare(batch, 0, &rules, now)).collect::<Result<Vec<_>, _>>().map_err(
+            batches.map(|batch| prepare_own(batch, &rules, now)).collect::<Result<Vec<_>, _>>().map_err(
                 |error| {
                     tracing::error!("partition {} cannot take a write: {error}", self.partition.id);
                     error.code()
@@ -244,7 +252,7 @@ impl<A: Application> Shard<A> {
         };
         let mut end = None;
         for batch in batches {
-            match self.partition.append(batch, Some(self.epoch), Acks::All) {
+            match self.partition.append(batch, Some(self.epoch), None, Acks::All) {
                 Ok((appended, _)) => end = Some(appended.next),
                 Err(refusal) if end.is_none() => return Ok(Err(refusal.code())),
                 Err(refusal) => return Err(Halt::PartialWrite(refusal.code())),

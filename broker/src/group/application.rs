@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{self, Offset, Timestamp, Topic};
+use ottla_wire::ids::{self, LeaderEpoch, Offset, Timestamp, Topic};
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::version::{ClusterVersion, Format};
 use parking_lot::{Mutex, RwLock};
@@ -44,16 +44,24 @@ impl Application for Groups {
         ids::offsets_partition(group, partitions)
     }
 
-    fn machine(&self, now: Now) -> Machine {
+    fn machine(&self, _: i32, _: LeaderEpoch, now: Now) -> Machine {
         let mut machine = Machine::new(self.settings.clone(), self.version, uuid::Uuid::new_v4().as_u128());
         // It has no effects before the log is loaded.
         machine.handle(Event::Notice(Notice::Bridged(self.bridged.read().keys().cloned().collect())), now);
         machine
     }
 
-    fn encode(&self, entries: &[Entry], format: Format, now: Timestamp) -> Result<Vec<Bytes>, ResponseError> {
+    fn encode(
+        &self,
+        entries: &[Logged],
+        format: Format,
+        now: Timestamp,
+    ) -> Result<Vec<Bytes>, ResponseError> {
         records::encode(entries, self.version, format, now).map_err(|error| {
-            tracing::error!("group {:?} cannot be stored: {error}", entries.first().map_or("", Entry::group));
+            tracing::error!(
+                "group {:?} cannot be stored: {error}",
+                entries.first().and_then(Logged::entry).map_or("", Entry::group)
+            );
             error.code()
         })
     }

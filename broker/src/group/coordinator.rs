@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering;
 use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::Topic;
+use ottla_wire::ids::{ProducerIdAndEpoch, Topic};
+use ottla_wire::records::Marker;
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::ottla::bridge::{self, Bridge};
 use ottla_zk_schema::rebalance::PartitionCounts;
@@ -23,7 +24,7 @@ use crate::cluster::Metadata;
 use crate::cluster::znodes::{self, RETRY_PAUSE};
 use crate::config::GroupSettings;
 use crate::coordinator::Runtime;
-use crate::replica::Leadership;
+use crate::replica::{Guard, Leadership};
 
 pub struct Coordinator {
     groups: Arc<Groups>,
@@ -162,6 +163,23 @@ impl Coordinator {
             self.lookout.joined(group);
         }
         self.runtime.ask(group, request).await
+    }
+
+    pub async fn ask_under(&self, guard: Guard, group: &str, request: Request) -> Reply {
+        self.runtime.ask_under(Some(guard), group, request).await
+    }
+
+    /// Returns once the marker is replicated in that partition of the offsets topic.
+    pub async fn end_transaction(
+        &self,
+        partition: i32,
+        producer: ProducerIdAndEpoch,
+        marker: Marker,
+    ) -> Result<(), ResponseError> {
+        self.runtime
+            .ask_partition(partition, None, "", Request::EndTransaction(producer, marker))
+            .await
+            .map(drop)
     }
 
     /// The groups that this broker coordinates, and an error if some are missing from the list.

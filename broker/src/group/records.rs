@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{Offset, Timestamp};
 use ottla_wire::offsets_topic::{Entry, EntryError};
-use ottla_wire::records::{self, Batch, BatchBuilder, Codec, Record, RecordError};
+use ottla_wire::records::{self, Batch, BatchBuilder, Codec, Producer, Record, RecordError};
 use ottla_wire::version::{ClusterVersion, Format};
 
 use super::machine::Logged;
@@ -30,23 +30,34 @@ impl RecordsError {
     }
 }
 
-/// The batches of one write. There are none if this cluster version can store none of the entries.
+/// The batches of one write, whose entries are all of one kind. There are none if this cluster version can store none of them.
 pub fn encode(
-    entries: &[Entry],
+    logged: &[Logged],
     version: ClusterVersion,
     format: Format,
     now: Timestamp,
 ) -> Result<Vec<Bytes>, RecordsError> {
+    let producer = match logged.first() {
+        Some(&Logged::TransactionEnd(producer, marker)) => {
+            return Ok(vec![records::marker(producer, marker, now)?]);
+        }
+        Some(&Logged::InTransaction(producer, _)) => Some(producer.into()),
+        _ => None,
+    };
+    let builder = || match producer {
+        Some(_) => BatchBuilder::new(Format::V2, Codec::None).with_producer(producer).in_transaction(false),
+        None => BatchBuilder::new(format, Codec::None),
+    };
     let mut batches = Vec::new();
-    let (mut batch, mut offset) = (BatchBuilder::new(format, Codec::None), Offset(0));
-    for entry in entries {
+    let (mut batch, mut offset) = (builder(), Offset(0));
+    for entry in logged.iter().filter_map(Logged::entry) {
         let Some((key, value)) = entry.encode(version)? else { continue };
         let record = Record { key: Some(&key), value: value.as_deref(), ..Record::default() };
         batch.push(&Record { offset, timestamp: Some(now), ..record });
         offset = offset.next();
         if batch.plain_size() >= BATCH_BYTES {
             batches.push(batch.finish()?);
-            (batch, offset) = (BatchBuilder::new(format, Codec::None), Offset(0));
+            (batch, offset) = (builder(), Offset(0));
         }
     }
     if !batch.is_empty() {
@@ -86,12 +97,10 @@ fn decode_batch(
     logged: &mut Vec<Logged>,
     unreadable: &mut Vec<Unreadable>,
 ) -> Result<(), RecordError> {
-    let producer = batch.header.producer.filter(|_| batch.header.transactional).map(|producer| producer.id);
+    let producer = batch.header.producer.filter(|_| batch.header.transactional).map(Producer::id_and_epoch);
     if batch.header.control {
         let end = producer.zip(batch.marker()?);
-        logged.extend(
-            end.map(|(producer, marker)| Logged::TransactionEnd { producer, committed: marker.committed }),
-        );
+        logged.extend(end.map(|(producer, marker)| Logged::TransactionEnd(producer, marker)));
         return Ok(());
     }
     for record in batch.records()?.iter() {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
-use ottla_wire::records::{BatchHeader, Codec, Prepared, ProduceRules, TimestampType, batches};
+use ottla_wire::records::{BatchHeader, Codec, Prepared, ProduceRules, Producer, TimestampType, batches};
 use ottla_wire::since;
 
-use super::{Duplicate, Log, LogError, Offsets};
+use super::{ActiveProducer, Duplicate, Log, LogError, Offsets, Opening};
 use crate::config::Compression;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,12 +53,13 @@ impl Log {
     /// Appends as the leader. See [`Self::flush_is_due`] before acknowledging.
     pub fn append(&self, records: Prepared, epoch: LeaderEpoch) -> Result<Appended, LogError> {
         let (now, size, append_time) = (Timestamp::now(), records.size(), records.append_time());
+        let marker = records.marker();
         self.with_state(|state| {
-            if size > state.settings.segment_bytes as usize {
+            if size > state.settings.segment_bytes as usize && marker.is_none() {
                 return Err(LogError::LargerThanSegment { size, limit: state.settings.segment_bytes });
             }
             if let Some(duplicate) =
-                records.headers().next().map_or(Ok(None), |h| state.producers.check(&h))?
+                records.headers().next().map_or(Ok(None), |h| state.producers.check(&h, marker))?
             {
                 let (first, next, append_time) = match duplicate {
                     Duplicate::Of(it) => (Some(it.first), it.last.next(), append_time.and(it.max_timestamp)),
@@ -72,10 +73,23 @@ impl Log {
                 state.make_room(size, first, &last, now)?;
             }
             state.active().write(stamped.pieces())?;
-            stamped.headers().for_each(|header| state.track(&header, None, now));
+            stamped.headers().for_each(|header| state.track(&header, marker, now));
             self.schedule_flush(state);
             Ok(Appended { first: Some(first), next: state.end, append_time, duplicate: false })
         })
+    }
+
+    /// See [`super::Producers::offer`].
+    pub fn offer(&self, producer: Producer) -> Opening {
+        self.state.lock().producers.offer(producer, Timestamp::now())
+    }
+
+    pub fn has_ended_since(&self, opening: Opening) -> bool {
+        self.state.lock().producers.has_ended_since(opening)
+    }
+
+    pub fn active_producers(&self) -> Vec<ActiveProducer> {
+        self.state.lock().producers.active()
     }
 
     /// Whether [`Self::append_replicated`] may have to restart the log, and so wait for the disk.

@@ -22,7 +22,8 @@ pub(super) struct Cleaner {
     /// Records from here on have not been learnt, and all stay.
     pub learnt_to: Offset,
     aborted: HashMap<ProducerId, Vec<Aborted>>,
-    /// Live producers' epochs and last offsets, which a replica must be able to rebuild from the log.
+    /// Live producers' epochs and last offsets, which a replica must be able to rebuild from the log. One that has
+    /// only committed offsets has no batch of its own, and its last marker stands for it.
     producers: HashMap<ProducerId, (i16, Option<Offset>)>,
     /// Producers with batches kept since their last marker.
     with_data: HashSet<ProducerId>,
@@ -44,10 +45,9 @@ impl Cleaner {
     ) -> Self {
         let mut by_producer = HashMap::<_, Vec<_>>::new();
         aborted.into_iter().for_each(|entry| by_producer.entry(entry.producer).or_default().push(entry));
-        let live = producers
-            .known
-            .iter()
-            .map(|(&id, known)| (id, (known.epoch, known.batches.last().map(|b| b.last))));
+        let live = producers.known.iter().map(|(&id, known)| {
+            (id, (known.epoch, known.batches.last().map(|b| b.last).or(known.last_marker)))
+        });
         Self {
             newest: HashMap::new(),
             digests: [RandomState::new(), RandomState::new()],

@@ -56,6 +56,9 @@ impl LogError {
             Self::Sequence(SequenceError::StaleEpoch { .. }) => ResponseError::InvalidProducerEpoch,
             Self::Sequence(SequenceError::OutOfOrder { .. }) => ResponseError::OutOfOrderSequenceNumber,
             Self::Sequence(SequenceError::InTransaction(_)) => ResponseError::InvalidTxnState,
+            Self::Sequence(SequenceError::StaleCoordinator { .. }) => {
+                ResponseError::TransactionCoordinatorFenced
+            }
             Self::Records(error) => error.code(),
             Self::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
             Self::Closed | Self::Busy => ResponseError::NotLeaderOrFollower,

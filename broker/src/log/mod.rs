@@ -45,7 +45,7 @@ pub use full_disk::FullDisk;
 pub use lookup::{Before, Found};
 pub use moves::{MoveError, MoveReport};
 pub use partition::{Log, Offsets};
-pub use producers::{Duplicate, Original, Producers, SequenceError};
+pub use producers::{ActiveProducer, Duplicate, Opening, Original, Producers, SequenceError};
 pub use read::{Oversize, Slice};
 pub use storage::{LogDirReport, Storage};
 pub use survey::{Survey, check_usable, is_locked};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ottla_wire::ids::{Offset, ProducerId, Timestamp};
-use ottla_wire::records::{BatchHeader, Marker};
+use ottla_wire::ids::{Offset, ProducerId, ProducerIdAndEpoch, Timestamp};
+use ottla_wire::records::{BatchHeader, Marker, Producer};
 
 use super::Aborted;
 use super::retention::before;
@@ -23,6 +23,8 @@ pub enum SequenceError {
     OutOfOrder { id: ProducerId, found: i32, expected: i32 },
     #[error("producer {0} has a transaction open")]
     InTransaction(ProducerId),
+    #[error("a marker of producer {id} has coordinator epoch {found}, but an earlier one had {current}")]
+    StaleCoordinator { id: ProducerId, found: i32, current: i32 },
 }
 
 /// Where a batch went when it was first appended.
@@ -49,7 +51,26 @@ pub(super) struct Known {
     /// The first and the last few of a run of batches that has no gap in its sequence. All are of `epoch`.
     pub batches: Vec<Original>,
     pub transaction_start: Option<Offset>,
+    /// `None` also if it was before the snapshot that this was read from.
+    pub last_marker: Option<Offset>,
     pub last_seen: Timestamp,
+}
+
+/// Where a producer's transaction stood in a log. While that is the same, no marker has come in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Opening {
+    pub is_open: bool,
+    producer: ProducerId,
+    last_marker: Option<Offset>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ActiveProducer {
+    pub producer: ProducerIdAndEpoch,
+    pub last_sequence: Option<i32>,
+    pub last_seen: Timestamp,
+    pub coordinator_epoch: i32,
+    pub transaction_start: Option<Offset>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,6 +78,8 @@ pub struct Producers {
     pub(super) known: BTreeMap<ProducerId, Known>,
     /// Transactions by first offset, until their marker (the value) is committed.
     unsettled: BTreeMap<Offset, Option<Offset>>,
+    /// The first batch that each unknown producer has offered. If that is turned away, a later one must not overtake it.
+    offered: BTreeMap<ProducerId, (Producer, Timestamp)>,
     /// No batch at or after this offset has left a trace here.
     pub(super) unchanged_from: Offset,
 }
@@ -86,18 +109,36 @@ impl Producers {
     pub(super) fn restored(known: BTreeMap<ProducerId, Known>, at: Offset) -> Self {
         let unsettled = known.values().filter_map(|known| Some((known.transaction_start?, None))).collect();
         let unchanged_from = if known.is_empty() { Offset(0) } else { at };
-        Self { known, unsettled, unchanged_from }
+        Self { known, unsettled, offered: BTreeMap::new(), unchanged_from }
     }
 
-    /// Judges a batch that a client sent. `Some` if it is in the log already.
-    pub fn check(&self, batch: &BatchHeader) -> Result<Option<Duplicate>, SequenceError> {
-        // An unknown producer may start anywhere: its state may have expired.
-        let Some((producer, known)) = batch.producer.and_then(|p| Some((p, self.known.get(&p.id)?))) else {
-            return Ok(None);
-        };
+    /// Judges a batch for the leader. `Some` if it is in the log already.
+    pub fn check(
+        &self,
+        batch: &BatchHeader,
+        marker: Option<Marker>,
+    ) -> Result<Option<Duplicate>, SequenceError> {
+        let Some(producer) = batch.producer else { return Ok(None) };
         let (id, found) = (producer.id, producer.first_sequence);
+        // An unknown producer may start anywhere: its state may have expired.
+        let Some(known) = self.known.get(&id) else {
+            return match self.offered.get(&id) {
+                Some((first, _)) if first.epoch == producer.epoch && first.first_sequence < found => {
+                    Err(SequenceError::OutOfOrder { id, found, expected: first.first_sequence })
+                }
+                _ => Ok(None),
+            };
+        };
         if producer.epoch < known.epoch {
             return Err(SequenceError::StaleEpoch { id, found: producer.epoch, current: known.epoch });
+        }
+        if let Some(found) = marker.map(|it| it.coordinator_epoch).filter(|it| *it < known.coordinator_epoch)
+        {
+            return Err(SequenceError::StaleCoordinator { id, found, current: known.coordinator_epoch });
+        }
+        // The broker wrote it.
+        if found < 0 {
+            return Ok(None);
         }
         let batches = if producer.epoch == known.epoch { &known.batches[..] } else { &[] };
         let span = batch.last_offset.0 - batch.base_offset.0;
@@ -112,15 +153,50 @@ impl Producers {
         }
     }
 
+    /// Takes note of a transactional batch that is yet to be verified.
+    pub fn offer(&mut self, producer: Producer, now: Timestamp) -> Opening {
+        let known = self.known.get(&producer.id);
+        if known.is_none() && producer.first_sequence >= 0 {
+            let (first, _) = self.offered.entry(producer.id).or_insert((producer, now));
+            if producer.epoch > first.epoch
+                || producer.epoch == first.epoch && producer.first_sequence < first.first_sequence
+            {
+                *first = producer;
+            }
+        }
+        Opening {
+            is_open: known.is_some_and(|it| it.transaction_start.is_some() && it.epoch == producer.epoch),
+            producer: producer.id,
+            last_marker: known.and_then(|known| known.last_marker),
+        }
+    }
+
+    pub fn has_ended_since(&self, opening: Opening) -> bool {
+        self.known.get(&opening.producer).and_then(|known| known.last_marker) > opening.last_marker
+    }
+
+    pub fn active(&self) -> Vec<ActiveProducer> {
+        let active = |(&id, known): (&ProducerId, &Known)| ActiveProducer {
+            producer: ProducerIdAndEpoch { id, epoch: known.epoch },
+            last_sequence: known.batches.last().map(|last| last.last_sequence),
+            last_seen: known.last_seen,
+            coordinator_epoch: known.coordinator_epoch,
+            transaction_start: known.transaction_start,
+        };
+        self.known.iter().map(active).collect()
+    }
+
     /// Takes note of a batch that is now in the log. Returns the transaction that it aborts, if any.
     pub fn apply(&mut self, batch: &BatchHeader, marker: Option<Marker>, now: Timestamp) -> Option<Aborted> {
         let producer = batch.producer?;
         self.unchanged_from = batch.next_offset();
+        self.offered.remove(&producer.id);
         let known = self.known.entry(producer.id).or_insert(Known {
             epoch: producer.epoch,
             coordinator_epoch: -1,
             batches: Vec::new(),
             transaction_start: None,
+            last_marker: None,
             last_seen: now,
         });
         known.last_seen = now;
@@ -130,7 +206,8 @@ impl Producers {
         }
         if batch.control {
             let marker = marker?;
-            known.coordinator_epoch = marker.coordinator_epoch;
+            (known.coordinator_epoch, known.last_marker) =
+                (marker.coordinator_epoch, Some(batch.last_offset));
             let first = known.transaction_start.take()?;
             self.unsettled.insert(first, Some(batch.last_offset));
             let still_open = self.unsettled.iter().find(|(_, marker)| marker.is_none());
@@ -178,6 +255,7 @@ impl Producers {
     }
 
     pub fn expire(&mut self, now: Timestamp, after: Duration) {
+        self.offered.retain(|_, (_, at)| *at > before(now, after));
         self.known
             .retain(|_, known| known.transaction_start.is_some() || known.last_seen > before(now, after));
     }
@@ -185,7 +263,7 @@ impl Producers {
 
 #[cfg(test)]
 mod tests {
-    use ottla_wire::records::{BatchBuilder, Codec, Producer, Record};
+    use ottla_wire::records::{BatchBuilder, Codec, Record};
     use ottla_wire::version::Format;
 
     use super::*;
@@ -202,25 +280,26 @@ mod tests {
         let mut producers = Producers::default();
         let sequences = [i32::MAX - 2, i32::MAX, 1, 3, 5, 7];
         for (sequence, offset) in sequences.into_iter().zip((0..).step_by(2)) {
-            assert_eq!(producers.check(&batch(1, sequence, 0)), Ok(None));
+            assert_eq!(producers.check(&batch(1, sequence, 0), None), Ok(None));
             producers.apply(&batch(1, sequence, offset), None, Timestamp(0));
         }
-        let again = producers.check(&batch(1, i32::MAX, 0));
+        let again = producers.check(&batch(1, i32::MAX, 0), None);
         assert!(matches!(again, Ok(Some(Duplicate::Of(Original { first: Offset(2), .. })))), "{again:?}");
-        assert_eq!(producers.check(&batch(1, i32::MAX - 2, 0)), Ok(Some(Duplicate::Below(Offset(12)))));
+        assert_eq!(producers.check(&batch(1, i32::MAX - 2, 0), None), Ok(Some(Duplicate::Below(Offset(12)))));
         for (epoch, found, expected) in [(1, i32::MAX - 3, 9), (1, 10, 9), (1, 8, 9), (2, 9, 0)] {
             let refusal = SequenceError::OutOfOrder { id: ProducerId(1), found, expected };
-            assert_eq!(producers.check(&batch(epoch, found, 0)), Err(refusal));
+            assert_eq!(producers.check(&batch(epoch, found, 0), None), Err(refusal));
         }
-        assert!(matches!(producers.check(&batch(0, 9, 0)), Err(SequenceError::StaleEpoch { .. })));
-        assert_eq!(producers.check(&batch(2, 0, 0)), Ok(None));
+        assert!(matches!(producers.check(&batch(0, 9, 0), None), Err(SequenceError::StaleEpoch { .. })));
+        assert_eq!(producers.check(&batch(2, 0, 0), None), Ok(None));
     }
 
     #[test]
     fn an_old_batch_is_a_duplicate_only_if_the_log_is_known_to_have_it() {
         let verdicts = |producers: &Producers, sequences: [i32; 3]| {
-            sequences
-                .map(|sequence| producers.check(&batch(0, sequence, 0)).map(|found| found.is_some()).ok())
+            sequences.map(|sequence| {
+                producers.check(&batch(0, sequence, 0), None).map(|found| found.is_some()).ok()
+            })
         };
         let mut producers = Producers::default();
         (10..90).step_by(2).for_each(|n| _ = producers.apply(&batch(0, n, n.into()), None, Timestamp(0)));
@@ -253,5 +332,27 @@ mod tests {
         assert_eq!([9, 10].map(|at| producers.last_stable(Offset(at)).0), [4, 10]);
         producers.expire(Timestamp(99), Duration::ZERO);
         assert!(producers.known.is_empty());
+    }
+
+    #[test]
+    fn a_marker_fences_older_coordinators_and_any_write_that_was_verified_before_it() {
+        let (mut producers, mut control) = (Producers::default(), batch(1, -1, 0));
+        control.control = true;
+        let marker = |coordinator_epoch| Some(Marker { committed: true, coordinator_epoch });
+        let opening = producers.offer(batch(1, 0, 0).producer.unwrap(), Timestamp(0));
+        assert!(matches!(
+            producers.check(&batch(1, 2, 0), None),
+            Err(SequenceError::OutOfOrder { expected: 0, .. })
+        ));
+        assert!(!opening.is_open && !producers.has_ended_since(opening));
+
+        producers.apply(&control, marker(5), Timestamp(0));
+        assert!(producers.has_ended_since(opening));
+        assert_eq!(producers.check(&control, marker(5)), Ok(None));
+        assert!(matches!(producers.check(&control, marker(4)), Err(SequenceError::StaleCoordinator { .. })));
+        assert!(matches!(
+            producers.check(&batch(0, -1, 0), marker(5)),
+            Err(SequenceError::StaleEpoch { .. })
+        ));
     }
 }

@@ -55,7 +55,14 @@ pub(super) fn decode(mut bytes: &[u8], at: Offset) -> Option<Producers> {
         let transaction_start = Offset::from_wire(entry.get_i64());
         all.insert(
             id,
-            Known { epoch, coordinator_epoch, batches, transaction_start, last_seen: Timestamp(timestamp) },
+            Known {
+                epoch,
+                coordinator_epoch,
+                batches,
+                transaction_start,
+                last_marker: None,
+                last_seen: Timestamp(timestamp),
+            },
         );
     }
     Some(Producers::restored(all, at))

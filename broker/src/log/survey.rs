@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use ottla_wire::ids::{BrokerId, Offset, Timestamp, TopicPartition};
+use ottla_wire::ids::{BrokerId, Offset, TopicPartition};
 use ottla_wire::records::{BatchHeader, HEADER_BYTES};
 use ottla_wire::since;
 use ottla_wire::version::{Format, Release};
@@ -18,8 +17,7 @@ use super::error::Doing;
 use super::log_dir::{FUTURE_SUFFIX, LOCK_FILE, STRAY_SUFFIX, TRASH_SUFFIX};
 use super::meta::{self, BROKER_ID, CLUSTER_ID, Properties};
 use super::moves;
-use super::scan::{Scan, SegmentFile};
-use super::{LogError, OpenError, Producers, files, snapshot};
+use super::{LogError, OpenError, files};
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -33,8 +31,6 @@ pub struct Survey {
     pub has_cluster_id: bool,
     /// Those with which a segment starts. See [`Self::with_formats`].
     pub formats: BTreeSet<Format>,
-    /// See [`Self::with_open_transactions`].
-    pub open_transactions: Vec<TopicPartition>,
     pub faults: Vec<LogError>,
     /// Both copies of a log whose move was all but over. Ottla knows which to keep, and Kafka does not.
     pub half_moved: Option<(PathBuf, PathBuf)>,
@@ -130,19 +126,6 @@ impl Survey {
         }
         self
     }
-
-    /// Reads what follows the last producer snapshot, in the logs that Kafka wrote last.
-    #[must_use]
-    pub fn with_open_transactions(mut self) -> Self {
-        let is_kafkas = |dir: &Path| self.last_run_by_kafka.iter().any(|parent| dir.parent() == Some(parent));
-        for (partition, dir) in self.partitions.iter().filter(|(_, dir)| is_kafkas(dir)) {
-            match has_open_transaction(dir) {
-                Ok(open) => self.open_transactions.extend(open.then(|| partition.clone())),
-                Err(fault) => self.faults.push(fault),
-            }
-        }
-        self
-    }
 }
 
 fn ends_with(path: &Path, end: &str) -> bool {
@@ -164,39 +147,6 @@ fn formats_in(dir: &Path) -> Result<BTreeSet<Format>, LogError> {
         formats.extend(BatchHeader::parse(&start).ok().flatten().map(|header| header.format));
     }
     Ok(formats)
-}
-
-fn has_open_transaction(dir: &Path) -> Result<bool, LogError> {
-    let names = files::names_in(dir)?;
-    let (mut producers, mut from) = (Producers::default(), Offset(0));
-    for at in offsets_of(&names, files::SNAPSHOT).into_iter().rev() {
-        let bytes = files::read(&files::numbered(dir, at, files::SNAPSHOT, ""))?;
-        if let Some(restored) = bytes.and_then(|bytes| snapshot::decode(&bytes, at)) {
-            (producers, from) = (restored, at);
-            break;
-        }
-    }
-    let segments = offsets_of(&names, files::LOG);
-    let first = segments.range(..=from).next_back().copied().unwrap_or_default();
-    for base in segments.range(first..) {
-        let path = files::numbered(dir, *base, files::LOG, "");
-        let Some(file) = files::if_present(File::open(&path)).doing("open", &path)? else { continue };
-        let size = file.metadata().doing("read", &path)?.len();
-        let mut scan = Scan::new(Arc::new(SegmentFile { file, path }), 0..size, *base);
-        loop {
-            match scan.next() {
-                Ok(Some(header)) if header.last_offset < from => {}
-                Ok(Some(header)) => {
-                    let marker = if header.control { scan.open(|batch| batch.marker())? } else { None };
-                    producers.apply(&header, marker, Timestamp(0));
-                }
-                // A running Kafka may be in the middle of a write.
-                Ok(None) | Err(LogError::Damaged { .. }) => break,
-                Err(fault) => return Err(fault),
-            }
-        }
-    }
-    Ok(producers.known.values().any(|known| known.transaction_start.is_some()))
 }
 
 /// Whether a broker is running on it. Never call this in a broker: closing the file drops its own lock.

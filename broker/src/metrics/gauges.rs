@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ottla_operations::http::Answer;
 use ottla_operations::metrics::{Labels, Scrape, label};
-use ottla_wire::ids::TopicPartition;
+use ottla_wire::ids::{Timestamp, TopicPartition};
 
 use super::lag::{self, Position};
 use super::sources::Sources;
 use crate::group::machine::{Listed, State};
 use crate::log::Log;
 use crate::replica::Partition;
+use crate::transaction;
 
 fn of_partition(id: &TopicPartition) -> Labels {
     vec![label("topic", &id.topic), label("partition", id.partition)]
@@ -21,6 +22,7 @@ pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
     // A group that is still being loaded shows up at a later scrape.
     let (groups, _) = sources.groups.list().await;
     let positions = lag::positions(&sources, &groups).await;
+    let (open, _) = sources.transactions.list(true).await;
     let gather = move || {
         let mut scrape = Scrape::new("ottla");
         add_program(&mut scrape, &sources);
@@ -30,6 +32,7 @@ pub(super) async fn scrape(sources: Arc<Sources>) -> Answer {
         add_cluster(&mut scrape, &sources);
         add_storage(&mut scrape, &sources);
         add_groups(&mut scrape, &sources, &groups, &positions);
+        add_transactions(&mut scrape, &open);
         Answer::metrics(&scrape)
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
@@ -130,9 +133,27 @@ fn add_storage(scrape: &mut Scrape, sources: &Sources) {
     per_log("log_high_watermark", "The offset below which records are committed", |log| {
         Some(log.offsets().high_watermark.0)
     });
+    per_log("log_last_stable_offset", "The offset below which no transaction is open", |log| {
+        Some(log.offsets().last_stable.0)
+    });
     per_log("log_compaction_failed", "1 for a log whose last compaction failed", |log| {
         log.compaction_failure().map(|_| 1)
     });
+}
+
+fn add_transactions(scrape: &mut Scrape, open: &[transaction::machine::Listed]) {
+    scrape.gauge(
+        "open_transactions",
+        "Transactions that this broker coordinates, and that have not ended",
+        open.len(),
+    );
+    let oldest = open.iter().filter_map(|it| it.started_at).min();
+    let age_ms = oldest.map_or(0, |oldest| Timestamp::now().0.saturating_sub(oldest.0).max(0));
+    scrape.gauges(
+        "oldest_transaction_age_seconds",
+        "Since the first of them began",
+        [(Labels::new(), age_ms / 1000)],
+    );
 }
 
 fn add_groups(scrape: &mut Scrape, sources: &Sources, groups: &[Listed], positions: &[Position]) {

@@ -15,6 +15,7 @@ use crate::log::Storage;
 use crate::quota::Quotas;
 use crate::reconfigure::Reconfigurer;
 use crate::replica::Replicas;
+use crate::transaction;
 
 pub struct Sources {
     pub version: ClusterVersion,
@@ -24,6 +25,7 @@ pub struct Sources {
     pub storage: Arc<Storage>,
     pub replicas: Arc<Replicas>,
     pub groups: Arc<Coordinator>,
+    pub transactions: Arc<transaction::Coordinator>,
     pub controller: ControllerHandle,
     pub limits: ConnectionLimits,
     pub reconfigurer: Arc<Reconfigurer>,

@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, TopicPartition, ZnodeVersion};
-use ottla_wire::records::{Prepared, ProduceRules};
+use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, ProducerIdAndEpoch, TopicPartition, ZnodeVersion};
+use ottla_wire::records::{Prepared, ProduceRules, Producer};
 use ottla_wire::version::ClusterVersion;
 use ottla_zk_schema::topics::PartitionState;
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use super::machine::{
 use super::reads::{Audience, Bounds, Reading};
 use crate::cluster::{PartitionInfo, Stop};
 use crate::config::TopicSettings;
-use crate::log::{Appended, Log, LogError, Offsets};
+use crate::log::{Appended, Log, LogError, Offsets, Opening};
 
 /// How much of a log is checked when a follower cannot get past a point in it.
 const VERIFIED_BYTES: usize = 16 << 20;
@@ -62,6 +62,20 @@ impl Commit {
         let verdict =
             tokio::time::timeout_at(deadline, verdict).await.map_err(|_| ResponseError::RequestTimedOut)?;
         verdict.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
+    }
+}
+
+/// What was seen of a producer before its write was verified. The write is taken only if that still holds.
+#[derive(Clone, Copy, Debug)]
+pub struct Guard {
+    epoch: LeaderEpoch,
+    opening: Opening,
+}
+
+impl Guard {
+    /// The transaction has records here already, so its coordinator need not be asked.
+    pub fn is_open(&self) -> bool {
+        self.opening.is_open
     }
 }
 
@@ -190,15 +204,38 @@ impl Partition {
         self.with(|replica, _| replica.admit_write(None, Acks::Leader).map(|_| self.log.produce_rules()))
     }
 
+    /// As the leader, for a transactional write with this first sequence number.
+    pub fn guard(&self, producer: ProducerIdAndEpoch, first_sequence: i32) -> Result<Guard, ResponseError> {
+        self.with(|replica, _| {
+            let epoch = replica.admit_write(None, Acks::Leader)?;
+            Ok(Guard { epoch, opening: self.log.offer(Producer { first_sequence, ..producer.into() }) })
+        })
+    }
+
+    /// Holds for as long as no marker is appended.
+    pub fn check_guard(&self, guard: Guard) -> Result<(), ResponseError> {
+        self.with(|replica, _| self.admit_guard(replica, guard))
+    }
+
+    fn admit_guard(&self, replica: &mut Replica<Waiter>, guard: Guard) -> Result<(), ResponseError> {
+        // Under another leader in between, the log may have been truncated.
+        replica
+            .admit_write(Some(guard.epoch), Acks::Leader)
+            .map_err(|_| ResponseError::NotLeaderOrFollower)?;
+        if self.log.has_ended_since(guard.opening) { Err(ResponseError::InvalidTxnState) } else { Ok(()) }
+    }
+
     /// Appends as the leader, and if `epoch` is given, only as the leader of that epoch.
     pub fn append(
         &self,
         records: Prepared,
         epoch: Option<LeaderEpoch>,
+        guard: Option<Guard>,
         acks: Acks,
     ) -> Result<(Appended, Commit), Refusal> {
         self.with(|replica, shell| {
             let (epoch, size) = (replica.admit_write(epoch, acks)?, records.size() as u64);
+            guard.map_or(Ok(()), |guard| self.admit_guard(replica, guard))?;
             let appended = self.log.append(records, epoch)?;
             self.produced_bytes.fetch_add(size, Ordering::Relaxed);
             let mut verdict = None;

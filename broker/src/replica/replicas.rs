@@ -25,11 +25,17 @@ const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
 /// Between tries at what was left for later.
 const DEFERRAL_PAUSE: Duration = Duration::from_millis(100);
 
-/// A change in this broker's role for a partition of `__consumer_offsets`.
+/// A change in this broker's role for a partition of an internal topic.
 pub struct Leadership {
     pub partition: Arc<Partition>,
     /// The epoch that it now leads, or `None` if it does not lead.
     pub epoch: Option<LeaderEpoch>,
+}
+
+/// Every change of role in each internal topic, in order.
+pub struct Roles {
+    pub in_offsets: mpsc::UnboundedReceiver<Leadership>,
+    pub in_transactions: mpsc::UnboundedReceiver<Leadership>,
 }
 
 pub struct Replicas {
@@ -46,20 +52,19 @@ pub struct Replicas {
     deferred: watch::Sender<BTreeMap<TopicPartition, PartitionInfo>>,
     fetchers: Fetchers,
     isr_changes: IsrChanges,
-    leadership: mpsc::UnboundedSender<Leadership>,
+    to_groups: mpsc::UnboundedSender<Leadership>,
+    to_transactions: mpsc::UnboundedSender<Leadership>,
     /// For logs that the controller must be told are offline.
     failures: mpsc::UnboundedSender<Vec<TopicPartition>>,
 }
 
 impl Replicas {
     /// The future is the replicas' background work, which ends only if every log directory fails.
-    /// The receiver gets every change of role in `__consumer_offsets`, in order.
-    pub fn start(
-        context: ReplicaContext,
-    ) -> (Arc<Self>, impl Future<Output = ()>, mpsc::UnboundedReceiver<Leadership>) {
+    pub fn start(context: ReplicaContext) -> (Arc<Self>, impl Future<Output = ()>, Roles) {
         let context = Arc::new(context);
         let (isr_changes, proposed) = mpsc::unbounded_channel();
-        let (leadership, roles) = mpsc::unbounded_channel();
+        let (to_groups, in_offsets) = mpsc::unbounded_channel();
+        let (to_transactions, in_transactions) = mpsc::unbounded_channel();
         let (failures, failed) = mpsc::unbounded_channel();
         let from_storage = failures.clone();
         context.storage.on_failure(move |partitions| drop(from_storage.send(partitions)));
@@ -81,7 +86,8 @@ impl Replicas {
             fetchers: Fetchers::new(context.clone(), throttles.clone()),
             throttles,
             isr_changes,
-            leadership,
+            to_groups,
+            to_transactions,
             failures,
             context: context.clone(),
         });
@@ -93,7 +99,7 @@ impl Replicas {
                 () = this.hand_over(failed) => {}
             }
         };
-        (replicas, work, roles)
+        (replicas, work, Roles { in_offsets, in_transactions })
     }
 
     /// The replica here, whatever its role.
@@ -345,9 +351,11 @@ impl Replicas {
     }
 
     fn announce(&self, partition: &Arc<Partition>, epoch: Option<LeaderEpoch>) {
-        if partition.id.topic.is_offsets() {
+        if partition.id.topic.is_internal() {
+            let coordinator =
+                if partition.id.topic.is_offsets() { &self.to_groups } else { &self.to_transactions };
             // The coordinator is gone only while the broker stops.
-            let _ = self.leadership.send(Leadership { partition: partition.clone(), epoch });
+            let _ = coordinator.send(Leadership { partition: partition.clone(), epoch });
         }
     }
 

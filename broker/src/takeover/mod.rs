@@ -120,9 +120,6 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
             Some(session) => Usage::read(&config, evidence.me, session).await?,
             None => Usage::default(),
         };
-        if usage.has_transactions {
-            evidence.disk = spawn_blocking(move || evidence.disk.with_open_transactions()).await?;
-        }
         findings.extend(review::review(&config, &evidence, &outcome, &usage));
     }
     stored_settings::report_encrypted(&mut findings, overlaid, evidence.is_takeover());

@@ -15,7 +15,7 @@ pub(super) fn review(config: &Config, evidence: &Evidence, outcome: &Outcome, us
     findings.data(evidence, usage);
     findings.defaults(config);
     findings.topics(config, usage);
-    findings.features(config, evidence, usage);
+    findings.features(config, usage);
     findings.security(config, evidence);
     if !evidence.is_takeover() {
         // What the cluster has come to lack is no reason to keep one of its brokers down.
@@ -176,14 +176,7 @@ impl Findings {
         }
     }
 
-    fn features(&mut self, config: &Config, evidence: &Evidence, usage: &Usage) {
-        if usage.has_transactions {
-            let text = "the topic __transaction_state shows that transactions are in use, and Ottla has none";
-            self.lacks(config, Lack::Transactions, "features", text.into());
-        }
-        let text = "Ottla cannot end a transaction, so read_committed consumers would wait for ever; stop its \
-                    producer, and let Kafka run until it has ended the one that is open in";
-        self.add_list(Level::Refused, "features", text, &evidence.disk.open_transactions);
+    fn features(&mut self, config: &Config, usage: &Usage) {
         let text = "quotas on bytes and request time are enforced, but not these";
         self.add_list(Level::Warning, "features", text, &usage.unenforced_quotas);
         if !config.has_quota_defaults()

@@ -1,6 +1,6 @@
 //! What ZooKeeper says is in use in the cluster.
 
-use ottla_wire::ids::{BrokerId, TRANSACTIONS_TOPIC, Topic, TopicPartition};
+use ottla_wire::ids::{BrokerId, Topic, TopicPartition};
 use ottla_zk_schema::configs::{Config as Stored, Entity};
 use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::topics::{self, Assignment};
@@ -18,7 +18,6 @@ pub(super) struct Usage {
     pub marked_for_deletion: Vec<String>,
     /// Topics that fall below `min.insync.replicas` as soon as one replica stops.
     pub without_a_spare: Vec<String>,
-    pub has_transactions: bool,
     /// Each key with its znode.
     pub unenforced_quotas: Vec<String>,
     pub is_moving_to_kraft: bool,
@@ -36,7 +35,6 @@ impl Usage {
             own_replicas: kept.flat_map(|(topic, assignment)| own_replicas(topic, assignment, me)).collect(),
             marked_for_deletion: marked,
             without_a_spare: without_a_spare(config, session, &assignments).await?,
-            has_transactions: names.iter().any(|name| name == TRANSACTIONS_TOPIC),
             unenforced_quotas: unenforced_quotas(session).await?,
             is_moving_to_kraft: session.stat(&cluster::kraft_migration()).await?.is_some(),
         })

@@ -27,6 +27,8 @@ pub struct ConnectionOptions {
     pub max_response_bytes: usize,
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
+    /// Whether what is unsent at the close is dropped. The system would otherwise go on trying, for minutes.
+    pub resets_on_close: bool,
 }
 
 impl ConnectionOptions {
@@ -37,6 +39,7 @@ impl ConnectionOptions {
             max_response_bytes: 256 << 20,
             tls: None,
             sasl: None,
+            resets_on_close: false,
         }
     }
 }
@@ -139,7 +142,10 @@ pub type Halves = (Box<dyn AsyncRead + Unpin + Send>, Box<dyn AsyncWrite + Unpin
 pub async fn dial(address: &str, options: &ConnectionOptions) -> Result<Halves, ClientError> {
     let connect = async {
         let stream = TcpStream::connect(address).await;
-        let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
+        let stream = stream.and_then(|stream| {
+            stream.set_nodelay(true)?;
+            options.resets_on_close.then(|| stream.set_zero_linger()).transpose().map(|_| stream)
+        });
         let mut stream = stream.map_err(|error| ClientError::Connect(Arc::new(error)))?;
         let Some(tls) = &options.tls else {
             log_in(&mut stream, options).await?;

@@ -89,7 +89,7 @@ pub fn oldest_in_kafka_4(key: ApiKey) -> i16 {
 /// Brokers speak the cluster's version to each other, however old. These are the ids that ours and Kafka's send.
 pub fn is_broker(client_id: &str) -> bool {
     let role = client_id.strip_prefix("broker-").map(|rest| rest.trim_start_matches(char::is_numeric));
-    role.is_some_and(|role| role.starts_with("-fetcher") || role == "-metrics")
+    role.is_some_and(|role| role.starts_with("-fetcher") || role.starts_with("-txn-") || role == "-metrics")
         || client_id.starts_with("ReplicaFetcherThread-")
         || client_id == "ottla-takeover"
 }

@@ -3,6 +3,7 @@
 //! "None" is `Option` here; -1 exists only on the wire, through `from_wire` and `to_wire`.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -65,6 +66,12 @@ impl Timestamp {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerIdAndEpoch {
+    pub id: ProducerId,
+    pub epoch: i16,
+}
+
 /// The topic that holds groups and their offsets.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -101,6 +108,10 @@ impl Topic {
 
     pub fn offsets() -> Self {
         Self(OFFSETS_TOPIC.into())
+    }
+
+    pub fn transactions() -> Self {
+        Self(TRANSACTIONS_TOPIC.into())
     }
 
     pub fn as_str(&self) -> &str {
@@ -161,6 +172,14 @@ impl<'de> Deserialize<'de> for Topic {
 pub struct TopicPartition {
     pub topic: Topic,
     pub partition: i32,
+}
+
+impl TopicPartition {
+    pub fn by_topic<'a>(all: impl IntoIterator<Item = &'a Self>) -> BTreeMap<&'a Topic, Vec<i32>> {
+        let mut topics = BTreeMap::<_, Vec<_>>::new();
+        all.into_iter().for_each(|id| topics.entry(&id.topic).or_default().push(id.partition));
+        topics
+    }
 }
 
 impl fmt::Display for TopicPartition {

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod envelope;
+mod fields;
 pub mod frame;
 pub mod guard;
 pub mod ids;
@@ -11,4 +12,5 @@ pub mod offsets_topic;
 pub mod reader;
 pub mod records;
 pub mod since;
+pub mod transactions_topic;
 pub mod version;

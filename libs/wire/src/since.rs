@@ -89,6 +89,9 @@ pub const EMPTY_GROUPS: Release = V0_10_1;
 pub const EXPIRY_BY_GROUP: Release = Release::new(2, 1);
 pub const STATIC_MEMBERS: Release = Release::new(2, 3);
 
+/// Offsets in a transaction, markers, and the topic `__transaction_state`.
+pub const TRANSACTIONS: Release = V0_11;
+
 // Log directories.
 
 /// `meta.properties`

@@ -166,13 +166,16 @@ impl Planner for PutUp {
         target: &Target,
         snapshot: &mut Snapshot,
     ) -> Result<Work, StoreError> {
+        let mut first = None;
         for _ in 1..READINGS {
             let work = self.plan_once(context, target, snapshot).await?;
             if !work.plan.has_errors() || snapshot.group.old_members.is_empty() {
                 return Ok(work);
             }
             tokio::time::sleep(PAUSE).await;
-            *snapshot = context.stores.observe(snapshot.session(), target, Look::default()).await?;
+            let later = context.stores.observe(snapshot.session(), target, Look::default()).await?;
+            let earlier = std::mem::replace(snapshot, later);
+            first.get_or_insert(earlier.group).level_dual_commits(&mut snapshot.group);
         }
         self.plan_once(context, target, snapshot).await
     }

@@ -85,6 +85,20 @@ impl Group {
         self.readable().find(|(_, partition)| shows_it(partition)).map(|(id, _)| id)
     }
 
+    /// An old consumer that commits to both stores writes Kafka first, so a busy one may never be seen level. Where
+    /// ZooKeeper has since reached what Kafka had in this reading, `later` is made to show them so.
+    pub fn level_dual_commits(&self, later: &mut Self) {
+        for (id, partition) in later.partitions.iter_mut().filter(|(_, it)| it.old_owner().is_some()) {
+            let before = self.partitions.get(id).and_then(|it| it.offset(Side::Kafka));
+            let in_zookeeper = partition.offset(Side::Zookeeper);
+            if let (Some(before), Some(reached), Some(value)) = (before, in_zookeeper, &mut partition.kafka)
+                && (before..value.commit.offset).contains(&reached)
+            {
+                value.commit.offset = reached;
+            }
+        }
+    }
+
     pub fn lack_of_holder(&self) -> Option<Finding> {
         let session =
             self.bridge.as_ref()?.seat().map(|seat| roughly(Duration::from_millis(seat.session_ms)));

@@ -24,9 +24,21 @@ fn three(program: Program) -> Cluster {
     Cluster::start(ZooKeeper::start(ZooKeeperRelease::V3_8), program, 3, SETTINGS)
 }
 
-struct Trio {
-    cluster: Cluster,
+pub struct Trio {
+    pub cluster: Cluster,
     pids: Vec<u32>,
+}
+
+impl Trio {
+    /// For each program that uses ZooKeeper, with the topic `t`.
+    pub fn each(programs: &[Program], partitions: usize) -> Vec<Self> {
+        let start = |program| {
+            let mut cluster = three(program);
+            cluster.create_topic("t", partitions, 3, &[("min.insync.replicas", "2")]);
+            Self { pids: cluster.brokers.iter_mut().map(|broker| broker.process().id()).collect(), cluster }
+        };
+        with_zookeeper(programs).map(start).collect()
+    }
 }
 
 impl Contender for Trio {
@@ -37,13 +49,7 @@ impl Contender for Trio {
 
 pub fn replicated(report: &mut Report, programs: &mut [Program]) {
     const PARTITIONS: usize = 12;
-    let start = |program| {
-        let mut cluster = three(program);
-        cluster.create_topic("t", PARTITIONS, 3, &[("min.insync.replicas", "2")]);
-        Trio { pids: cluster.brokers.iter_mut().map(|broker| broker.process().id()).collect(), cluster }
-    };
-    let (trios, batch): (Vec<_>, _) =
-        (with_zookeeper(programs).map(start).collect(), full_batch(Format::V2, Codec::None, 1024));
+    let (trios, batch) = (Trio::each(programs, PARTITIONS), full_batch(Format::V2, Codec::None, 1024));
     rounds(&trios, |Trio { cluster, .. }, counts| {
         let leader = |partition: usize| &cluster.brokers[partition % 3];
         let ends = || (0..PARTITIONS).map(|partition| end_of(leader(partition), "t", partition)).sum::<i64>();

@@ -14,6 +14,7 @@ mod load;
 mod report;
 mod rounds;
 mod single;
+mod transactions;
 
 use ottla_tests::{Kafka, Program};
 use report::Report;
@@ -30,8 +31,9 @@ const ON_ONE_BROKER: [(&str, Section<Side>); 7] = [
     ("start", single::start),
 ];
 
-const ON_THEIR_OWN: [(&str, Section<Program>); 7] = [
+const ON_THEIR_OWN: [(&str, Section<Program>); 8] = [
     ("replicated", cluster::replicated),
+    ("transactions", transactions::run),
     ("controller", cluster::controller),
     ("limits", limits::run),
     ("copy", copy::run),

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"log"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -38,5 +39,29 @@ func withFranzGo(running context.Context, with settings) error {
 		client.AllowRebalance()
 	}
 	client.Close()
+	return nil
+}
+
+func transactWithFranzGo(id string, with settings) error {
+	client, err := kgo.NewClient(
+		kgo.SeedBrokers(with.brokers...),
+		kgo.TransactionalID(id),
+		kgo.DefaultProduceTopic(with.topics[0]),
+	)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	for number := 0; number < 3; number++ {
+		if err := client.BeginTransaction(); err != nil {
+			return err
+		}
+		if err := client.ProduceSync(context.Background(), kgo.StringRecord(strconv.Itoa(number))).FirstErr(); err != nil {
+			return err
+		}
+		if err := client.EndTransaction(context.Background(), number != 1); err != nil {
+			return err
+		}
+	}
 	return nil
 }

@@ -1,7 +1,7 @@
 // Usage: driver sarama|sarama-1.30|franz-go|kafka-go|producer, then as in ../README.md.
 //
 // These are consumers that always commit by themselves, and Sarama 1.30's producer. They take the properties
-// brokers, group and strategy.
+// brokers, group and strategy. With transactional.id, franz-go runs three transactions.
 package main
 
 import (
@@ -39,6 +39,12 @@ func main() {
 		strategy: properties["strategy"],
 	}
 	fmt.Println("ready")
+	if id := properties["transactional.id"]; id != "" {
+		if err := transactWithFranzGo(id, with); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	if err := run(os.Args[1], with); err != nil {
 		log.Fatal(err)
 	}

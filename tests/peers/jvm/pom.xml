@@ -70,5 +70,15 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>streams</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>${kafka}</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

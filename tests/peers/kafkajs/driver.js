@@ -1,11 +1,15 @@
 // Usage: node driver.js, then as in ../README.md. A consumer that always commits by itself. It takes the properties
-// brokers and group; round robin is the library's only strategy.
+// brokers and group; round robin is the library's only strategy. With transactional.id it runs three transactions.
 'use strict';
 
 const { Kafka } = require('kafkajs');
 
 const [topics, , ...properties] = process.argv.slice(2);
-const { brokers, group } = Object.fromEntries(properties.map((property) => property.split('=')));
+const { brokers, group, 'transactional.id': transactionalId } = Object.fromEntries(
+  properties.map((property) => property.split('=')),
+);
+const logCreator = () => (entry) => console.error(entry.log);
+const kafka = new Kafka({ brokers: brokers.split(','), logCreator });
 
 /** @param {Buffer | null} data @returns {string} */
 const text = (data) => (data ? `x${data.toString('hex')}` : '-');
@@ -17,8 +21,6 @@ function exit(error) {
 }
 
 async function consume() {
-  const logCreator = () => (entry) => console.error(entry.log);
-  const kafka = new Kafka({ brokers: brokers.split(','), logCreator });
   const consumer = kafka.consumer({ groupId: group, heartbeatInterval: 300, maxWaitTimeInMs: 300 });
   await consumer.subscribe({ topics: topics.split(','), fromBeginning: true });
   console.log('ready');
@@ -30,4 +32,15 @@ async function consume() {
   process.stdin.on('end', () => consumer.disconnect().then(() => exit(), exit)).resume();
 }
 
-consume().catch(exit);
+async function transact() {
+  const producer = kafka.producer({ transactionalId, idempotent: true, maxInFlightRequests: 1 });
+  await producer.connect();
+  for (const value of ['0', '1', '2']) {
+    const transaction = await producer.transaction();
+    await transaction.send({ topic: topics, messages: [{ value }] });
+    await (value === '1' ? transaction.abort() : transaction.commit());
+  }
+  await producer.disconnect();
+}
+
+(transactionalId ? transact : consume)().catch(exit);

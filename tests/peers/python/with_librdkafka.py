@@ -21,6 +21,16 @@ def produce(driver: Driver) -> None:
     producer.flush()
 
 
+def transact(driver: Driver) -> None:
+    producer = Producer(driver.texts)
+    producer.init_transactions()
+    for number in range(3):
+        producer.begin_transaction()
+        producer.produce(driver.topics[0], str(number))
+        producer.flush()
+        (producer.abort_transaction if number == 1 else producer.commit_transaction)()
+
+
 def consume(driver: Driver) -> None:
     consumer = Consumer(driver.texts)
     consumer.subscribe(driver.topics)
@@ -43,4 +53,7 @@ def consume(driver: Driver) -> None:
 
 if __name__ == "__main__":
     main = Driver()
-    (produce if main.role == "produce" else consume)(main)
+    if "transactional.id" in main.texts:
+        transact(main)
+    else:
+        (produce if main.role == "produce" else consume)(main)

@@ -2,4 +2,3 @@
 
 mod differential;
 pub mod matrix;
-mod transactions;

@@ -11,7 +11,7 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
-use ottla_tests::{Client, Codec, Kafka, Producer, Wire, text, until};
+use ottla_tests::{Client, Codec, Counter, Kafka, Producer, Wire, text, until};
 
 use super::history::{Logs, PER_PRODUCER, numbers_in};
 use super::nemesis::{FAULTS, PARTITIONS, TOPIC, deal};
@@ -78,6 +78,9 @@ fn nothing_acknowledged_is_lost_reordered_or_doubled_and_replicas_end_identical(
         producer.flush();
     }
 
+    let mut counter = Counter::start(&stage.cluster, TOPIC);
+    counter.await_progress();
+
     let (done, started) = (AtomicBool::new(false), Instant::now());
     let commits = thread::scope(|scope| {
         let _finish = Finish(&done);
@@ -119,6 +122,9 @@ fn nothing_acknowledged_is_lost_reordered_or_doubled_and_replicas_end_identical(
             .all(|name| brokers.windows(2).all(|pair| stored(&pair[0], name) == stored(&pair[1], name)))
     });
     let logs = Logs(names.iter().map(|name| numbers_in(&stored(&brokers[0], name))).collect());
+    let counted_meanwhile = counter.total();
+    counter.assert_total(logs.0.iter().map(Vec::len).sum());
+    eprintln!("{counted_meanwhile} of them by the time that the other consumers had read all");
     let breaches = logs.breaches(&acked, &consumers.each_mut().map(|consumer| consumer.records()));
     assert!(
         breaches.is_empty(),

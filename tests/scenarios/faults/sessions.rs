@@ -26,6 +26,17 @@ fn a_registration_that_restarts_of_zookeeper_keep_alive_is_not_taken_for_a_rival
 }
 
 #[test]
+fn a_start_waits_for_zookeeper_until_its_connection_timeout_and_not_only_for_a_session() {
+    let mut cluster = Cluster::single(Program::Ottla, &[("zookeeper.session.timeout.ms", "1000")]);
+    cluster.broker(1).stop();
+    cluster.zookeeper.process(0).kill();
+    cluster.broker(1).launch();
+    until("a failed attempt", || cluster.broker(1).log_of_last_run().contains("trying again"));
+    cluster.zookeeper.restart(0);
+    cluster.broker(1).wait_ready();
+}
+
+#[test]
 fn brokers_outlive_an_expired_session_and_an_outage_of_zookeeper() {
     // Followers are not dropped for a slow moment of the machine, which only ZooKeeper could undo.
     let mut stage = Stage::start(1, &[("replica.lag.time.max.ms", "60000")]);

@@ -44,6 +44,8 @@ impl Stage {
                 ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT,PEERS:PLAINTEXT"),
                 ("inter.broker.listener.name", "PEERS"),
                 ("offsets.topic.replication.factor", "3"),
+                ("transaction.state.log.replication.factor", "3"),
+                ("transaction.state.log.min.isr", "2"),
                 ("min.insync.replicas", "2"),
                 ("replica.lag.time.max.ms", "1500"),
                 ("replica.fetch.wait.max.ms", "200"),

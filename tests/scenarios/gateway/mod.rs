@@ -19,15 +19,6 @@ use ottla_wire::version::Format;
 use crate::storage::requests::{append, records};
 
 const KAFKA_4: Program = Program::Kafka(Kafka::V4);
-/// So that one broker can hold each of Kafka's own topics.
-const SMALL: &[(&str, &str)] = &[
-    ("transaction.state.log.replication.factor", "1"),
-    ("transaction.state.log.min.isr", "1"),
-    ("transaction.state.log.num.partitions", "1"),
-    ("share.coordinator.state.topic.replication.factor", "1"),
-    ("share.coordinator.state.topic.min.isr", "1"),
-    ("share.coordinator.state.topic.num.partitions", "1"),
-];
 
 /// One broker, and a gateway with its ZooKeeper.
 struct Stage {
@@ -41,7 +32,7 @@ impl Stage {
         static LATEST: Mutex<Weak<Stage>> = Mutex::new(Weak::new());
         let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
         let stage = latest.upgrade().unwrap_or_else(|| {
-            let cluster = Cluster::single(KAFKA_4, SMALL);
+            let cluster = Cluster::single(KAFKA_4, &[]);
             Arc::new(Self { gateway: Gateway::start(&cluster), cluster })
         });
         *latest = Arc::downgrade(&stage);

@@ -5,7 +5,10 @@ use std::fmt::Debug;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
-use ottla_tests::{Broker, Cluster, Kafka, Port, Program, Wire, ZooKeeper, ZooKeeperRelease, text, until};
+use ottla_tests::{
+    Broker, Cluster, Identity, Kafka, Port, Program, Transactor, Wire, ZooKeeper, ZooKeeperRelease, text,
+    until,
+};
 
 use super::{AUTHORIZER, PLAIN, allow};
 use crate::operating::limits_with_kafka::move_to;
@@ -15,6 +18,7 @@ use crate::storage::requests::{fetch_request, list_offset, records};
 const TOPIC: i16 = 29;
 const GROUP: i16 = 30;
 const CLUSTER: i16 = 31;
+const TRANSACTION: i16 = 53;
 /// These tell a client no more than where the brokers are.
 const OPEN_TO_ALL: [ApiKey; 4] =
     [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate, ApiKey::DescribeCluster];
@@ -134,6 +138,25 @@ fn ask_everything(table: &mut Table, program: Program) {
     });
     table.refuses(TOPIC, .., with!(OffsetForLeaderEpochRequest { topics: vec![topic] }));
     table.refuses(CLUSTER, .., with!(InitProducerIdRequest { transactional_id: None }));
+
+    let it = Identity { id: "x".into(), producer: 1, epoch: 0 };
+    table.refuses(TRANSACTION, 1..4, with!(FindCoordinatorRequest { key: text("x"), key_type: 1 }));
+    table.refuses(TRANSACTION, .., Identity::init("x", 1000));
+    table.refuses(TRANSACTION, ..4, it.add(&[("t", 0)]));
+    table.refuses(CLUSTER, 4.., AddPartitionsToTxnRequest::default());
+    table.refuses(TRANSACTION, 3.., it.produce(("t", 0), 0, 0));
+    table.refuses(TRANSACTION, .., it.add_offsets("g"));
+    table.refuses(TRANSACTION, .., it.commit_offset("g", ("t", 0), 0));
+    table.refuses(TRANSACTION, .., it.end(true));
+    table.refuses(TRANSACTION, .., with!(DescribeTransactionsRequest { transactional_ids: vec![text("x")] }));
+    let topic = with!(describe_producers_request::TopicRequest { name: t(), partition_indexes: vec![0] });
+    table.refuses(TOPIC, .., with!(DescribeProducersRequest { topics: vec![topic] }));
+    let topic =
+        with!(write_txn_markers_request::WritableTxnMarkerTopic { name: t(), partition_indexes: vec![0] });
+    let marker = with!(write_txn_markers_request::WritableTxnMarker { topics: vec![topic] });
+    table.refuses(CLUSTER, .., with!(WriteTxnMarkersRequest { markers: vec![marker] }));
+    assert_eq!(table.wire.call(&ListTransactionsRequest::default(), 0).transaction_states, []);
+    table.asked.insert(ListTransactionsRequest::KEY);
 
     table.refuses(GROUP, ..4, with!(FindCoordinatorRequest { key: text("g") }));
     table.refuses(GROUP, 4.., with!(FindCoordinatorRequest { coordinator_keys: vec![text("g")] }));
@@ -274,6 +297,28 @@ fn a_group_gives_no_way_to_a_topic_and_an_unreadable_acl_denies() {
     assert_eq!(codes(&wire.call(&commit(), 0)), [TOPIC].into());
     assert_eq!(wire.call(&with!(OffsetFetchRequest { group_id: text("g"), topics: None }), 2).topics, []);
     assert!(cluster.brokers[0].log().contains("/kafka-acl/Topic/t"));
+}
+
+#[test]
+fn a_transactional_id_gives_no_way_to_a_topic_a_group_or_another_id() {
+    let (cluster, _port) = guarded(Program::Ottla);
+    let (znodes, mut wire) = (cluster.zookeeper.znodes(), cluster.brokers[0].connect());
+    allow(&znodes, "TransactionalId/x", "User:ANONYMOUS", &["Write"]);
+    znodes.set("/kafka-acl-changes/acl_changes_0000000000", "TransactionalId:x");
+    let mut producer = Transactor::start(&cluster, "x", 60_000);
+    assert_eq!(
+        [producer.add(&[("t", 0)]), producer.write(("t", 0), 0), producer.commit_offset("g", ("t", 0), 1)],
+        [0; 3]
+    );
+    let it = producer.identity;
+    assert_eq!(codes(&wire.call(&it.add(&[("other", 0)]), 3)), [TOPIC].into());
+    assert_eq!(codes(&wire.call(&it.commit_offset("g", ("other", 0), 1), 3)), [TOPIC].into());
+    assert_eq!(codes(&wire.call(&it.add_offsets("other"), 3)), [GROUP].into());
+    let listed = |wire: &mut Wire| wire.call(&ListTransactionsRequest::default(), 0).transaction_states.len();
+    until("its own id to be listed", || listed(&mut wire) == 1);
+    znodes.delete("/kafka-acl/TransactionalId/x");
+    znodes.set("/kafka-acl-changes/acl_changes_0000000001", "TransactionalId:x");
+    until("the id to be hidden", || listed(&mut wire) == 0);
 }
 
 #[test]

@@ -92,13 +92,7 @@ fn a_start_that_would_break_a_feature_or_outrun_a_peer_is_refused() {
     znodes.set("/config/clients/greedy", r#"{"version":1,"config":{"consumer_byte_rate":"1024"}}"#);
     assert_says(&broker.run_ottla("--check --override quota.producer.default=1000"), 0, &[]);
     znodes.set("/brokers/topics/__transaction_state", r#"{"version":1,"partitions":{"0":[1]}}"#);
-    refused("", &["transactions are in use"]);
-    refused("--override ottla.takeover.without=quotas", &["add transactions to ottla.takeover.without"]);
-    assert_says(
-        &broker.run_ottla("--check --override ottla.takeover.without=quotas,transactions"),
-        0,
-        &["warning"],
-    );
+    assert_says(&broker.run_ottla("--check --override ottla.takeover.without=quotas,transactions"), 0, &[]);
 
     let unsafe_keys =
         "--override create.topic.policy.class.name=a.B --override remote.log.storage.system.enable=true";
@@ -192,7 +186,7 @@ fn what_would_refuse_a_takeover_keeps_no_broker_of_ottlas_down() {
     cluster.create_topic("t", 1, 1, &[]);
     let znodes = cluster.zookeeper.znodes();
     znodes.set("/config/clients/c", r#"{"version":1,"config":{"controller_mutation_rate":"1"}}"#);
-    znodes.set("/brokers/topics/__transaction_state", r#"{"version":1,"partitions":{"0":[1]}}"#);
+    znodes.set("/migration", "{}");
     let broker = cluster.broker(1);
     let checkpoint = broker.data_folder().join("replication-offset-checkpoint");
     until("a checkpoint", || fs::read_to_string(&checkpoint).is_ok_and(|text| text.contains("t 0")));
@@ -201,10 +195,7 @@ fn what_would_refuse_a_takeover_keeps_no_broker_of_ottlas_down() {
     assert_says(
         &broker.run_ottla("--check"),
         0,
-        &[
-            "warning  features  the topic __transaction_state",
-            "controller_mutation_rate in /config/clients/c",
-        ],
+        &["warning  features  the znode /migration", "controller_mutation_rate in /config/clients/c"],
     );
     broker.restart();
 }

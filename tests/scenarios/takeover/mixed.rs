@@ -1,19 +1,15 @@
 //! What one release or another does that a roll under traffic does not bring about.
 
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{
-    AddPartitionsToTxnRequest, ElectLeadersRequest, EndTxnRequest, FetchRequest, FindCoordinatorRequest,
-    InitProducerIdRequest, InitProducerIdResponse, ListPartitionReassignmentsRequest,
+use kafka_protocol::messages::{ElectLeadersRequest, FetchRequest, ListPartitionReassignmentsRequest};
+use ottla_tests::{
+    Broker, Cluster, Kafka, Program, Store, Transactor, ZooKeeper, ZooKeeperRelease, eventually, text, until,
 };
-use ottla_tests::{Broker, Cluster, Kafka, Program, ZooKeeper, ZooKeeperRelease, eventually, text, until};
-use ottla_wire::ids::ProducerId;
-use ottla_wire::records::{BatchBuilder, Codec, Producer};
-use ottla_wire::version::Format;
 
 use super::assert_says;
-use super::requests::{one_record, produce, write};
+use super::requests::write;
+use crate::transactions::assert_read;
 
 #[test]
 fn a_2_8_leader_takes_writes_again_after_the_controller_refuses_its_follower() {
@@ -37,73 +33,39 @@ fn a_2_8_leader_takes_writes_again_after_the_controller_refuses_its_follower() {
     drop(controller);
 }
 
-fn begin_transaction(broker: &Broker, topic: &str) -> InitProducerIdResponse {
-    let (mut wire, id) = (broker.connect(), "x");
-    let find = FindCoordinatorRequest::default().with_key(text(id)).with_key_type(1);
-    until("a coordinator", || wire.call(&find, 1).error_code == 0);
-    let init = InitProducerIdRequest::default()
-        .with_transactional_id(Some(text(id)))
-        .with_transaction_timeout_ms(900_000);
-    let given = eventually("a producer id", || Some(wire.call(&init, 0)).filter(|it| it.error_code == 0));
-    let add = AddPartitionsToTxnRequest::default()
-        .with_v3_and_below_transactional_id(text(id))
-        .with_v3_and_below_producer_id(given.producer_id)
-        .with_v3_and_below_producer_epoch(given.producer_epoch)
-        .with_v3_and_below_topics(vec![
-            AddPartitionsToTxnTopic::default().with_name(text(topic)).with_partitions(vec![0]),
-        ]);
-    until("the partition to be added", || {
-        wire.call(&add, 0).results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code == 0
-    });
-    let producer =
-        Producer { id: ProducerId(given.producer_id.0), epoch: given.producer_epoch, first_sequence: 0 };
-    let batch =
-        BatchBuilder::new(Format::V2, Codec::None).with_producer(Some(producer)).in_transaction(false);
-    let request = produce(topic, one_record(batch)).with_transactional_id(Some(text(id)));
-    until("a write", || wire.call(&request, 3).responses[0].partition_responses[0].error_code == 0);
-    given
-}
-
 #[test]
-fn a_second_takeover_is_reviewed_anew_and_waits_for_an_open_transaction_to_end() {
+fn transactions_that_are_open_at_a_takeover_or_a_hand_back_end_as_they_would_have() {
     const KAFKA: Program = Program::Kafka(Kafka::V3_6);
     let settings = [
         ("inter.broker.protocol.version", "3.6"),
-        ("transaction.state.log.num.partitions", "1"),
-        ("transaction.state.log.replication.factor", "1"),
-        ("transaction.state.log.min.isr", "1"),
+        ("transaction.abort.timed.out.transaction.cleanup.interval.ms", "100"),
     ];
     let mut cluster = Cluster::single(Program::Ottla, &settings);
-    cluster.create_topic("open", 1, 1, &[]);
+    cluster.create_topic("t", 1, 1, &[]);
     let newcomer = Broker::configure(Program::Ottla, 2, &cluster.zookeeper, &settings);
-    let broker = cluster.broker(1);
-    write(broker, "open");
-    broker.stop();
-    broker.set_program(KAFKA);
-    broker.restart();
-    assert_says(&newcomer.run_ottla("--check"), 0, &["broker 1 runs Kafka 3.6"]);
-
-    let producer = begin_transaction(broker, "open");
-    let (waiver, open) =
-        ("--override ottla.takeover.without=transactions", "the one that is open in: open-0");
-    // It is found after the last snapshot while Kafka runs, and in the snapshot once Kafka has stopped.
-    assert_says(&broker.run_ottla(&format!("--check {waiver}")), 1, &[open]);
-    broker.stop();
-    assert_says(&broker.run_ottla(""), 1, &["transactions are in use"]);
-    assert_says(&broker.run_ottla(waiver), 1, &[open]);
-
-    broker.restart();
-    let end = EndTxnRequest::default()
-        .with_transactional_id(text("x"))
-        .with_producer_id(producer.producer_id)
-        .with_producer_epoch(producer.producer_epoch);
-    until("the abort", || broker.connect().call(&end, 0).error_code == 0);
-    until("its marker", || broker.run_ottla(&format!("--check {waiver}")).code == Some(0));
-    broker.stop();
-    broker.set("ottla.takeover.without", "transactions");
-    broker.set_program(Program::Ottla);
-    broker.restart();
-    write(broker, "open");
+    for (next, first) in [(KAFKA, 0), (Program::Ottla, 10)] {
+        let [committed, aborted, _] = [(0, 600_000), (1, 600_000), (2, 2000)].map(|(step, timeout_ms)| {
+            let mut producer = Transactor::start(&cluster, &format!("x{step}"), timeout_ms);
+            assert_eq!([producer.add(&[("t", 0)]), producer.write(("t", 0), first + step)], [0; 2]);
+            assert!(step == 2 || producer.commit_offset("g", ("t", 0), (first + step) as i64) == 0);
+            producer.identity
+        });
+        if next == Program::Ottla {
+            assert_says(&newcomer.run_ottla("--check"), 0, &["broker 1 runs Kafka 3.6"]);
+            cluster.broker(1).run_ottla("--check --override ottla.takeover.without=transactions").success();
+        }
+        cluster.broker(1).stop();
+        cluster.broker(1).set_program(next);
+        cluster.broker(1).restart();
+        for (identity, commit) in [(committed, true), (aborted, false)] {
+            assert_eq!(Transactor::resume(&cluster, identity).end(commit), 0);
+        }
+        until("the offset", || cluster.committed(Store::Topic, "g", "t", 0) == Some(first as i64));
+    }
+    // It is read only once the two that were left have timed out.
+    let mut last = Transactor::start(&cluster, "last", 600_000);
+    assert_eq!([last.add(&[("t", 0)]), last.write(("t", 0), 20), last.end(true)], [0; 3]);
+    assert_read(&cluster, "t", "read_committed", &[0, 10, 20]);
 }
 
 #[test]

@@ -68,6 +68,9 @@ fn there_and_back(kafka: Kafka, security: Option<Security>) {
         _ => Client::Java(Kafka::V3_9).at(&at),
     };
     stage.consume("new", Store::Topic, in_topic);
+    if stage.security.is_none() && kafka >= Kafka::V2_8 {
+        stage.count_with_streams();
+    }
     take_over(&mut stage, kafka.version().rsplit_once('.').unwrap().0);
     if stage.security.is_some() {
         secured::forbid(&stage.cluster, "forbidden-by-ottla", true);

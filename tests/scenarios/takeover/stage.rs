@@ -8,7 +8,7 @@ use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
 use ottla_tests::{
-    Client, Cluster, Consumer, Kafka, Program, Setup, Store, Znodes, ZooKeeper, eventually, until,
+    Client, Cluster, Consumer, Counter, Kafka, Program, Setup, Store, Znodes, ZooKeeper, eventually, until,
 };
 use serde_json::json;
 
@@ -36,6 +36,7 @@ pub struct Stage {
     /// Kafka's tool finds fault with entries that Kafka wrote itself, so it is not shown these.
     kafkas_indexes: BTreeSet<PathBuf>,
     groups: BTreeMap<&'static str, Group>,
+    counter: Option<Counter>,
     acked: Arc<AtomicU64>,
     done: Arc<AtomicBool>,
     sender: Option<JoinHandle<BTreeSet<u64>>>,
@@ -84,6 +85,7 @@ impl Stage {
             security,
             kafkas_indexes: BTreeSet::new(),
             groups: BTreeMap::new(),
+            counter: None,
             acked,
             done,
             sender: Some(sender),
@@ -96,6 +98,10 @@ impl Stage {
         let group = self.groups.entry(name).or_insert(fresh);
         group.store = store;
         group.consumers.push(setup.auto_commit().consumer(name, "live"));
+    }
+
+    pub fn count_with_streams(&mut self) {
+        self.counter = Some(Counter::start(&self.cluster, "live"));
     }
 
     pub fn consumer(&mut self, group: &str) -> &mut Consumer {
@@ -176,6 +182,7 @@ impl Stage {
     pub fn carry_on(&mut self) {
         let before = self.acked.load(Ordering::Relaxed);
         until("more records", || self.acked.load(Ordering::Relaxed) >= before + 24);
+        self.counter.iter_mut().for_each(Counter::await_progress);
         assert_eq!(self.cluster.committed(Store::Topic, PARKED, "live", 0), Some(7));
         for (name, group) in &mut self.groups {
             for (partition, known) in (0..).zip(&mut group.committed) {
@@ -192,6 +199,7 @@ impl Stage {
     pub fn finish(mut self) {
         self.done.store(true, Ordering::Relaxed);
         let acked = self.sender.take().unwrap().join().unwrap();
+        self.counter.take().into_iter().for_each(|counter| counter.assert_total(acked.len()));
         let newcomer = match &self.security {
             Some(security) => librdkafka(&self.cluster, self.kafka, Some(security)),
             None => Client::Scala(Kafka::V0_8).at(&self.cluster.endpoints()),

@@ -93,7 +93,7 @@ impl Coordinator {
             match effect {
                 Effect::Reply(ticket, reply) => _ = self.replies.insert(ticket, reply),
                 Effect::Append(id, entries) => {
-                    self.log.extend(entries.into_iter().map(Logged::Entry));
+                    self.log.extend(entries);
                     self.handle(Event::Appended(id, Ok(offset(self.log.len()))), now);
                 }
                 Effect::Report(Report::Entered { reason, .. }) => {

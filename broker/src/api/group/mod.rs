@@ -11,17 +11,19 @@ pub mod offset_commit;
 pub mod offset_delete;
 pub mod offset_fetch;
 pub mod sync_group;
+pub mod txn_offset_commit;
 
 use futures::StreamExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::GroupId;
 use kafka_protocol::protocol::StrBytes;
-use ottla_wire::ids::TopicPartition;
+use ottla_wire::ids::{LeaderEpoch, Offset, TopicPartition};
+use ottla_wire::offsets_topic::MAX_TEXT_BYTES;
 
 use super::Call;
 use super::access::Operation;
 use super::services::GroupServices;
-use crate::group::machine::{Answer, Caller, MemberName, Reply, Request};
+use crate::group::machine::{Answer, Caller, MemberName, NewOffset, Reply, Request};
 
 type Outcome = Result<(), ResponseError>;
 
@@ -81,10 +83,26 @@ impl Call<'_, GroupServices> {
         }
     }
 
-    /// A partition that exists. Until a controller has spoken that is unknown, and the client is to retry.
     fn existing(&self, topic: &str, partition: i32) -> Result<TopicPartition, ResponseError> {
-        let view = self.services.metadata.view();
-        view.controller.ok_or(ResponseError::CoordinatorLoadInProgress)?;
-        Ok(view.partition(topic, partition).ok_or(ResponseError::UnknownTopicOrPartition)?.id.clone())
+        self.services.metadata.view().existing(topic, partition)
+    }
+
+    fn new_offset(
+        &self,
+        topic: &str,
+        partition: i32,
+        (offset, leader_epoch): (i64, i32),
+        metadata: &Option<StrBytes>,
+    ) -> Result<NewOffset, ResponseError> {
+        let (partition, metadata) =
+            (self.existing(topic, partition)?, metadata.as_deref().unwrap_or_default());
+        // Kafka's limit counts Java's characters, whatever its name says.
+        if metadata.len() > MAX_TEXT_BYTES
+            || metadata.encode_utf16().count() > self.services.settings.max_metadata_bytes
+        {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        let (offset, leader_epoch) = (Offset(offset), LeaderEpoch::from_wire(leader_epoch));
+        Ok(NewOffset { partition, offset, leader_epoch, metadata: metadata.into(), committed_at: None })
     }
 }

@@ -12,8 +12,7 @@ use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp};
-use ottla_wire::offsets_topic::MAX_TEXT_BYTES;
+use ottla_wire::ids::{Offset, Timestamp};
 
 use super::{Outcome, caller, merge};
 use crate::api::Call;
@@ -54,21 +53,9 @@ fn check(
     topic: &str,
     asked: &OffsetCommitRequestPartition,
 ) -> Result<NewOffset, ResponseError> {
-    let partition = call.existing(topic, asked.partition_index)?;
-    let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
-    // Kafka's limit counts Java's characters, whatever its name says.
-    if metadata.len() > MAX_TEXT_BYTES
-        || metadata.encode_utf16().count() > call.services.settings.max_metadata_bytes
-    {
-        return Err(ResponseError::OffsetMetadataTooLarge);
-    }
-    Ok(NewOffset {
-        partition,
-        offset: Offset(asked.committed_offset),
-        leader_epoch: LeaderEpoch::from_wire(asked.committed_leader_epoch),
-        metadata: metadata.into(),
-        committed_at: Timestamp::from_wire(asked.commit_timestamp),
-    })
+    let offset = (asked.committed_offset, asked.committed_leader_epoch);
+    let new = call.new_offset(topic, asked.partition_index, offset, &asked.committed_metadata)?;
+    Ok(NewOffset { committed_at: Timestamp::from_wire(asked.commit_timestamp), ..new })
 }
 
 async fn to_znodes(call: &Call<'_, GroupServices>, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {

@@ -1,21 +1,28 @@
 //! What the log says. Loading and live writes both come through [`Committed::apply`], and nothing else
 //! changes it, so a coordinator always agrees with the one that will load the log after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ottla_wire::ids::{ProducerId, TopicPartition};
+use ottla_wire::ids::{ProducerId, ProducerIdAndEpoch, TopicPartition};
 use ottla_wire::offsets_topic::{Commit, Entry, GroupRecord};
+use ottla_wire::records::Marker;
 
 /// One thing that the log holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Logged {
     Entry(Entry),
     /// Counts only once its transaction commits.
-    InTransaction(ProducerId, Entry),
-    TransactionEnd {
-        producer: ProducerId,
-        committed: bool,
-    },
+    InTransaction(ProducerIdAndEpoch, Entry),
+    TransactionEnd(ProducerIdAndEpoch, Marker),
+}
+
+impl Logged {
+    pub fn entry(&self) -> Option<&Entry> {
+        match self {
+            Self::Entry(entry) | Self::InTransaction(_, entry) => Some(entry),
+            Self::TransactionEnd(..) => None,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -49,11 +56,11 @@ impl Committed {
                 self.store(self.applied, entry);
             }
             Logged::InTransaction(producer, entry) => {
-                self.transactions.entry(producer).or_default().push((self.applied, entry));
+                self.transactions.entry(producer.id).or_default().push((self.applied, entry));
             }
-            Logged::TransactionEnd { producer, committed } => {
+            Logged::TransactionEnd(producer, Marker { committed, .. }) => {
                 for (position, entry) in
-                    self.transactions.remove(&producer).filter(|_| committed).unwrap_or_default()
+                    self.transactions.remove(&producer.id).filter(|_| committed).unwrap_or_default()
                 {
                     self.store(position, entry);
                 }
@@ -102,12 +109,21 @@ impl Committed {
         self.groups.get(group)?.offsets.get(partition).map(|(_, commit)| commit)
     }
 
+    pub fn groups_in_transaction(&self, producer: ProducerId) -> BTreeSet<String> {
+        self.transactions
+            .get(&producer)
+            .into_iter()
+            .flatten()
+            .map(|(_, entry)| entry.group().into())
+            .collect()
+    }
+
     /// The entries of transactions that have not ended.
     pub fn undecided(&self) -> impl Iterator<Item = &Entry> {
         self.transactions.values().flatten().map(|(_, entry)| entry)
     }
 }
 
-pub fn is_offset_of(entry: &Entry, name: &str, wanted: &TopicPartition) -> bool {
+fn is_offset_of(entry: &Entry, name: &str, wanted: &TopicPartition) -> bool {
     matches!(entry, Entry::Offset { group, partition, .. } if group == name && partition == wanted)
 }

@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use ottla_wire::offsets_topic::Entry;
 use ottla_wire::version::ClusterVersion;
 
+use super::committed::Logged;
 use super::messages::{Answer, Effect};
 use super::writes::{Waiter, Writes};
 use crate::config::GroupSettings;
@@ -35,6 +36,10 @@ impl Context<'_> {
     }
 
     pub fn write(&mut self, entries: Vec<Entry>, waiter: Option<Waiter>) {
+        self.log(entries.into_iter().map(Logged::Entry).collect(), waiter);
+    }
+
+    pub fn log(&mut self, entries: Vec<Logged>, waiter: Option<Waiter>) {
         let deadline = self.now.uptime + self.settings.commit_timeout;
         let write = self.writes.push(self.group, entries.clone(), waiter, deadline);
         self.effects.push(Effect::Append(write, entries));

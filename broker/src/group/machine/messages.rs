@@ -6,14 +6,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use ottla_bridge::{Plan, Seen};
-use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic, TopicPartition};
-use ottla_wire::offsets_topic::{Commit, Entry, MemberRecord};
+use ottla_wire::ids::{LeaderEpoch, Offset, ProducerIdAndEpoch, Timestamp, Topic, TopicPartition};
+use ottla_wire::offsets_topic::{Commit, MemberRecord};
+use ottla_wire::records::Marker;
 
 use super::committed::Logged;
 use crate::coordinator;
 
 pub type Event = coordinator::Event<Logged, Request, Notice>;
-pub type Effect = coordinator::Effect<Answer, Entry, Report>;
+pub type Effect = coordinator::Effect<Answer, Logged, Report>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -48,6 +49,10 @@ pub enum Request {
     Leave(Vec<MemberName>),
     /// Answered with [`Answer::Done`], once the offsets are replicated.
     Commit { caller: Caller, retention: Option<Duration>, offsets: Vec<NewOffset> },
+    /// Likewise. They count once the producer's transaction commits.
+    CommitInTransaction { caller: Caller, producer: ProducerIdAndEpoch, offsets: Vec<NewOffset> },
+    /// Likewise, for all groups whatever the key.
+    EndTransaction(ProducerIdAndEpoch, Marker),
     /// Answered with [`Answer::Offsets`]. `None` asks for all partitions.
     Fetch { partitions: Option<Vec<TopicPartition>>, require_stable: bool },
     /// Answered with [`Answer::Description`].

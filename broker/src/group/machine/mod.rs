@@ -19,7 +19,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use ottla_bridge::Bridge;
 use ottla_wire::ids::Topic;
-use ottla_wire::offsets_topic::{Entry, GroupRecord, MAX_TEXT_BYTES};
+use ottla_wire::offsets_topic::{GroupRecord, MAX_TEXT_BYTES};
 use ottla_wire::version::ClusterVersion;
 
 pub use crate::coordinator::{Now, Ticket};
@@ -205,11 +205,27 @@ impl Machine {
                         Some(bridge) => bridge::admit_commit(bridge, &offsets)?,
                         None => offsets::admit(group, &caller, context)?,
                     }
-                    offsets::commit(ticket, offsets, retention, context);
+                    offsets::commit(ticket, offsets, retention, Logged::Entry, context);
+                    return Ok(());
+                }
+                Request::CommitInTransaction { caller, producer, offsets } => {
+                    offsets::admit_producer(group, &caller)?;
+                    offsets::commit(
+                        ticket,
+                        offsets,
+                        None,
+                        |entry| Logged::InTransaction(producer, entry),
+                        context,
+                    );
+                    return Ok(());
+                }
+                Request::EndTransaction(producer, marker) => {
+                    let waiter = Waiter::Client(ticket, Answer::Done);
+                    context.log(vec![Logged::TransactionEnd(producer, marker)], Some(waiter));
                     return Ok(());
                 }
                 Request::Fetch { partitions, require_stable } => {
-                    offsets::fetch(committed, name, partitions, require_stable)
+                    offsets::fetch(committed, context, partitions, require_stable)
                 }
                 Request::Bridge(seen) => {
                     let bridge = bridge.ok_or(ResponseError::GroupIdNotFound)?;
@@ -238,12 +254,15 @@ impl Machine {
             Request::Join(Join { name, .. })
             | Request::Sync(Sync { caller: Caller { name, .. }, .. })
             | Request::Heartbeat(Caller { name, .. }) => (true, Some(name)),
-            Request::Commit { caller, .. } => (false, Some(&caller.name)),
+            Request::Commit { caller, .. } | Request::CommitInTransaction { caller, .. } => {
+                (false, Some(&caller.name))
+            }
             Request::Leave(_) | Request::DeleteOffsets(_) => (true, None),
             Request::Fetch { .. }
             | Request::Describe
             | Request::Delete
             | Request::List
+            | Request::EndTransaction(..)
             | Request::Bridge(_) => (false, None),
         };
         if name.len() > MAX_TEXT_BYTES || (needs_name && name.is_empty()) {
@@ -328,7 +347,14 @@ impl Machine {
 
     fn apply_replicated(&mut self, now: Now) {
         while let Some(Write { key: group, entries, waiter, .. }) = self.writes.pop_replicated() {
-            entries.into_iter().for_each(|entry| self.committed.apply(Logged::Entry(entry)));
+            let decided = match entries.first() {
+                Some(Logged::TransactionEnd(producer, _)) => {
+                    self.committed.groups_in_transaction(producer.id)
+                }
+                _ => BTreeSet::new(),
+            };
+            entries.into_iter().for_each(|logged| self.committed.apply(logged));
+            decided.iter().for_each(|name| self.finish_write(name, None, Ok(()), now));
             self.finish_write(&group, waiter, Ok(()), now);
         }
     }
@@ -399,7 +425,7 @@ impl coordinator::Machine for Machine {
     type Request = Request;
     type Answer = Answer;
     type Notice = Notice;
-    type Entry = Entry;
+    type Entry = Logged;
     type Logged = Logged;
     type Report = Report;
 

@@ -8,10 +8,11 @@ use ottla_wire::ids::{Timestamp, Topic, TopicPartition};
 use ottla_wire::offsets_topic::consumer_protocol::PROTOCOL_TYPE;
 use ottla_wire::offsets_topic::{Commit, Entry};
 
-use super::committed::{Committed, is_offset_of};
+use super::committed::{Committed, Logged};
 use super::context::Context;
 use super::membership::{Group, Phase};
 use super::messages::{Answer, Caller, Fetched, NewOffset};
+use super::writes::Waiter;
 use crate::coordinator::Ticket;
 
 /// Each record repeats the group's name, so a small request could otherwise ask for a huge write.
@@ -32,14 +33,34 @@ pub fn admit(group: &mut Group, caller: &Caller, context: &Context) -> Result<()
     }
 }
 
-pub fn commit(ticket: Ticket, offsets: Vec<NewOffset>, retention: Option<Duration>, context: &mut Context) {
+/// A producer need not name a member. It may also commit in the middle of a round, since the partitions' next owners
+/// wait for its transaction.
+pub fn admit_producer(group: &mut Group, caller: &Caller) -> Result<(), ResponseError> {
+    if *caller == Caller::default() || caller.generation.is_none() && group.phase == Phase::Empty {
+        return Ok(());
+    }
+    group.member(&caller.name)?;
+    if caller.generation == Some(group.generation) { Ok(()) } else { Err(ResponseError::IllegalGeneration) }
+}
+
+pub fn commit(
+    ticket: Ticket,
+    offsets: Vec<NewOffset>,
+    retention: Option<Duration>,
+    as_logged: impl Fn(Entry) -> Logged,
+    context: &mut Context,
+) {
     let size = |new: &NewOffset| {
         context.group.len() + new.partition.topic.as_str().len() + new.metadata.len() + RECORD_OVERHEAD_BYTES
     };
-    if offsets.iter().map(size).fold(0, usize::saturating_add) > MAX_COMMIT_BYTES {
-        return context.refuse(ticket, ResponseError::InvalidCommitOffsetSize);
+    match offsets.iter().map(size).fold(0, usize::saturating_add) {
+        0 => context.answer(ticket, Answer::Done),
+        1..=MAX_COMMIT_BYTES => {
+            let logged = entries(offsets, retention, context).into_iter().map(as_logged).collect();
+            context.log(logged, Some(Waiter::Client(ticket, Answer::Done)));
+        }
+        _ => context.refuse(ticket, ResponseError::InvalidCommitOffsetSize),
     }
-    context.write_then_answer(entries(offsets, retention, context), ticket, Answer::Done);
 }
 
 pub fn entries(offsets: Vec<NewOffset>, retention: Option<Duration>, context: &Context) -> Vec<Entry> {
@@ -59,15 +80,17 @@ pub fn entries(offsets: Vec<NewOffset>, retention: Option<Duration>, context: &C
 
 pub fn fetch(
     committed: &Committed,
-    group: &str,
+    context: &Context,
     wanted: Option<Vec<TopicPartition>>,
     require_stable: bool,
 ) -> Answer {
+    let group = context.group;
     let wanted =
         wanted.unwrap_or_else(|| committed.offsets(group).map(|(partition, _)| partition.clone()).collect());
+    let unreplicated = context.writes.entries_of(group).filter(|it| matches!(it, Logged::InTransaction(..)));
+    let undecided = require_stable.then(|| partitions_in(unreplicated, committed, group)).unwrap_or_default();
     let fetched = |partition: TopicPartition| {
-        let unstable =
-            require_stable && committed.undecided().any(|entry| is_offset_of(entry, group, &partition));
+        let unstable = undecided.contains(&partition);
         let commit = if unstable {
             Err(ResponseError::UnstableOffsetCommit)
         } else {
@@ -174,11 +197,20 @@ fn tombstone(group: &str, partition: &TopicPartition) -> Entry {
 
 /// The group's partitions with a write that is not yet replicated, or not yet decided.
 pub fn in_flight(committed: &Committed, context: &Context) -> BTreeSet<TopicPartition> {
+    partitions_in(context.writes.entries_of(context.group), committed, context.group)
+}
+
+/// The group's partitions in these writes, and in transactions that have not ended.
+fn partitions_in<'a>(
+    writes: impl Iterator<Item = &'a Logged>,
+    committed: &'a Committed,
+    name: &str,
+) -> BTreeSet<TopicPartition> {
     let partition = |entry: &Entry| match entry {
-        Entry::Offset { group, partition, .. } if group == context.group => Some(partition.clone()),
+        Entry::Offset { group, partition, .. } if group == name => Some(partition.clone()),
         _ => None,
     };
-    context.writes.entries_of(context.group).chain(committed.undecided()).filter_map(partition).collect()
+    writes.filter_map(Logged::entry).chain(committed.undecided()).filter_map(partition).collect()
 }
 
 fn later(time: Timestamp, by: Duration) -> Timestamp {

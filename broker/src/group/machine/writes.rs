@@ -1,12 +1,12 @@
 //! Who waits for a group's writes, and what they are told when one fails.
 
 use kafka_protocol::ResponseError;
-use ottla_wire::offsets_topic::Entry;
 
+use super::committed::Logged;
 use super::messages::Answer;
 use crate::coordinator::{self, Ticket};
 
-pub type Writes = coordinator::Writes<Entry, Waiter>;
+pub type Writes = coordinator::Writes<Logged, Waiter>;
 
 /// Who waits for a write.
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::fields::{EntryError, Reader, Writer};
+use crate::fields::{EntryError, Reader, Writer};
 use crate::ids::{LeaderEpoch, Offset, Timestamp};
 use crate::since;
 use crate::version::ClusterVersion;
@@ -26,7 +26,7 @@ impl Commit {
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
         let mut value = Reader::new("offset value", bytes);
-        let version = value.value_version()?;
+        let version = value.value_version(4)?;
         Ok(Self {
             offset: Offset(value.i64()?),
             leader_epoch: if version >= 3 { LeaderEpoch::from_wire(value.i32()?) } else { None },

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::fields::{EntryError, Reader, Writer};
+use crate::fields::{EntryError, Reader, Writer};
 
 /// The protocol type of groups whose members are consumers.
 pub const PROTOCOL_TYPE: &str = "consumer";

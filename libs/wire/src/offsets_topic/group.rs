@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::fields::{EntryError, Reader, Writer};
+use crate::fields::{EntryError, Reader, Writer};
 use crate::ids::Timestamp;
 use crate::since;
 use crate::version::ClusterVersion;
@@ -39,7 +39,7 @@ impl GroupRecord {
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, EntryError> {
         let mut value = Reader::new("group value", bytes);
-        let version = value.value_version()?;
+        let version = value.value_version(4)?;
         Ok(Self {
             protocol_type: value.text()?,
             generation: value.i32()?,

@@ -9,21 +9,20 @@
 
 mod commit;
 pub mod consumer_protocol;
-mod fields;
 mod group;
 #[cfg(test)]
 mod tests;
 
 use bytes::Bytes;
 
+pub use crate::fields::{EntryError, MAX_TEXT_BYTES};
 pub use commit::Commit;
-pub use fields::{EntryError, MAX_TEXT_BYTES};
 pub use group::{GroupRecord, MemberRecord};
 
+use crate::fields::{Reader, Writer};
 use crate::ids::{Topic, TopicPartition};
 use crate::since;
 use crate::version::ClusterVersion;
-use fields::{Reader, Writer};
 
 const GROUP_KEY: i16 = 2;
 

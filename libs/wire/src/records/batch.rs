@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use bytes::Buf;
 
 use super::{Codec, RecordError, Records};
-use crate::ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use crate::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Timestamp};
 use crate::version::Format;
 
 /// The size of a v2 header, and enough of any batch for [`BatchHeader::parse`].
@@ -45,6 +45,24 @@ pub struct Producer {
     pub epoch: i16,
     /// Negative in what a broker wrote on the producer's behalf: markers and offset commits.
     pub first_sequence: i32,
+}
+
+impl Producer {
+    pub fn id_and_epoch(self) -> ProducerIdAndEpoch {
+        ProducerIdAndEpoch { id: self.id, epoch: self.epoch }
+    }
+}
+
+impl From<ProducerIdAndEpoch> for Producer {
+    fn from(ProducerIdAndEpoch { id, epoch }: ProducerIdAndEpoch) -> Self {
+        Self { id, epoch, first_sequence: -1 }
+    }
+}
+
+/// The producer of the first batch, if that is in a transaction. It costs other batches two comparisons.
+pub fn transactional_producer(bytes: &[u8]) -> Option<Producer> {
+    let is_in_one = *bytes.get(MAGIC_AT)? == 2 && bytes.get(V2_ATTRIBUTES_AT + 1)? & TRANSACTIONAL_BIT != 0;
+    is_in_one.then(|| BatchHeader::parse(bytes).ok()??.producer)?
 }
 
 /// What a batch says about itself before its records.

@@ -42,8 +42,8 @@ pub enum RecordError {
     NoSequence,
     #[error("clients cannot write control records")]
     Control,
-    #[error("this broker does not support transactions")]
-    Transactional,
+    #[error("a transactional batch has no producer id")]
+    NoProducer,
     #[error("record {index} has no key, and the topic is compacted")]
     NoKey { index: i32 },
     #[error("record {index} has the timestamp {timestamp}, outside the allowed range [{earliest}, {latest}]")]
@@ -74,13 +74,13 @@ impl RecordError {
             | NotOneBatch
             | BaseOffset
             | NoSequence
+            | NoProducer
             | Control
             | NoKey { .. } => ResponseError::InvalidRecord,
             TooLarge { .. } | DecompressedTooLarge => ResponseError::MessageTooLarge,
             TimestampRange { .. } | TimestampType => ResponseError::InvalidTimestamp,
             Zstd => ResponseError::UnsupportedCompressionType,
             HeadersNeedV2(_) | IdempotenceNeedsV2(_) => ResponseError::UnsupportedForMessageFormat,
-            Transactional => ResponseError::InvalidTxnState,
             Compress(_) => ResponseError::UnknownServerError,
         }
     }

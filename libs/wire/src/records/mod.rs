@@ -11,16 +11,20 @@ mod codec;
 mod convert;
 mod error;
 mod lz4;
+mod marker;
 mod prepare;
 mod record;
 #[cfg(test)]
 mod tests;
 mod varint;
 
-pub use batch::{Batch, BatchHeader, Batches, HEADER_BYTES, Producer, TimestampType, batches};
+pub use batch::{
+    Batch, BatchHeader, Batches, HEADER_BYTES, Producer, TimestampType, batches, transactional_producer,
+};
 pub use build::{BatchBuilder, build};
 pub use codec::{Codec, Fate, MAX_DECOMPRESSED_BYTES};
 pub use convert::{Contents, Converted, DownConverter};
 pub use error::RecordError;
-pub use prepare::{Prepared, ProduceRules, Stamped, is_heavy, prepare};
-pub use record::{Headers, Marker, Record, Records};
+pub use marker::{Marker, marker};
+pub use prepare::{Prepared, ProduceRules, Stamped, is_heavy, prepare, prepare_own};
+pub use record::{Headers, Record, Records};

@@ -5,7 +5,8 @@ use bytes::Bytes;
 use super::batch::{MAGIC_AT, PREFIX_BYTES};
 use super::record::read_message;
 use super::{
-    Batch, BatchBuilder, BatchHeader, Codec, HEADER_BYTES, Record, RecordError, TimestampType, batches,
+    Batch, BatchBuilder, BatchHeader, Codec, HEADER_BYTES, Marker, Record, RecordError, TimestampType,
+    batches,
 };
 use crate::ids::{LeaderEpoch, Offset, Timestamp};
 use crate::version::Format;
@@ -64,8 +65,6 @@ pub fn is_heavy(records: &[u8], rules: &ProduceRules) -> bool {
 }
 
 /// Checks one partition's records of a Produce request, and brings them into the log's format.
-///
-/// The broker's own writes pass the newest `produce_version`.
 pub fn prepare(
     records: Bytes,
     produce_version: i16,
@@ -89,9 +88,32 @@ pub fn prepare(
             body: Body::Kept { head, records: records.slice(HEADER_BYTES..) },
             count,
             append_time,
+            marker: None,
         });
     }
     rebuild(&records, &first.header, codec, &check, append_time)
+}
+
+/// Like [`prepare`] for one batch that the broker has made, which may be a marker or a transaction's offsets.
+pub fn prepare_own(batch: Bytes, rules: &ProduceRules, now: Timestamp) -> Result<Prepared, RecordError> {
+    let first = batches(&batch).next().ok_or(RecordError::Empty)??;
+    let BatchHeader { size, count, transactional, control, .. } = first.header;
+    if !transactional {
+        return prepare(batch, 0, rules, now);
+    }
+    if rules.format < Format::V2 {
+        return Err(RecordError::IdempotenceNeedsV2(rules.format));
+    }
+    // No setting may keep a transaction from ending.
+    if size > rules.max_batch_bytes && !control {
+        return Err(RecordError::TooLarge { size, limit: rules.max_batch_bytes });
+    }
+    Ok(Prepared {
+        marker: first.marker()?,
+        body: Body::Rebuilt(batch.into()),
+        count: count.into(),
+        append_time: None,
+    })
 }
 
 /// Checks all that headers and checksums tell, and returns the first batch.
@@ -138,7 +160,7 @@ fn check_header(header: &BatchHeader, rules: &ProduceRules) -> Result<(), Record
         _ if header.control => RecordError::Control,
         Some(producer) if producer.first_sequence < 0 => RecordError::NoSequence,
         Some(_) if rules.format < Format::V2 => RecordError::IdempotenceNeedsV2(rules.format),
-        _ if header.transactional => RecordError::Transactional,
+        None if header.transactional => RecordError::NoProducer,
         _ if header.timestamp_type == TimestampType::LogAppendTime => RecordError::TimestampType,
         _ => return Ok(()),
     };
@@ -216,6 +238,9 @@ fn rebuild(
     let mut builder = BatchBuilder::new(rules.format, codec)
         .with_producer(first.producer)
         .with_timestamp_type(rules.timestamp_type);
+    if first.transactional {
+        builder = builder.in_transaction(false);
+    }
     let mut out = Vec::with_capacity(records.len() + HEADER_BYTES);
     builder.reserve(records.len().min(rules.max_batch_bytes));
     let (mut count, mut plain_bytes) = (0i32, 0);
@@ -253,7 +278,7 @@ fn rebuild(
     if largest > rules.max_batch_bytes {
         return Err(RecordError::TooLarge { size: largest, limit: rules.max_batch_bytes });
     }
-    Ok(Prepared { body: Body::Rebuilt(out), count: count.into(), append_time })
+    Ok(Prepared { body: Body::Rebuilt(out), count: count.into(), append_time, marker: None })
 }
 
 #[derive(Clone, Debug)]
@@ -290,9 +315,14 @@ pub struct Prepared {
     body: Body,
     count: i64,
     append_time: Option<Timestamp>,
+    marker: Option<Marker>,
 }
 
 impl Prepared {
+    pub fn marker(&self) -> Option<Marker> {
+        self.marker
+    }
+
     pub fn size(&self) -> usize {
         self.body.pieces().iter().map(|piece| piece.len()).sum()
     }

@@ -59,33 +59,6 @@ impl<'a> Headers<'a> {
     }
 }
 
-/// How a transaction ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Marker {
-    pub committed: bool,
-    pub coordinator_epoch: i32,
-}
-
-impl Batch<'_> {
-    /// The marker in a control batch; `None` in any other, or if compaction has removed it.
-    pub fn marker(&self) -> Result<Option<Marker>, RecordError> {
-        if !self.header.control {
-            return Ok(None);
-        }
-        let records = self.records()?;
-        let Some(record) = records.iter().next().transpose()? else { return Ok(None) };
-        // Key and value both start with a version, and later versions may only add fields.
-        let kind = record.key.and_then(|key| key.get(2..)?.try_get_i16().ok());
-        let committed = match kind.ok_or(RecordError::Malformed)? {
-            0 => false,
-            1 => true,
-            _ => return Ok(None),
-        };
-        let epoch = record.value.and_then(|value| value.get(2..)?.try_get_i32().ok());
-        Ok(Some(Marker { committed, coordinator_epoch: epoch.ok_or(RecordError::Malformed)? }))
-    }
-}
-
 /// An opened batch, which holds its decompressed bytes.
 #[derive(Debug)]
 pub struct Records<'a> {

@@ -226,7 +226,7 @@ fn wrong_records_get_kafkas_error_codes() {
         ([&plain[..], &plain].concat().into(), 3, usual, InvalidRecord),
         (ten(V1, Codec::None), 3, usual, InvalidRecord),
         (batch(v2().with_producer(Some(PRODUCER)).in_transaction(true), 0..1), 3, usual, InvalidRecord),
-        (batch(v2().with_producer(Some(PRODUCER)).in_transaction(false), 0..1), 3, usual, InvalidTxnState),
+        (batch(v2().in_transaction(false), 0..1), 3, usual, InvalidRecord),
         (keyless, 2, ProduceRules { compacted: true, ..usual }, InvalidRecord),
         (plain.clone(), 3, ProduceRules { max_batch_bytes: 100, ..usual }, MessageTooLarge),
         (plain.clone(), 3, ProduceRules { timestamp_after_max_ms: 8, ..usual }, InvalidTimestamp),

@@ -24,9 +24,7 @@ pub const fn row(row: &'static str, line: &'static str) -> Difference {
 pub const DELIBERATE: &[Difference] = &[
     row("Requests that are not served", "ApiVersions, any: .api_keys[*] is missing"),
     row("Requests that are not served", "ApiVersions, any: .finalized_features_epoch is -1"),
-    row("Transactions", "FindCoordinator, a transaction: *error_code is 35"),
-    row("Transactions", "FindCoordinator, a transaction: .error_code is 53"),
-    row("Transactions", "InitProducerId, a transaction: .error_code is 35"),
+    row("Listing old transactions", "ListTransactions, old ones: .transaction_states[*] is missing"),
     row("Software names", "ApiVersions, a wrong software name: "),
     row("Cut-off or empty records", "Produce, half a batch: *error_code is 2,"),
     row("Cut-off or empty records", "Produce, no records: *error_code is 87, and 0"),

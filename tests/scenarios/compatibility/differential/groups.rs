@@ -87,7 +87,7 @@ fn join(group: &str) -> JoinGroupRequest {
         .with_protocols(protocol("range"))
 }
 
-fn find(kind: i8, key: &str, version: i16) -> FindCoordinatorRequest {
+pub fn find(kind: i8, key: &str, version: i16) -> FindCoordinatorRequest {
     let request = FindCoordinatorRequest::default().with_key_type(kind);
     if version < 4 {
         request.with_key(text(key))
@@ -108,7 +108,6 @@ pub fn run(side: &mut Side) {
         side.ask("a group", &find(0, "g", version), version);
         side.ask("the empty name", &find(0, "", version), version);
         if version >= 1 {
-            side.ask("a transaction", &find(1, "t", version), version);
             side.ask("a share group", &find(2, "s", version), version);
             side.ask("an unknown kind", &find(9, "g", version), version);
         }

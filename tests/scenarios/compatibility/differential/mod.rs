@@ -11,6 +11,7 @@ mod offsets;
 mod records;
 mod security;
 mod side;
+mod transactions;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,7 @@ fn transcript(cluster: &Cluster, advertised: &Advertised) -> Vec<Exchange> {
         records::run,
         groups::run,
         offsets::run,
+        transactions::run,
         admin::run,
         broker_settings::run,
         security::run,

@@ -166,7 +166,6 @@ fn idempotence(side: &mut Side) {
     until("a block of producer ids", || side.wire.call(&request, 0).error_code == 0);
     for version in side.versions::<InitProducerIdRequest>() {
         let given = side.ask("a new producer", &request, version).unwrap();
-        side.ask("a transaction", &request.clone().with_transactional_id(Some(text("t"))), version);
         side.ask(
             "an empty transactional id",
             &request.clone().with_transactional_id(Some(text(""))),

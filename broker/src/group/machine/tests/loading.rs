@@ -1,6 +1,8 @@
 use ottla_wire::ids::ProducerId;
 use ottla_wire::offsets_topic::consumer_protocol::Assignment;
 
+use ottla_wire::offsets_topic::Entry;
+
 use super::*;
 
 fn entry(offset: Option<i64>) -> Entry {
@@ -66,7 +68,9 @@ fn a_stored_expiry_of_minus_one_has_not_passed() {
     let old = ClusterVersion::of("2.0".parse().unwrap());
     let entry = Entry::Offset { group: "g".into(), partition: partition("t"), commit };
     assert!(entry.encode(old).unwrap().unwrap().1.unwrap().ends_with(&[0xff; 8]));
-    bench.log.extend(records::encode(&[entry], old, old.format(), bench.now.clock).unwrap().concat());
+    bench.log.extend(
+        records::encode(&[Logged::Entry(entry)], old, old.format(), bench.now.clock).unwrap().concat(),
+    );
     bench.restart();
     bench.pass(DAY_MS / 2);
     assert_eq!(bench.offsets(), "t-0=9");
@@ -74,10 +78,12 @@ fn a_stored_expiry_of_minus_one_has_not_passed() {
 
 #[test]
 fn a_transactions_commit_counts_once_it_commits_and_if_nothing_later_has_come() {
-    let producer = ProducerId(1);
+    let producer = ottla_wire::ids::ProducerIdAndEpoch { id: ProducerId(1), epoch: 0 };
     let plain = |offset| Logged::Entry(entry(offset));
     let pending = || Logged::InTransaction(producer, entry(Some(7)));
-    let end = |committed| Logged::TransactionEnd { producer, committed };
+    let end = |committed| {
+        Logged::TransactionEnd(producer, ottla_wire::records::Marker { committed, coordinator_epoch: 0 })
+    };
     for (log, expected) in [
         (vec![plain(Some(1)), pending()], "t-0=1"),
         (vec![plain(Some(1)), pending(), end(false), end(true)], "t-0=1"),

@@ -92,7 +92,7 @@ impl Bench {
         }
     }
 
-    fn append(&mut self, entries: &[Entry]) -> Offset {
+    fn append(&mut self, entries: &[Logged]) -> Offset {
         let version = self.machine.version;
         self.log
             .extend(records::encode(entries, version, version.format(), self.now.clock).unwrap().concat());

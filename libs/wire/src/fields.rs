@@ -1,4 +1,4 @@
-//! The fields that keys, values and the consumer protocol are made of.
+//! The fields that the records of internal topics and the consumer protocol are made of.
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -26,11 +26,11 @@ impl<'a> Reader<'a> {
         Self { what, bytes, flexible: false }
     }
 
-    /// Reads the version of a value. Both kinds end at version 4, which is their first flexible one.
-    pub fn value_version(&mut self) -> Result<i16, EntryError> {
+    /// Reads the version of a value. Each kind ends at its first flexible version.
+    pub fn value_version(&mut self, last: i16) -> Result<i16, EntryError> {
         let version = self.i16()?;
-        self.flexible = version == 4;
-        if (0..=4).contains(&version) {
+        self.flexible = version == last;
+        if (0..=last).contains(&version) {
             Ok(version)
         } else {
             Err(EntryError::Version { what: self.what, version })
@@ -39,6 +39,10 @@ impl<'a> Reader<'a> {
 
     fn damaged(&self) -> EntryError {
         EntryError::Damaged(self.what)
+    }
+
+    pub fn u8(&mut self) -> Result<u8, EntryError> {
+        self.bytes.try_get_u8().map_err(|_| self.damaged())
     }
 
     pub fn i16(&mut self) -> Result<i16, EntryError> {
@@ -112,6 +116,16 @@ impl Writer {
         let mut bytes = Vec::with_capacity(64);
         bytes.put_i16(version);
         Self(bytes)
+    }
+
+    pub fn u8(&mut self, number: u8) -> &mut Self {
+        self.0.put_u8(number);
+        self
+    }
+
+    pub fn i16(&mut self, number: i16) -> &mut Self {
+        self.0.put_i16(number);
+        self
     }
 
     pub fn i32(&mut self, number: i32) -> &mut Self {
