@@ -22,7 +22,8 @@ impl Counter {
         let properties = format!(
             "bootstrap.servers={} application.id=counter processing.guarantee=exactly_once_v2 replication.factor=3 \
              state.dir={} request.timeout.ms=3000 session.timeout.ms=6000 heartbeat.interval.ms=500 \
-             metadata.max.age.ms=2000 reconnect.backoff.max.ms=300 retry.backoff.max.ms=300",
+             metadata.max.age.ms=2000 reconnect.backoff.max.ms=300 retry.backoff.max.ms=300 \
+             default.timestamp.extractor=org.apache.kafka.streams.processor.WallclockTimestampExtractor",
             cluster.bootstrap(),
             state.path().display()
         );
