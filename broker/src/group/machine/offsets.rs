@@ -88,7 +88,8 @@ pub fn fetch(
     let wanted =
         wanted.unwrap_or_else(|| committed.offsets(group).map(|(partition, _)| partition.clone()).collect());
     let unreplicated = context.writes.entries_of(group).filter(|it| matches!(it, Logged::InTransaction(..)));
-    let undecided = require_stable.then(|| partitions_in(unreplicated, committed, group)).unwrap_or_default();
+    let undecided =
+        if require_stable { partitions_in(unreplicated, committed, group) } else { BTreeSet::new() };
     let fetched = |partition: TopicPartition| {
         let unstable = undecided.contains(&partition);
         let commit = if unstable {
