@@ -47,11 +47,13 @@ soak: peers
 	$(CARGO) test --locked --workspace --test scenarios whole_road -- --ignored --nocapture
 
 # Needs `cargo install cargo-fuzz`. There is no unsafe code of ours, so it runs on stable Rust with no sanitizer.
+# Linking instrumented code as one unit would take longer than the fuzzing.
 FUZZ_SECONDS ?= 300
 fuzz:
 	for parser in frames batches codecs offsets segments znodes imports settings; do \
 		mkdir -p fuzz/corpus/$$parser && \
-		OTTLA_PARSER=$$parser $(CARGO) fuzz run --sanitizer none --features libfuzzer parsers fuzz/corpus/$$parser \
+		OTTLA_PARSER=$$parser CARGO_PROFILE_RELEASE_LTO=off $(CARGO) fuzz run --codegen-units 16 --sanitizer none \
+			--features libfuzzer parsers fuzz/corpus/$$parser \
 			-- -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit; \
 	done
 
