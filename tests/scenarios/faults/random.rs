@@ -155,7 +155,7 @@ fn keep_producing(producer: &mut Producer, first: u64, done: &AtomicBool) {
 /// and what it showed just before must not be behind the last that was acknowledged. Returns how many were.
 fn keep_committing(bootstrap: &str, done: &AtomicBool) -> usize {
     let asked = OffsetFetchRequestTopic::default().with_name(text(TOPIC)).with_partition_indexes(vec![0]);
-    let fetch = OffsetFetchRequest::default().with_group_id(text("counter")).with_topics(Some(vec![asked]));
+    let fetch = OffsetFetchRequest::default().with_group_id(text("rising")).with_topics(Some(vec![asked]));
     let (mut next, mut acknowledged, mut count) = (0, -1, 0);
     for address in bootstrap.split(',').cycle().take_while(|_| !done.load(Ordering::Relaxed)) {
         sleep(Duration::from_millis(20));
@@ -175,7 +175,7 @@ fn keep_committing(bootstrap: &str, done: &AtomicBool) -> usize {
         next += 1;
         let offset = OffsetCommitRequestPartition::default().with_committed_offset(next);
         let topic = OffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![offset]);
-        let commit = OffsetCommitRequest::default().with_group_id(text("counter")).with_topics(vec![topic]);
+        let commit = OffsetCommitRequest::default().with_group_id(text("rising")).with_topics(vec![topic]);
         if wire.try_call(&commit, 5).is_ok_and(|answer| answer.topics[0].partitions[0].error_code == 0) {
             assert!(
                 shown.committed_offset >= acknowledged,

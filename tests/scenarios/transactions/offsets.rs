@@ -67,6 +67,7 @@ fn compaction_leaves_the_last_committed_offset_and_no_run_of_markers() {
         let logs = files_in(&folder).filter(|path| path.extension().is_some_and(|it| it == "log"));
         logs.map(|path| batches(&std::fs::read(path).unwrap_or_default()).count()).sum::<usize>() < 25
     });
+    assert!(!cluster.brokers[0].log().contains("group \"\""), "a marker is taken for a group");
     cluster.broker(1).restart();
     assert_eq!(
         [0, 1].map(|partition| cluster.committed(Store::Topic, "g", "t", partition)),

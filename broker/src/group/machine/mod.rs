@@ -309,10 +309,15 @@ impl Machine {
             _ => None,
         };
         effects.extend(report.map(Effect::Report));
+        let is_being_written = || match name {
+            // Markers are written under the empty name, and make no group of it.
+            "" => writes.entries_of(name).any(|entry| !matches!(entry, Logged::TransactionEnd(..))),
+            _ => writes.involve(name),
+        };
         if group.phase == Phase::Empty
             && group.promised.is_empty()
             && !committed.holds(name)
-            && !writes.involve(name)
+            && !is_being_written()
         {
             let (generation, reason) = (group.generation, "nothing of it is stored".into());
             let dead = || Report::Entered { group: name.into(), state: State::Dead, generation, reason };
