@@ -22,7 +22,7 @@ enum Case {
 
 impl Case {
     fn old(self, at: &Endpoints, place: usize, has_gateway: bool) -> Setup {
-        let jvm = scala(at).with("zookeeper.session.timeout.ms", 4000).with("rebalance.max.retries", 20);
+        let jvm = scala(at).with("zookeeper.session.timeout.ms", 4000);
         match (self, place) {
             (Self::RangeToEager, 1) => jvm.with("threads", 2).with("whitelist", "li.*"),
             (Self::RangeToEager, 2) if has_gateway => {
