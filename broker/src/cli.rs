@@ -73,6 +73,6 @@ impl ConfigFile {
     pub fn read(&self) -> Result<Source, ConfigError> {
         let mut source = self.path.as_deref().map(Source::read).transpose()?.unwrap_or_default();
         self.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
-        Ok(source)
+        source.filled()
     }
 }

@@ -59,6 +59,6 @@ impl Arguments {
             value.iter().for_each(|value| source.set(key, value, Origin::Option(option)));
         }
         self.overrides.iter().try_for_each(|pair| source.add_override(pair))?;
-        Ok(source)
+        source.filled()
     }
 }

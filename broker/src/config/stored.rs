@@ -72,7 +72,7 @@ impl Overlaid {
         for (entity, settings) in layers {
             for (key, value) in settings.iter().filter(|(key, _)| counts(entity, key)) {
                 let named = format!("{key} in {}", entity.path());
-                match if is_encrypted(key) { encoder(file).decode(value) } else { Ok(value.clone()) } {
+                match if is_encrypted(key) { secret(file, key, value) } else { Ok(value.clone()) } {
                     Ok(value) => {
                         overlaid.source.set(key, &value, Origin::Stored(entity.path()));
                         overlaid.taken.push(named);
@@ -98,6 +98,12 @@ pub fn is_encrypted(key: &str) -> bool {
 /// With the `password.encoder.*` keys of `file`.
 pub fn encrypt(file: &Source, password: &str) -> Result<String, EncoderError> {
     encoder(file).encode(password)
+}
+
+/// Only these values may hold placeholders. Any other is shown to clients, who could so read the broker's files.
+fn secret(file: &Source, key: &str, stored: &str) -> Result<String, Box<dyn std::error::Error>> {
+    let written = encoder(file).decode(stored)?;
+    Ok(file.providers()?.fill(key, &written)?)
 }
 
 fn encoder<'a>(file: &'a Source) -> PasswordEncoder<impl Fn(&str) -> Option<&'a str>> {

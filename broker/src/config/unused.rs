@@ -33,7 +33,6 @@ const UNSAFE: &[Rule] = &[
     ("ssl.engine.factory.class", &["security.ssl.DefaultSslEngineFactory"],
         "certificates would not be checked by that class"),
     ("connections.max.reauth.ms", &["0"], "a login would last for as long as its connection"),
-    ("config.providers", &[], "placeholders would be taken for the passwords themselves"),
     ("authorizer.zookeeper.url", &[], "the ACLs in that ZooKeeper would not be enforced"),
     ("create.topic.policy.class.name", &[], "topics that the policy forbids could be created"),
     ("alter.config.policy.class.name", &[], "settings that the policy forbids could be changed"),

@@ -7,8 +7,12 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::vec::IntoIter;
 
+use percent_encoding::percent_decode_str;
+
 use crate::system_properties::{SystemProperties, Unset};
 
+pub const FILE_PROPERTY: &str = "java.security.auth.login.config";
+pub const MAX_FILE_MEBIBYTES: u64 = 16;
 const MARKS: [char; 4] = ['{', '}', ';', '='];
 /// How far to look ahead for the end of a line.
 const MAX_LINE_CHARS: usize = 1000;
@@ -35,6 +39,14 @@ pub enum JaasError {
     Unset(usize, Unset),
     #[error("line {0}: the system property that gives the value is empty")]
     Empty(usize),
+}
+
+/// The file that Java would read. It takes a path or a URL, with placeholders, and after a second `=` too.
+pub fn file(system: &SystemProperties) -> Result<Option<String>, Unset> {
+    let Some(given) = system.get(FILE_PROPERTY) else { return Ok(None) };
+    let file = system.expand(given.strip_prefix('=').unwrap_or(given))?;
+    let Some(url) = file.strip_prefix("file:") else { return Ok(Some(file)) };
+    Ok(Some(percent_decode_str(url.strip_prefix("//localhost").unwrap_or(url)).decode_utf8_lossy().into()))
 }
 
 /// `None` if it is malformed. Kafka fills in no system properties here.

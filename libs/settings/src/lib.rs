@@ -8,6 +8,7 @@ mod jks;
 pub mod keystore;
 pub mod password_encoder;
 pub mod properties;
+pub mod providers;
 pub mod ssl;
 pub mod system_properties;
 pub mod text_file;

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ottla_client::{ConnectionOptions, Mechanism, Sasl, Tls};
-use ottla_settings::jaas;
 use ottla_settings::properties::{self, BadEscape, Property};
+use ottla_settings::providers::{self, ProviderError, Providers};
 use ottla_settings::ssl::{Ssl, SslError};
+use ottla_settings::system_properties::SystemProperties;
+use ottla_settings::{jaas, text_file};
 use ottla_zk_schema::session::{self, Chroot, Credentials};
 
 use crate::stores::Addresses;
@@ -19,6 +21,10 @@ pub enum ClientConfigError {
     Value { line: usize, key: String, problem: String },
     #[error("{key} is needed for {purpose}")]
     Missing { key: String, purpose: &'static str },
+    #[error(transparent)]
+    Provider(#[from] ProviderError),
+    #[error("sasl.jaas.config is not set, so the login comes from the JAAS file: {0}")]
+    Jaas(String),
     #[error(transparent)]
     Tls(#[from] ottla_client::TlsError),
 }
@@ -50,6 +56,7 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
         }
     }
     let mut keys = Keys(properties.into_iter().map(|property| (property.key.clone(), property)).collect());
+    keys.fill_placeholders()?;
     let Addresses { zookeeper, kafka, patience, .. } = addresses;
 
     kafka.client_id = keys.text("client.id").unwrap_or(kafka.client_id.clone());
@@ -87,7 +94,24 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
     Ok(())
 }
 
+/// As in Java's clients. `None` if the environment names no JAAS file.
+fn login_in_jaas_file() -> Result<Option<(String, String)>, String> {
+    let system = SystemProperties::from_environment();
+    let Some(file) = jaas::file(&system).map_err(|unset| unset.to_string())? else { return Ok(None) };
+    let text = text_file::read(file.as_ref(), jaas::MAX_FILE_MEBIBYTES)
+        .map_err(|cause| format!("{file}: {cause}"))?;
+    let sections = jaas::sections(&text, &system).map_err(|cause| format!("{file}: {cause}"))?;
+    let login = sections.get("KafkaClient").into_iter().flatten().find_map(jaas::Entry::user_and_password);
+    login.map(Some).ok_or(format!("{file} has no section KafkaClient with a username and a password"))
+}
+
 impl Keys {
+    fn fill_placeholders(&mut self) -> Result<(), ProviderError> {
+        let mut declared = Providers::declared(|key| self.0.get(key).map(|it| it.value.as_str()))?;
+        self.0.retain(|key, _| !key.starts_with(providers::KEY));
+        self.0.values_mut().try_for_each(|it| declared.fill(&it.key, &it.value).map(|value| it.value = value))
+    }
+
     fn text(&mut self, key: &str) -> Option<String> {
         self.0.remove(key).map(|property| property.value)
     }
@@ -134,7 +158,11 @@ impl Keys {
         let name = self.choice("sasl.mechanism", &Mechanism::ALL.map(Mechanism::name))?;
         let mechanism = Mechanism::ALL.into_iter().find(|mechanism| Some(mechanism.name()) == name);
         let mechanism = mechanism.ok_or_else(|| missing("sasl.mechanism"))?;
-        let config = self.0.remove("sasl.jaas.config").ok_or_else(|| missing("sasl.jaas.config"))?;
+        let Some(config) = self.0.remove("sasl.jaas.config") else {
+            let login = login_in_jaas_file().map_err(ClientConfigError::Jaas)?;
+            let (user, password) = login.ok_or_else(|| missing("sasl.jaas.config"))?;
+            return Ok(Sasl { mechanism, user, password });
+        };
         let (user, password) =
             jaas::entry(&config.value).and_then(|entry| entry.user_and_password()).ok_or_else(|| {
                 wrong(&config, "must be like: some.LoginModule required username=\"...\" password=\"...\";")

@@ -2,6 +2,7 @@
 
 mod clients;
 mod limits;
+mod providers;
 mod refusals;
 mod zookeeper;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::time::Duration;
 
+use ottla_settings::providers;
 use ottla_settings::system_properties::SystemProperties;
 
 use super::ConfigError;
@@ -34,7 +35,9 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(source: &'a Source) -> Self {
         let system = SystemProperties::from_environment();
-        Self { source, described: BTreeMap::new(), private: BTreeSet::new(), system, warnings: Vec::new() }
+        // These were read when the placeholders were filled.
+        let private = source.entries.keys().filter(|key| key.starts_with(providers::KEY)).cloned().collect();
+        Self { source, described: BTreeMap::new(), private, system, warnings: Vec::new() }
     }
 
     /// `text` follows the key's name. Each listener may come upon the same one.

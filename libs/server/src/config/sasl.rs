@@ -5,18 +5,15 @@ use std::fmt;
 use std::time::Duration;
 
 use ottla_client::{Mechanism, Sasl};
-use ottla_settings::jaas::{self, Entry};
+use ottla_settings::jaas::{self, Entry, FILE_PROPERTY, MAX_FILE_MEBIBYTES};
 use ottla_settings::text_file;
 use ottla_zk_schema::session::Credentials;
-use percent_encoding::percent_decode_str;
 
 use super::ConfigError;
 use super::reader::Reader;
 use super::value::{self, Expected};
 
 const FILE_KEY: &str = "ottla.jaas.file";
-const FILE_PROPERTY: &str = "java.security.auth.login.config";
-const MAX_FILE_MEBIBYTES: u64 = 16;
 
 #[derive(Clone)]
 pub struct SaslSettings {
@@ -40,7 +37,8 @@ impl Logins {
     /// The environment that started Kafka names the file too.
     pub fn read(reader: &mut Reader) -> Result<Self, ConfigError> {
         let file = match reader.text(FILE_KEY)? {
-            None => file_for_java(reader)?,
+            None => jaas::file(&reader.system)
+                .map_err(|unset| reader.unusable(&format!("-D{FILE_PROPERTY}"), unset))?,
             given => given,
         };
         let Some(file) = file else { return Ok(Self(BTreeMap::new())) };
@@ -137,15 +135,6 @@ impl Logins {
             login.ok_or_else(|| missing(listener, mechanism, "the broker's own username and password"))?;
         Ok(Sasl { mechanism, user, password })
     }
-}
-
-/// Java takes a path or a URL, with placeholders, and after a second `=` too.
-fn file_for_java(reader: &Reader) -> Result<Option<String>, ConfigError> {
-    let Some(given) = reader.system.get(FILE_PROPERTY) else { return Ok(None) };
-    let expanded = reader.system.expand(given.strip_prefix('=').unwrap_or(given));
-    let file = expanded.map_err(|unset| reader.unusable(&format!("-D{FILE_PROPERTY}"), unset))?;
-    let Some(url) = file.strip_prefix("file:") else { return Ok(Some(file)) };
-    Ok(Some(percent_decode_str(url.strip_prefix("//localhost").unwrap_or(url)).decode_utf8_lossy().into()))
 }
 
 fn jaas_key(listener: &str, mechanism: Mechanism) -> String {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use ottla_settings::properties::{self, Property};
+use ottla_settings::providers::{ProviderError, Providers};
 use ottla_settings::text_file;
 use ottla_wire::version::Release;
 use ottla_zk_schema::ZnodePath;
@@ -106,6 +107,22 @@ impl Source {
             self.set(&key, &value, Origin::Properties { file: file.into(), line });
         }
         Ok(())
+    }
+
+    pub fn providers(&self) -> Result<Providers, ProviderError> {
+        Providers::declared(|key| self.get(key).map(|entry| entry.value.as_str()))
+    }
+
+    /// With what `config.providers` has for each placeholder. For once all keys are in.
+    pub fn filled(mut self) -> Result<Self, ConfigError> {
+        let filled = self.providers().and_then(|mut providers| {
+            self.entries.iter_mut().try_for_each(|(key, entry)| {
+                providers.fill(key, &entry.value).map(|value| entry.value = value)
+            })
+        });
+        let Err(ProviderError { key, problem }) = filled else { return Ok(self) };
+        let origin = self.get(&key).map_or(Origin::Default, |entry| entry.origin.clone());
+        Err(ConfigError::Unusable { origin, key, problem })
     }
 
     pub fn has_yaml(&self) -> bool {
