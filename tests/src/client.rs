@@ -224,7 +224,9 @@ impl Setup {
                  heartbeat.interval.ms=300"
             ),
             Client::Go(_) | Client::Kafkajs => format!("group={group}"),
-            Client::NodeHighLevel(_) => format!("groupId={group}\nautoCommit={auto}\nautoCommitIntervalMs=200"),
+            Client::NodeHighLevel(_) => format!(
+                "groupId={group}\nautoCommit={auto}\nautoCommitIntervalMs=200\nrebalanceRetry={{\"retries\":60}}"
+            ),
             Client::Node(_) => format!(
                 "groupId={group}\nfromOffset=earliest\nautoCommit={auto}\nautoCommitIntervalMs=200\nheartbeatInterval=300"
             ),
