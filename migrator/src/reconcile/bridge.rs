@@ -188,7 +188,11 @@ pub(super) fn plan(group: &Group, goal: Goal) -> Plan {
                 plan.kafka.insert(id.clone(), Some(Commit::stamped(larger, mzxid)));
             }
         }
-        agreed.into_iter().for_each(|agreed| plan.remember(id, partition, agreed, agreed));
+        // An old owner that is behind Kafka may commit to either store, and only its next commit shows which.
+        let is_ahead = goal == Goal::Rollback && partition.old_owner().is_some() && kafka > zookeeper;
+        if let Some((agreed, in_kafka)) = agreed.zip(if is_ahead { kafka } else { agreed }) {
+            plan.remember(id, partition, agreed, in_kafka);
+        }
     }
     plan.phase = (!plan.has_errors()).then_some(phase);
     plan

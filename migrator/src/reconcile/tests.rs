@@ -232,3 +232,18 @@ fn the_manual_lists_every_kind_of_finding() {
         assert!(manual.contains(&format!("`{}`", kind.name())), "{}", kind.name());
     }
 }
+
+/// As when kafka-node, which could not fetch its offset, starts again from 0.
+#[test]
+fn an_old_consumer_that_is_behind_kafka_as_its_bridge_is_rolled_back_makes_no_conflict() {
+    for (side, offset) in [(Side::Zookeeper, 3), (Side::Zookeeper, 7), (Side::Kafka, 7)] {
+        let mut world = World { phase: Phase::Bridged, ..World::new() };
+        world.partition.owner = Some("g_a-0".into());
+        world.commit(Side::Kafka, 5);
+        world.commit(Side::Zookeeper, 2);
+        world.apply(&world.plan(Goal::Rollback, None), false);
+        world.commit(side, offset);
+        assert_eq!(world.dual_commit().findings, []);
+        assert_eq!(world.offsets(), [Some(Offset(offset)); 2]);
+    }
+}
