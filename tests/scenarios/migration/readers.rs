@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use ottla_tests::{Client, Cluster, Consumer, Process, Setup, until};
+use ottla_tests::{Client, Cluster, Consumer, Kafka, Process, Setup, until};
 
 use super::fixture::Fixture;
 
@@ -32,8 +32,11 @@ impl Readers {
     }
 
     fn numbers(&mut self) -> Vec<u64> {
-        let mut numbers: Vec<u64> =
-            self.running.iter_mut().chain(&mut self.stopped).flat_map(Consumer::numbers).collect();
+        // These pad an answer that they convert with zeros, and kafka-node takes those for records.
+        let is_padded = self.fixture.is(&[Kafka::V2_8, Kafka::V3_9]);
+        let all = self.running.iter_mut().chain(&mut self.stopped).flat_map(|consumer| consumer.records());
+        let real = all.filter(|it| !(is_padded && it.offset == 0 && it.record.value == Some(Vec::new())));
+        let mut numbers: Vec<u64> = real.map(|it| it.record.number()).collect();
         numbers.sort_unstable();
         numbers
     }
