@@ -41,7 +41,8 @@ soak: peers
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored operating::
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored gateway::clients through_the_gateway_to
-	$(CARGO) test --locked --workspace --test scenarios only_disk_is_full -- --ignored
+	$(CARGO) test --locked --workspace --test scenarios -- --ignored \
+		only_disk_is_full a_copied_idle_offset a_group_with_no_holder kafka_0_8_goes_through
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
 		migration::releases migration::locks migration::bridge::go_and_kafkajs migration::hold::a_group_rolls
 	$(CARGO) test --locked --workspace --test scenarios whole_road -- --ignored --nocapture

@@ -76,6 +76,9 @@ impl Broker {
                 broker.set("listeners", format!("PLAINTEXT://{address},CONTROLLER://{controller}"));
                 broker.set("process.roles", "broker,controller");
                 broker.set("controller.listener.names", "CONTROLLER");
+                broker.set("share.coordinator.state.topic.num.partitions", 1);
+                broker.set("share.coordinator.state.topic.replication.factor", 1);
+                broker.set("share.coordinator.state.topic.min.isr", 1);
                 broker.set("controller.quorum.voters", format!("{id}@{controller}"));
             }
             _ => broker.set("listeners", format!("PLAINTEXT://{address}")),

@@ -1,7 +1,9 @@
 //! Loopback ports that stay ours while a server restarts.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use rustix::net::{self, AddressFamily, SocketType, sockopt};
 
 /// Below the range from which the system numbers outgoing connections.
 const RANGE: std::ops::Range<u16> = 20_000..32_000;
@@ -25,7 +27,12 @@ impl Port {
         let attempt = |number: u16| {
             let lock = File::create(locks.join(number.to_string())).ok()?;
             lock.try_lock().ok()?;
-            TcpListener::bind(("127.0.0.1", number)).ok()?;
+            // It does not listen: a child that another thread is starting holds a copy for a moment, and would block the port.
+            let probe =
+                net::socket_with(AddressFamily::INET, SocketType::STREAM, net::SocketFlags::CLOEXEC, None)
+                    .ok()?;
+            sockopt::set_socket_reuseaddr(&probe, true).ok()?;
+            net::bind(&probe, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, number)).ok()?;
             Some(Self { number, _lock: lock })
         };
         let mut firsts = (0..1000).map(|_| fastrand::u16(RANGE));

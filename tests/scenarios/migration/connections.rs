@@ -62,6 +62,7 @@ fn a_store_that_is_away_is_never_taken_for_an_empty_one() {
 /// pykafka#504 and KAFKA-1510. A minute is the shortest retention there is, so the brokers wait it out together.
 /// 0.8.2 is not among them, since it looks for expired offsets every ten minutes whatever it is told.
 #[test]
+#[ignore = "takes a minute; `make soak` runs it"]
 fn a_copied_idle_offset_outlives_the_brokers_retention() {
     let settings = [("offsets.retention.minutes", "1"), ("offsets.retention.check.interval.ms", "500")];
     let fixtures = [Program::Kafka(Kafka::V3_9), Program::Ottla].map(|program| {

@@ -129,6 +129,7 @@ fn a_group_rolls_there_and_back_with_holders_coordinators_and_consumers_killed()
 }
 
 #[test]
+#[ignore = "takes a minute; `make soak` runs it"]
 fn a_group_with_no_holder_raises_an_alarm_loses_nothing_and_is_taken_back() {
     let cluster = Cluster::single(Program::Kafka(Kafka::V3_9), &[("group.max.session.timeout.ms", "10000")]);
     assert_none_lost(under_traffic(cluster, Client::Librdkafka, |readers| {

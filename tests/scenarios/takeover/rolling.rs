@@ -93,6 +93,7 @@ fn a_secured_cluster_is_taken_over_and_handed_back() {
 }
 
 #[test]
+#[ignore = "takes a minute; `make soak` runs it"]
 fn kafka_0_8_goes_through_ottla_to_kafka_3_9_with_its_group_migrated() {
     let mut stage = Stage::start(Kafka::V0_8, None);
     let at = stage.cluster.endpoints();
