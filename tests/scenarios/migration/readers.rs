@@ -9,6 +9,9 @@ use ottla_tests::{Client, Cluster, Consumer, Kafka, Process, Setup, until};
 use super::fixture::Fixture;
 
 pub const PARTITIONS: u64 = 6;
+/// Where an answer shrinks as it is converted, these fill it up with zeros. kafka-node takes those for records at
+/// offset 0, and reads on from there. A batch of four records or more does not shrink.
+const PADDING: &[Kafka] = &[Kafka::V2_8, Kafka::V3_9];
 
 /// Every consumer that the group has had, and those that still run.
 pub struct Readers {
@@ -32,10 +35,9 @@ impl Readers {
     }
 
     fn numbers(&mut self) -> Vec<u64> {
-        // These pad an answer that they convert with zeros, and kafka-node takes those for records.
-        let is_padded = self.fixture.is(&[Kafka::V2_8, Kafka::V3_9]);
+        let is_padded = self.fixture.is(PADDING);
         let all = self.running.iter_mut().chain(&mut self.stopped).flat_map(|consumer| consumer.records());
-        let real = all.filter(|it| !(is_padded && it.offset == 0 && it.record.value == Some(Vec::new())));
+        let real = all.filter(|it| !(is_padded && it.record.value.as_ref().is_none_or(Vec::is_empty)));
         let mut numbers: Vec<u64> = real.map(|it| it.record.number()).collect();
         numbers.sort_unstable();
         numbers
@@ -58,16 +60,17 @@ pub fn under_traffic(cluster: Cluster, producer: Client, story: impl FnOnce(&mut
     let fixture = Fixture::of(cluster);
     fixture.cluster.create_topic("live", PARTITIONS as usize, fixture.cluster.brokers.len(), &[]);
     let mut producer = producer.at(&fixture.cluster.endpoints()).producer("live");
+    let each = if fixture.is(PADDING) { 8 } else { 2 };
     let mut readers = Readers { fixture, running: Vec::new(), stopped: Vec::new() };
     let done = AtomicBool::new(false);
     let sent = scope(|scope| {
         let sender = scope.spawn(|| {
             let mut sent = 0;
             while !done.load(Ordering::Relaxed) {
-                producer.send_numbered(sent..sent + 12, PARTITIONS);
+                producer.send_numbered(sent..sent + each * PARTITIONS, PARTITIONS);
                 producer.flush();
-                sent += 12;
-                sleep(Duration::from_millis(50));
+                sent += each * PARTITIONS;
+                sleep(Duration::from_millis(25 * each));
             }
             sent
         });
