@@ -78,17 +78,19 @@ impl Service for Relay {
         let link = Link { to_kafka: Outbox::over(&mut writer, FOR_EVER), due };
         let from_kafka = Inbox::new(reader, i32::MAX as usize, FOR_EVER, &ANSWERS, |_| 1);
         let mut answers = pin!(outward::run(self, Pipe::new(from_kafka), outbox, queued));
-        tokio::select! {
+        // If the gateway dies the client gets a reset. After a clean end kafka-node connects again and never fetches.
+        socket.set_zero_linger()?;
+        let ended = tokio::select! {
             biased;
             ended = inward::run(self, peer, Pipe::new(inbox), link, socket) => {
                 // Earlier requests were sound, and their answers are owed. A client that has left needs none.
-                if ended.is_err() {
-                    answers.await?;
-                }
-                ended
+                if ended.is_err() { answers.await.and(ended) } else { ended }
             }
             ended = &mut answers => ended,
-        }
+        };
+        // A reset would drop the answers that are still unsent.
+        rustix::net::sockopt::set_socket_linger(socket, None).map_err(std::io::Error::from)?;
+        ended
     }
 
     fn count_refusal(&self, at_login: bool) -> bool {

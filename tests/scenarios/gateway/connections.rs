@@ -17,6 +17,18 @@ fn is_closed(wire: &mut Wire) -> bool {
         .is_err_and(|error| matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset))
 }
 
+/// kafka-node's old consumer fetches again only after an error.
+#[test]
+fn a_gateway_that_dies_resets_its_clients() {
+    let stage = Stage::shared();
+    let mut gateway = Gateway::configure(&stage.cluster.bootstrap(), "", "");
+    gateway.restart();
+    let mut wire = gateway.connect();
+    wire.call(&ApiVersionsRequest::default(), 0);
+    gateway.process().kill();
+    assert_eq!(wire.receive_frame().unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
 #[test]
 fn every_version_of_kafka_4_is_offered_and_the_dropped_ones_too() {
     let stage = Stage::shared();
