@@ -115,24 +115,6 @@ pub fn run(report: &mut Report, _: &mut [Program]) {
     let idle = mebibytes(through.pid, "VmRSS").expect("a running gateway");
     row("Memory, idle", "MiB", idle, None, "(20)".into(), idle <= 20.0);
 
-    // First, as the disk is long busy with what the other rows write.
-    sides[0].create("timed");
-    let [[ours], [theirs]] = measure(&[&through, &direct], |way| {
-        let delays = way.side.delays_at(&way.address);
-        [delays[delays.len() * 99 / 100]]
-    })[..] else {
-        unreachable!()
-    };
-    let work = "Produce to consume at 2,500 a second, p99";
-    row(
-        work,
-        "ms",
-        ours,
-        Some(("Direct", theirs)),
-        format!("{} added (0.2)", figure(ours - theirs)),
-        ours - theirs < 0.2,
-    );
-
     let (ways, batch) = ([&through, &relayed, &direct], full_batch(Format::V2, Codec::None, 1024));
     sides[0].create("read");
     sides[0].fill("read", &batch);
@@ -167,6 +149,23 @@ pub fn run(report: &mut Report, _: &mut [Program]) {
         );
     }
     sides[0].delete("read");
+
+    sides[0].create("timed");
+    let [[ours], [theirs]] = measure(&[&through, &direct], |way| {
+        let delays = way.side.delays_at(&way.address);
+        [delays[delays.len() * 99 / 100]]
+    })[..] else {
+        unreachable!()
+    };
+    let work = "Produce to consume at 2,500 a second, p99";
+    row(
+        work,
+        "ms",
+        ours,
+        Some(("Direct", theirs)),
+        format!("{} added (0.2)", figure(ours - theirs)),
+        ours - theirs < 0.2,
+    );
 
     for codec in [Codec::None, Codec::Snappy, Codec::Gzip] {
         let kind = if codec == Codec::None { "plain".into() } else { codec.to_string() };
