@@ -42,12 +42,12 @@ soak: peers
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored operating::
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored gateway::clients through_the_gateway_to
 	$(CARGO) test --locked --workspace --test scenarios -- --ignored \
-		only_disk_is_full a_copied_idle_offset a_group_with_no_holder kafka_0_8_goes_through
+		only_disk_is_full a_copied_idle_offset a_group_with_no_holder kafka_0_8_goes_through a_kerberized_kafka_0_9
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
 		migration::releases migration::locks migration::bridge::go_and_kafkajs migration::hold::a_group_rolls
 	$(CARGO) test --locked --workspace --test scenarios whole_road -- --ignored --nocapture
 
-# Needs `cargo install cargo-fuzz`. There is no unsafe code of ours, so it runs on stable Rust with no sanitizer.
+# Needs `cargo install cargo-fuzz`. No parser of ours has unsafe code, so it runs on stable Rust with no sanitizer.
 # Linking instrumented code as one unit would take longer than the fuzzing.
 FUZZ_SECONDS ?= 300
 fuzz:

@@ -17,8 +17,12 @@ use ottla_operations::logging;
 use ottla_server::signals::Signals;
 use tokio::sync::oneshot;
 
+fn main() -> ExitCode {
+    ottla_kerberos::with_private_credentials(start)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn start() -> ExitCode {
     run(Arguments::parse()).await.unwrap_or_else(|error| {
         logging::report_exit("ottla-broker", &format!("{error:#}"));
         ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })

@@ -20,9 +20,13 @@ pub enum Fault {
     #[error("request {key} v{version} is not served; is the peer speaking Kafka's protocol?")]
     Unsupported { key: i16, version: i16 },
     #[error(
-        "it logs in with {0}, which cannot pass through: only PLAIN and SCRAM do without SaslAuthenticate"
+        "it logs in with {0:.40?} after SaslHandshake v0, and the gateway cannot tell where its tokens end"
     )]
     BareTokens(String),
+    #[error("it logs in with Kerberos, which Kafka does not offer it")]
+    NoKerberos,
+    #[error("the login of its listener has run out, and cannot be repeated: {0}")]
+    Renewal(ottla_client::ClientError),
     #[error("its request is {0}")]
     Request(DecodeError),
     #[error("Kafka's answer is {0}")]
@@ -85,6 +89,8 @@ impl Call {
 pub struct Link<'a> {
     pub to_kafka: Outbox<'a>,
     pub due: mpsc::Sender<Due>,
+    /// Of a login that the client's listener lends it.
+    pub renewal: Option<Box<ottla_client::Renewal>>,
 }
 
 impl Link<'_> {

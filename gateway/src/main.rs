@@ -11,8 +11,12 @@ use ottla_gateway::{check, server, znodes};
 use ottla_operations::logging;
 use ottla_server::config::ConfigError;
 
+fn main() -> ExitCode {
+    ottla_kerberos::with_private_credentials(start)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn start() -> ExitCode {
     run(Arguments::parse()).await.unwrap_or_else(|error| {
         logging::report_exit("ottla-gateway", &format!("{error:#}"));
         ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })

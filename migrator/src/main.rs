@@ -16,8 +16,12 @@ const WRONG_CALL: u8 = 2;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+fn main() -> ExitCode {
+    ottla_kerberos::with_private_credentials(start)
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn start() -> ExitCode {
     let arguments = Arguments::parse();
     let usual = Settings { levels: Levels::new(PARTS, Level::Info), format: Format::Text };
     let mut log = match usual.with_environment() {

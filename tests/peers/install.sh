@@ -13,12 +13,26 @@ java_17() {
     [ "$(javac -version 2>&1 | sed -n 's/^javac \([0-9]*\).*/\1/p')" -ge 17 ]
 }
 
+# The bindings to Kerberos are made from its headers.
+has_libclang() {
+    compgen -G '/usr/lib/llvm-*/lib/libclang.so' || compgen -G '/usr/lib*/libclang.so'
+}
+
+# kcat logs in to Kerberos through this.
+has_sasl_gssapi() {
+    compgen -G '/usr/lib/*/sasl2/libgssapiv2.so' || compgen -G '/usr/lib*/sasl2/libgssapiv2.so'
+}
+
 jdk=default-jdk-headless
 if apt-cache show openjdk-17-jdk-headless >/dev/null 2>&1; then
     jdk=openjdk-17-jdk-headless
 fi
 
 need build-essential command -v c++
+need pkg-config command -v pkg-config
+need libssl-dev pkg-config --exists openssl
+need libkrb5-dev pkg-config --exists mit-krb5-gssapi
+need libclang-dev has_libclang
 need "$jdk" java_17
 need maven command -v mvn
 need nodejs command -v node
@@ -30,6 +44,10 @@ need zookeeper test -f "${ZOOKEEPER_JAR:-/usr/share/java/zookeeper.jar}"
 if [ "${1:-}" = --for-tests ]; then
     need chromium command -v chromium
     need dpkg-dev command -v dpkg-shlibdeps
+    need krb5-kdc test -x /usr/sbin/krb5kdc
+    need krb5-admin-server test -x /usr/sbin/kadmin.local
+    need krb5-user command -v kinit
+    need libsasl2-modules-gssapi-mit has_sasl_gssapi
     need openssl command -v openssl
     need golang-go command -v go
     need shellcheck command -v shellcheck

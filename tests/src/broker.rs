@@ -121,6 +121,11 @@ impl Broker {
         peers::set_jaas(&self.scratch, contents);
     }
 
+    /// Gives the broker a `krb5.conf`, for the next start.
+    pub fn set_realm(&self, kdc: &crate::Kdc) {
+        peers::set_realm(&self.scratch, kdc);
+    }
+
     /// Chooses what runs from the next start on, with the same file and data.
     pub fn set_program(&mut self, program: Program) {
         self.program = program;
@@ -150,8 +155,9 @@ impl Broker {
                     crate::run(format.arg(self.config_file()), "").success();
                 }
                 let mut java = peers::java(&kafka.class_path(), "INFO");
-                if let Some(jaas) = peers::jaas_option(&self.scratch) {
-                    java.args([&jaas, "-Dzookeeper.sasl.client=true"]);
+                let options = peers::login_options(&self.scratch);
+                if !options.is_empty() {
+                    java.args(options).arg("-Dzookeeper.sasl.client=true");
                 }
                 java.arg("kafka.Kafka");
                 java
@@ -164,7 +170,9 @@ impl Broker {
     fn ottla(&self) -> Command {
         let mut ottla =
             self.programs.as_ref().map_or_else(broker_command, |it| Command::new(it.join("ottla-broker")));
-        ottla.envs(peers::jaas_option(&self.scratch).map(|option| ("KAFKA_OPTS", option)));
+        ottla
+            .env("KAFKA_OPTS", peers::login_options(&self.scratch).join(" "))
+            .env("TMPDIR", self.scratch.path());
         ottla
     }
 

@@ -55,6 +55,7 @@ pub struct Setup {
     limit: u64,
     properties: Vec<String>,
     omitted: Vec<String>,
+    java_options: Option<String>,
 }
 
 impl Client {
@@ -68,6 +69,7 @@ impl Client {
             limit,
             properties: Vec::new(),
             omitted: Vec::new(),
+            java_options: None,
         }
     }
 
@@ -125,6 +127,10 @@ impl Setup {
         self
     }
 
+    pub fn java_options(self, options: String) -> Self {
+        Self { java_options: Some(options), ..self }
+    }
+
     pub fn codec(self, codec: Codec) -> Self {
         Self { codec, ..self }
     }
@@ -161,6 +167,7 @@ impl Setup {
 
     fn start(&self, produce: bool, topics: &str, properties: &str) -> Driver {
         let mut command = self.client.command(produce);
+        command.envs(self.java_options.iter().map(|options| ("JAVA_TOOL_OPTIONS", options)));
         command.args([topics, &self.limit.to_string()]).args(self.connection(produce).split_whitespace());
         let kept = |line: &&str| !self.omitted.iter().any(|name| line.starts_with(name));
         command.args(properties.lines().map(str::trim).filter(kept)).args(&self.properties);

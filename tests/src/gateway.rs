@@ -55,8 +55,16 @@ impl Gateway {
         fs::write(self.scratch.join("gateway.properties"), lines).expect("gateway.properties");
     }
 
+    /// Gives it a `krb5.conf`, for the next start.
+    pub fn set_realm(&self, kdc: &crate::Kdc) {
+        crate::peers::set_realm(&self.scratch, kdc);
+    }
+
     fn command(&self) -> Command {
         let mut command = gateway_command();
+        command
+            .env("KAFKA_OPTS", crate::peers::login_options(&self.scratch).join(" "))
+            .env("TMPDIR", self.scratch.path());
         command.arg(self.scratch.join("gateway.properties")).args(&self.arguments);
         command
     }

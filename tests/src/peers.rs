@@ -45,6 +45,7 @@ pub fn java(class_path: &str, log_level: &str) -> Command {
     java.args(
         ["sun.nio.ch", "jdk.internal.ref"].map(|name| format!("--add-opens=java.base/{name}=ALL-UNNAMED")),
     );
+    java.arg("--add-exports=java.security.jgss/sun.security.krb5=ALL-UNNAMED");
     java.arg(format!("-Dlog4j.configuration=file:{}", source("jvm/log4j.properties").display()));
     java.arg(format!("-Dlog.level={log_level}"));
     java.args(["-Djava.net.preferIPv4Stack=true", "-Dzookeeper.sasl.client=false", "-cp", class_path]);
@@ -63,10 +64,15 @@ pub fn set_jaas(folder: &crate::Scratch, contents: &str) {
     std::fs::write(folder.join("jaas.conf"), contents).expect("jaas.conf");
 }
 
-/// The JVM option for what [`set_jaas`] wrote, if it did.
-pub fn jaas_option(folder: &crate::Scratch) -> Option<String> {
-    let file = folder.join("jaas.conf");
-    file.exists().then(|| format!("-Djava.security.auth.login.config={}", file.display()))
+pub fn set_realm(folder: &crate::Scratch, kdc: &crate::Kdc) {
+    std::fs::copy(kdc.config(), folder.join("krb5.conf")).expect("krb5.conf");
+}
+
+/// The JVM options for what [`set_jaas`] and [`set_realm`] wrote.
+pub fn login_options(folder: &crate::Scratch) -> Vec<String> {
+    let files = [("auth.login.config", folder.join("jaas.conf")), ("krb5.conf", folder.join("krb5.conf"))];
+    let written = files.into_iter().filter(|(_, file)| file.exists());
+    written.map(|(name, file)| format!("-Djava.security.{name}={}", file.display())).collect()
 }
 
 /// One of the scripts in `peers/python`, with the libraries that they need.

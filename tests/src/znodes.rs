@@ -16,6 +16,12 @@ fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
     std::thread::scope(|scope| scope.spawn(|| RUNTIME.block_on(future)).join().expect("no panic"))
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Login {
+    Kafka,
+    Super,
+}
+
 /// One session. Each call is repeated until ZooKeeper answers it.
 #[derive(Clone, Debug)]
 pub struct Znodes {
@@ -27,14 +33,17 @@ impl Znodes {
         Self::connect_as(connect_string, None)
     }
 
-    pub(crate) fn connect_as(connect_string: &str, user: Option<&'static str>) -> Self {
+    pub(crate) fn connect_as(connect_string: &str, login: Option<Login>) -> Self {
         let connect = || {
             let timeout = std::time::Duration::from_secs(60);
-            let mut connector =
-                Client::connector().with_server_version(3, 4, 0).with_session_timeout(timeout);
-            if let Some(user) = user {
-                connector = connector.with_sasl(SaslOptions::digest_md5(user, crate::SECRET));
-            }
+            let connector = Client::connector().with_server_version(3, 4, 0).with_session_timeout(timeout);
+            let connector = match login {
+                Some(Login::Kafka) => connector.with_sasl(SaslOptions::digest_md5("kafka", crate::SECRET)),
+                Some(Login::Super) => {
+                    connector.with_auth("digest", format!("super:{}", crate::SECRET).as_bytes())
+                }
+                None => connector,
+            };
             block_on(async { connector.connect(connect_string).await }).ok()
         };
         Self { client: eventually("a ZooKeeper session", connect) }

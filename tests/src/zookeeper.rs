@@ -5,7 +5,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use crate::{Kafka, Port, Process, SECRET, Scratch, Znodes, peers, until};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::znodes::Login;
+use crate::{Kafka, Kdc, Port, Process, SECRET, Scratch, Znodes, peers, until};
 
 const DIGEST: &str = "org.apache.zookeeper.server.auth.DigestLoginModule required";
 
@@ -22,7 +26,7 @@ pub enum ZooKeeperRelease {
 pub struct ZooKeeper {
     servers: Vec<Server>,
     chroot: String,
-    has_login: bool,
+    login: Option<Login>,
 }
 
 #[derive(Debug)]
@@ -57,8 +61,7 @@ impl ZooKeeper {
             ports: std::array::from_fn(|_| Port::reserve()),
             scratch: Scratch::new("zookeeper"),
         };
-        let mut this =
-            Self { servers: (0..size).map(server).collect(), chroot: String::new(), has_login: false };
+        let mut this = Self { servers: (0..size).map(server).collect(), chroot: String::new(), login: None };
         for index in 0..size {
             let ports = this.servers.iter().enumerate().map(|(other, Server { ports, .. })| {
                 let own = [ports[1].number(), ports[2].number()];
@@ -74,8 +77,23 @@ impl ZooKeeper {
     /// One server that knows the user `kafka` by SASL, as whom [`Self::znodes`] logs in.
     pub fn with_login(release: ZooKeeperRelease) -> Self {
         let provider = "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider";
-        let mut this = Self { has_login: true, ..Self::ensemble(release, 1, provider) };
+        let mut this = Self { login: Some(Login::Kafka), ..Self::ensemble(release, 1, provider) };
         this.set_jaas(&format!("Server {{ {DIGEST} user_kafka=\"{SECRET}\"; }};"));
+        this.restart(0);
+        this
+    }
+
+    /// One server, as `zookeeper/localhost`, that knows a principal by its first part. [`Self::znodes`] may do all.
+    pub fn with_kerberos(release: ZooKeeperRelease, kdc: &Kdc) -> Self {
+        let digest = BASE64_STANDARD.encode(openssl::sha::sha1(format!("super:{SECRET}").as_bytes()));
+        let settings = format!(
+            "authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider\n\
+             kerberos.removeHostFromPrincipal=true\nkerberos.removeRealmFromPrincipal=true\n\
+             DigestAuthenticationProvider.superDigest=super:{digest}"
+        );
+        let mut this = Self { login: Some(Login::Super), ..Self::ensemble(release, 1, &settings) };
+        this.set_jaas(&format!("Server {{ {} }};", kdc.login("zookeeper/localhost")));
+        peers::set_realm(&this.servers[0].scratch, kdc);
         this.restart(0);
         this
     }
@@ -104,7 +122,7 @@ impl ZooKeeper {
 
     /// A new session, under the chroot.
     pub fn znodes(&self) -> Znodes {
-        Znodes::connect_as(&self.connect_string(), self.has_login.then_some("kafka"))
+        Znodes::connect_as(&self.connect_string(), self.login)
     }
 
     /// Gives every server a JAAS file, for its next start.
@@ -147,7 +165,7 @@ impl ZooKeeper {
         let server = &mut self.servers[index];
         server.process = None;
         let mut java = peers::java(&class_path, "INFO");
-        java.args(peers::jaas_option(&server.scratch));
+        java.args(peers::login_options(&server.scratch));
         java.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain").arg(server.scratch.join("zoo.cfg"));
         server.process = Some(Process::start(&mut java, &server.scratch.log_path()));
     }

@@ -1,6 +1,6 @@
 //! One request on its way from a frame to its handler.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::metering::Metering;
+use super::reauthentication::Lease;
 use crate::fetch::Session;
 use crate::quota::Account;
 use crate::security::Authorizer;
@@ -26,6 +27,8 @@ pub struct ConnectionState {
     pub(super) fetch_session: Mutex<Option<Session>>,
     pub(super) noted: Noted,
     pub(super) metering: Metering,
+    /// Set if its login runs out.
+    pub(super) lease: OnceLock<Box<Lease>>,
 }
 
 /// Why a request costs its sender the connection.

@@ -85,7 +85,12 @@ impl Service for Api {
         settings: &SaslSettings,
         stream: LoginStream<'_>,
     ) -> Result<String, Closed> {
-        login::log_in(stream, settings, &self.families.security.users, |frame| self.parse(peer, frame)).await
+        let users = &self.families.security.users;
+        let (user, lease) = login::log_in(stream, settings, users, |frame| self.parse(peer, frame)).await?;
+        if let Some(lease) = lease {
+            peer.state.lease.get_or_init(|| lease.into());
+        }
+        Ok(user)
     }
 
     fn converse(
@@ -117,6 +122,7 @@ impl Handler for Api {
         arrived: Instant,
     ) -> Result<Option<Pending>, Closed> {
         let size = frame.len();
+        peer.state.lease.get().map(|lease| lease.admit(ApiKey::Produce)).transpose()?;
         let call = self.parse(peer, frame)?.metered(&self.quotas).served_from(&self.families.records);
         let line = call.log_line();
         let appending = pin!(produce::append(&call, size));
@@ -135,7 +141,14 @@ impl Handler for Api {
     }
 
     async fn answer(&self, peer: &Peer, frame: Bytes, arrived: Instant) -> Result<Reply, Closed> {
-        let call = self.parse(peer, frame)?.metered(&self.quotas);
+        let call = self.parse(peer, frame)?;
+        if let Some(lease) = peer.state.lease.get() {
+            lease.admit(call.key)?;
+            if let Some(reply) = lease.serve(&call, &self.families.security.users).await? {
+                return Ok(reply.into());
+            }
+        }
+        let call = call.metered(&self.quotas);
         let (key, line, account) = (call.key, call.log_line(), call.account.clone());
         let reply = peer.state.metering.timed(account, pin!(table::dispatch(&self.families, call))).await?;
         self.traffic.answered(key, arrived.elapsed());

@@ -23,6 +23,7 @@ mod offset_for_leader_epoch;
 mod outcome;
 mod produce;
 mod produce_guards;
+mod reauthentication;
 mod security;
 pub mod services;
 mod stop_replica;

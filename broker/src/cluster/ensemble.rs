@@ -16,7 +16,7 @@ pub async fn connect(settings: &ZookeeperSettings, chroot: Chroot) -> Result<Zoo
     let attempts = async {
         loop {
             match Zookeeper::connect(ensemble.clone()).await {
-                Err(error @ ConnectError::Unreachable { .. }) if Instant::now() + RETRY_PAUSE < deadline => {
+                Err(error) if error.may_pass() && Instant::now() + RETRY_PAUSE < deadline => {
                     tracing::warn!("{error}; trying again");
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }

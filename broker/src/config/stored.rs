@@ -27,12 +27,13 @@ pub(super) const FOR_ALL: [&str; 14] = [
 ];
 
 /// And these from a broker's own alone, like all that starts with [`LISTENER`]. Stores count only under that prefix.
-pub(super) const FOR_ONE: [&str; 14] = [
+pub(super) const FOR_ONE: [&str; 15] = [
     "advertised.listeners",
     "listener.security.protocol.map",
     "listeners",
     "principal.builder.class",
     "sasl.enabled.mechanisms",
+    "sasl.kerberos.service.name",
     "sasl.mechanism.inter.broker.protocol",
     "ssl.cipher.suites",
     "ssl.client.auth",

@@ -215,7 +215,7 @@ fn keys_that_are_unsafe_to_ignore_are_refused() {
     for lines in [
         "authorizer.class.name=x",
         "zookeeper.set.acl=true",
-        "sasl.enabled.mechanisms=PLAIN,GSSAPI\nlisteners=SASL_PLAINTEXT://a:1",
+        "sasl.enabled.mechanisms=AWS_MSK_IAM\nlisteners=SASL_PLAINTEXT://a:1",
         "listener.name.a.plain.sasl.server.callback.handler.class=x",
         "listeners=INSIDE://a:1",
     ] {
@@ -258,7 +258,8 @@ fn a_secret_is_in_no_error_and_no_description() {
                 sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
                 listener.name.sasl_plaintext.plain.sasl.jaas.config=m required user_a=hush username=a password=";
     let config = properties(&format!("{sasl}hush;")).unwrap();
-    assert_eq!(config.listeners.inter_broker.sasl.as_ref().unwrap().password, "hush");
+    let login = &config.listeners.inter_broker.sasl.as_ref().unwrap().credential;
+    assert!(matches!(login, ottla_client::Credential::Password { password, .. } if password == "hush"));
     assert!(!format!("{config:?}").contains("hush"));
     for lines in [&format!("{sasl}\"hush"), "listeners=SSL://a:1\nssl.keystore.key=hush"] {
         let error = properties(lines).unwrap_err();

@@ -32,7 +32,6 @@ const UNSAFE: &[Rule] = &[
         "passwords would not be checked by that class"),
     ("ssl.engine.factory.class", &["security.ssl.DefaultSslEngineFactory"],
         "certificates would not be checked by that class"),
-    ("connections.max.reauth.ms", &["0"], "a login would last for as long as its connection"),
     ("authorizer.zookeeper.url", &[], "the ACLs in that ZooKeeper would not be enforced"),
     ("create.topic.policy.class.name", &[], "topics that the policy forbids could be created"),
     ("alter.config.policy.class.name", &[], "settings that the policy forbids could be changed"),
@@ -43,7 +42,7 @@ const UNSAFE: &[Rule] = &[
 
 const NO_REPORTERS: &str = "that reporter will get no metrics; Ottla serves them at ottla.metrics.listener";
 const NO_TOKENS: &str = "clients cannot log in with delegation tokens";
-const OWN_LOGIN: &str = "this broker logs in to others with the username and password of its JAAS entry";
+const OWN_LOGIN: &str = "this broker logs in to others with what its JAAS entry has";
 const OWN_TLS: &str = "TLS is by rustls, with no Java provider";
 const OWN_LEVEL: &str = "what the broker compresses has the codec's default level";
 const NO_REVOCATION: &str = "a revoked certificate of ZooKeeper's is accepted";
@@ -61,9 +60,10 @@ const LOST: &[Rule] = &[
     ("delegation.token.master.key", &[], NO_TOKENS),
     ("delegation.token.secret.key", &[], NO_TOKENS),
     ("sasl.client.callback.handler.class", &["security.authenticator.SaslClientCallbackHandler"], OWN_LOGIN),
-    ("sasl.login.callback.handler.class", &["security.authenticator.AbstractLogin$DefaultLoginCallbackHandler"], OWN_LOGIN),
-    ("sasl.login.class", &["security.authenticator.DefaultLogin"], OWN_LOGIN),
-    ("sasl.server.max.receive.size", &["524288"], "a message of a login may have 16 KiB"),
+    ("sasl.login.callback.handler.class", &["security.authenticator.AbstractLogin$DefaultLoginCallbackHandler",
+        "security.oauthbearer.OAuthBearerLoginCallbackHandler", "security.oauthbearer.secured.OAuthBearerLoginCallbackHandler"], OWN_LOGIN),
+    ("sasl.login.class", &["security.authenticator.DefaultLogin", "security.kerberos.KerberosLogin"], OWN_LOGIN),
+    ("sasl.server.max.receive.size", &["524288"], "a message of a login may have 80 KiB"),
     ("security.providers", &[], OWN_TLS),
     ("ssl.provider", &["SunJSSE"], OWN_TLS),
     ("ssl.keymanager.algorithm", &["SunX509", "NewSunX509", "PKIX"], OWN_TLS),

@@ -8,5 +8,5 @@ mod users;
 pub use acl_store::{Authorizer, read_policy};
 pub use ottla_server::ANONYMOUS;
 pub use policy::{Asker, Policy};
-pub use sasl::{Exchange, Step};
+pub use sasl::{Exchange, Refusal, Step, Welcome};
 pub use users::Users;

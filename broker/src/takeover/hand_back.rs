@@ -26,6 +26,7 @@ const UNDERSTOOD: &[(&str, &str, Release, Release)] = &[
     ("zookeeper.set.acl", "true", Release::old(9, 0), NEVER),
     ("sasl.enabled.mechanisms", "PLAIN", Release::old(10, 0), NEVER),
     ("sasl.enabled.mechanisms", "SCRAM", Release::old(10, 2), NEVER),
+    ("sasl.enabled.mechanisms", "OAUTHBEARER", Release::new(2, 0), NEVER),
     ("listener.security.protocol.map", "", Release::old(10, 2), NEVER),
     ("inter.broker.listener.name", "", Release::old(10, 2), NEVER),
     ("log.cleanup.policy", ",", since::TWO_CLEANUP_POLICIES, NEVER),

@@ -64,7 +64,8 @@ pub(super) struct Unasked {
 impl From<DialError> for Unasked {
     fn from(error: DialError) -> Self {
         let turned_away = match &error {
-            DialError::NoListener(_) | DialError::Client(ClientError::Sasl(_)) => true,
+            DialError::NoListener(_) => true,
+            DialError::Client(ClientError::Sasl(cause)) => !cause.may_pass(),
             DialError::Client(ClientError::Tls(cause)) => cause.kind() == ErrorKind::InvalidData,
             DialError::Client(_) => false,
         };

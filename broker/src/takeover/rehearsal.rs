@@ -9,6 +9,7 @@ use ottla_zk_schema::session::{Error, Session};
 use ottla_zk_schema::{brokers, ottla};
 use tokio::net::TcpStream;
 
+use super::own_handshake::own_user;
 use super::version::Evidence;
 use super::{Findings, Level};
 use crate::config::Config;
@@ -66,11 +67,11 @@ async fn own_rights(
     session: Option<&Session>,
 ) -> Result<(), Error> {
     let (Some(settings), route) = (&config.authorizer, &config.listeners.inter_broker) else { return Ok(()) };
-    let principal = &match (&route.sasl, &route.tls) {
-        (Some(login), _) => format!("User:{}", login.user),
+    let principal = &match (own_user(&config.listeners, route).await, &route.tls) {
+        (Some(Ok(user)), _) => format!("User:{user}"),
         (None, None) => ANONYMOUS.into(),
-        // Each peer's own settings say what it makes of the certificate.
-        (None, Some(_)) => return Ok(()),
+        // A login that fails is a finding already. Each peer's own settings say what it makes of a certificate.
+        _ => return Ok(()),
     };
     let policy = match session {
         Some(session) => read_policy(session).await?,

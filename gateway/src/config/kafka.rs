@@ -5,10 +5,11 @@
 
 use std::time::Duration;
 
-use ottla_client::{ConnectionOptions, Mechanism, Sasl, Tls};
+use ottla_client::{ConnectionOptions, Mechanism, Sasl, SettingError, Tls};
+use ottla_server::config::sasl::Logins;
 use ottla_server::config::{ConfigError, Expected, Kind, Reader, value};
-use ottla_settings::jaas;
-use ottla_settings::ssl::{Ssl, SslError};
+use ottla_settings::jaas::{self, Entry};
+use ottla_settings::ssl::{ALLOW_WEAK, Ssl, SslError};
 use ottla_zk_schema::brokers::SecurityProtocol;
 
 pub const PROTOCOL: &str = "kafka.security.protocol";
@@ -31,24 +32,29 @@ impl Route {
     }
 }
 
-pub(super) fn own(reader: &mut Reader) -> Result<Route, ConfigError> {
+pub(super) fn own(reader: &mut Reader, logins: &Logins) -> Result<Route, ConfigError> {
     let protocol = reader.with_default(PROTOCOL, Kind::String, "PLAINTEXT", |text| {
         text.parse().map_err(|_| Expected("PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL".into()))
     })?;
-    route(reader, protocol, SHARED)
+    route(reader, protocol, SHARED, logins.section("KafkaClient"))
 }
 
 pub(super) fn for_listener(reader: &mut Reader, own: &Route, name: &str) -> Result<Route, ConfigError> {
-    route(reader, own.protocol, &format!("listener.name.{}.{SHARED}", name.to_lowercase()))
+    route(reader, own.protocol, &format!("listener.name.{}.{SHARED}", name.to_lowercase()), &[])
 }
 
-fn route(reader: &mut Reader, protocol: SecurityProtocol, prefix: &str) -> Result<Route, ConfigError> {
+/// `section` stands in for a missing `sasl.jaas.config`.
+fn route(
+    reader: &mut Reader,
+    protocol: SecurityProtocol,
+    prefix: &str,
+    section: &[Entry],
+) -> Result<Route, ConfigError> {
     let mut options = ConnectionOptions { timeout: TIMEOUT, ..ConnectionOptions::new("ottla-gateway") };
     let mut has_key = false;
     if protocol.has_tls() {
-        let ssl = Ssl::read(|name| {
-            let own = find(reader, prefix, name);
-            if name.starts_with("ssl.key") { own } else { own.or(find(reader, SHARED, name)) }
+        let ssl = Ssl::read(reader.boolean(ALLOW_WEAK, false)?, |name| {
+            reader.first_of(&[prefix, SHARED][..if name.starts_with("ssl.key") { 1 } else { 2 }], name)
         });
         let ssl = ssl.map_err(|SslError { key, problem }| reader.unusable(&key, problem))?;
         has_key = ssl.identity.is_some();
@@ -56,23 +62,33 @@ fn route(reader: &mut Reader, protocol: SecurityProtocol, prefix: &str) -> Resul
             Some(Tls::new(ssl).map_err(|why| reader.unusable("kafka.ssl.truststore.location", why))?);
     }
     if protocol.has_sasl() {
-        options.sasl = login(reader, prefix)?;
+        options.sasl = login(reader, prefix, section)?;
     }
     Ok(Route { protocol, has_identity: has_key || options.sasl.is_some(), options })
 }
 
-fn find(reader: &mut Reader, prefix: &str, name: &str) -> Option<(String, String)> {
-    let key = format!("{prefix}{name}");
-    reader.private(&key).map(|value| (key, value))
-}
-
-fn login(reader: &mut Reader, prefix: &str) -> Result<Option<Sasl>, ConfigError> {
-    let named = find(reader, prefix, "sasl.mechanism").or(find(reader, SHARED, "sasl.mechanism"));
-    let Some((key, text)) = find(reader, prefix, "sasl.jaas.config") else { return Ok(None) };
-    let form = "it must be like: some.LoginModule required username=\"...\" password=\"...\";";
-    let login = jaas::entry(&text).and_then(|entry| entry.user_and_password());
-    let (user, password) = login.ok_or_else(|| reader.unusable(&key, form))?;
-    let (key, name) = named.unwrap_or((format!("{prefix}sasl.mechanism"), String::new()));
+fn login(reader: &mut Reader, prefix: &str, section: &[Entry]) -> Result<Option<Sasl>, ConfigError> {
+    let named = reader.first_of(&[prefix, SHARED], "sasl.mechanism");
+    let (jaas_key, entries) = match reader.first_of(&[prefix], "sasl.jaas.config") {
+        Some((key, text)) => {
+            let form = "it must be like: some.LoginModule required name=\"value\";";
+            let entry = jaas::entry(&text).ok_or_else(|| reader.unusable(&key, form))?;
+            (key, vec![entry])
+        }
+        None if section.is_empty() => return Ok(None),
+        None => ("ottla.jaas.file".into(), section.into()),
+    };
+    let (key, name) = named.unwrap_or((String::new(), "GSSAPI".into()));
     let mechanism = value::choice(&name.to_uppercase(), &Mechanism::ALL.map(|it| (it.name(), it)));
-    Ok(Some(Sasl { mechanism: mechanism.map_err(|expected| reader.wrong(&key, expected))?, user, password }))
+    let mechanism = mechanism.map_err(|expected| reader.wrong(&key, expected))?;
+    let mut find = |name: &str| {
+        // These say who logs in, and the gateway's own login is never lent.
+        let is_personal = name.contains(".client.credentials.");
+        let found = reader.first_of(&[prefix, SHARED][..if is_personal { 1 } else { 2 }], name);
+        found.filter(|(key, value)| key.starts_with(prefix) || !value.starts_with("file:"))
+    };
+    Sasl::read(mechanism, &entries, &mut find).map(Some).map_err(|error| match error {
+        SettingError::Key { key, problem } => reader.unusable(&key, problem),
+        SettingError::Entry(problem) => reader.unusable(&jaas_key, problem),
+    })
 }

@@ -66,7 +66,7 @@ impl Config {
             |text: &str| Address::parse_private(text).ok_or_else(|| Expected("a port, or host:port".into()));
         let logins = Logins::read(reader)?;
         let has_zookeeper = reader.private(ZOOKEEPER).is_some_and(|hosts| !hosts.is_empty());
-        let own = kafka::own(reader)?;
+        let own = kafka::own(reader, &logins)?;
         let config = Self {
             bootstrap: reader.with_default("bootstrap.servers", Kind::List, "", servers)?,
             refresh: reader.pause("metadata.max.age.ms", Kind::Long, 1000)?,

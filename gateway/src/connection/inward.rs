@@ -10,17 +10,15 @@ use ottla_server::{Closed, Peer, RequestLine, Share};
 use tokio::io::{AsyncRead, Interest};
 use tokio::net::TcpStream;
 
-use super::Relay;
 use super::head::Head;
 use super::pipe::{Next, Pipe};
+use super::{Relay, logins};
 use crate::link::{Call, Due, Fault, Link};
 use crate::memory::Held;
 use crate::requests::{self, Outcome, Translator, Treatment};
 
 /// A larger request takes shared memory, which must not wait for this client to read its earlier answers.
 const SMALL_REQUEST: usize = 64 << 10;
-/// How a Kerberos token begins. 0.9 sends one with no handshake.
-const GSSAPI_TAG: u8 = 0x60;
 
 pub async fn run(
     relay: &Relay,
@@ -51,12 +49,14 @@ async fn serve(
             Next::Unreadable => return Err(Fault::Short.into()),
             Next::End => return Ok(()),
         };
+        if ottla_kerberos::is_first_token(pipe.start()) {
+            Box::pin(logins::pass_unannounced_ticket(pipe, link)).await?;
+            continue;
+        }
+        logins::renew_if_due(pipe, link).await?;
         let Head { key, version, correlation_id, .. } = head;
         let served = count(relay, peer, &head, pipe.start(), length);
         match requests::treatment(key, version) {
-            None if key.to_be_bytes()[0] == GSSAPI_TAG => {
-                return Err(Fault::BareTokens("Kerberos".into()).into());
-            }
             None => return Err(Fault::Unsupported { key, version }.into()),
             Some(Treatment::Translate(key)) => {
                 pipe.finish(&mut link.to_kafka).await?;
@@ -76,7 +76,7 @@ async fn serve(
                 }
             }
             Some(Treatment::Relay { version: sent, has_addresses }) => {
-                let tokens = head.bare_tokens_of.as_deref().map(bare_tokens).transpose()?;
+                let mechanism = head.bare_tokens_of.as_deref().map(logins::mechanism).transpose()?;
                 if head.is_answered {
                     let due = match has_addresses {
                         true => Due::Readdress { key, version, correlation_id },
@@ -86,12 +86,8 @@ async fn serve(
                 }
                 pipe.start()[2..4].copy_from_slice(&sent.to_be_bytes());
                 pipe.pass(length);
-                for _ in 0..tokens.unwrap_or(0) {
-                    let Next::Frame((), length) = pipe.next(&mut link.to_kafka, |_| Some(())).await? else {
-                        return Ok(());
-                    };
-                    expect(pipe, link, Due::Relay(None)).await?;
-                    pipe.pass(length);
+                if let Some(mechanism) = mechanism {
+                    logins::pass_tokens(mechanism, pipe, link).await?;
                 }
             }
         }
@@ -111,17 +107,8 @@ fn count(relay: &Relay, peer: &Peer<Noted>, head: &Head, start: &[u8], length: u
     Some(Due::Served(key, Instant::now(), line))
 }
 
-/// These tokens have no header, so only their number tells them from requests.
-fn bare_tokens(mechanism: &str) -> Result<usize, Fault> {
-    match mechanism {
-        "PLAIN" => Ok(1),
-        "SCRAM-SHA-256" | "SCRAM-SHA-512" => Ok(2),
-        other => Err(Fault::BareTokens(format!("{other:.40?} after SaslHandshake v0"))),
-    }
-}
-
 /// A full queue empties only once Kafka has the requests that fill it.
-async fn expect(
+pub(super) async fn expect(
     pipe: &mut Pipe<'_, impl AsyncRead + Unpin>,
     link: &mut Link<'_>,
     due: Due,

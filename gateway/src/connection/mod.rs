@@ -2,6 +2,7 @@
 
 mod head;
 mod inward;
+mod logins;
 mod outward;
 mod pipe;
 
@@ -10,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use kafka_protocol::messages::ApiKey;
-use ottla_client::ConnectionOptions;
+use ottla_client::{ConnectionOptions, Dialed};
 use ottla_server::traffic::Noted;
 use ottla_server::{Budget, Closed, Conversation, Inbox, Live, Outbox, Service};
 use ottla_wire::ids::BrokerId;
@@ -70,12 +71,13 @@ impl Service for Relay {
             self.broker.and_then(|id| brokers.address_of(id)).map_or_else(|| brokers.any(), |it| vec![it]);
         let options = &*options;
         let dial = |address: String| async move { ottla_client::dial(&address, options).await };
-        let (address, (reader, mut writer)) =
+        let (address, Dialed { reader, mut writer, renewal }) =
             Box::pin(first_reached(addresses, dial)).await.map_err(Fault::from)?;
         tracing::debug!("{} is connected to {address}", peer.address);
 
         let (due, queued) = mpsc::channel(MAX_DUE);
-        let link = Link { to_kafka: Outbox::over(&mut writer, FOR_EVER), due };
+        let link =
+            Link { to_kafka: Outbox::over(&mut writer, FOR_EVER), due, renewal: renewal.map(Box::new) };
         let from_kafka = Inbox::new(reader, i32::MAX as usize, FOR_EVER, &ANSWERS, |_| 1);
         let mut answers = pin!(outward::run(self, Pipe::new(from_kafka), outbox, queued));
         // If the gateway dies the client gets a reset. After a clean end kafka-node connects again and never fetches.

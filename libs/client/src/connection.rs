@@ -14,7 +14,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Rejection, Sasl, SaslError, Tls};
+use crate::sasl::Opening;
+use crate::{Rejection, Renewal, Sasl, SaslError, Tls, Transport, host_of};
 
 /// Callers wait once this many requests are queued, or unanswered.
 const MAX_IN_FLIGHT: usize = 1024;
@@ -56,6 +57,8 @@ pub enum ClientError {
     Timeout(Duration),
     #[error("the connection was closed")]
     Closed,
+    #[error("the connection was closed before the login")]
+    NoHandshake,
     #[error(transparent)]
     Frame(Arc<FrameError>),
     #[error("the answer is to request {got}, not to request {expected}")]
@@ -86,26 +89,18 @@ pub struct Connection {
 impl Connection {
     /// Connects to `host:port`, and logs in if the options say so.
     pub async fn open(address: &str, options: &ConnectionOptions) -> Result<Self, ClientError> {
-        let (reader, writer) = dial(address, options).await?;
-        Ok(Self::over(reader, writer, options))
-    }
-
-    fn over(
-        reader: impl AsyncRead + Unpin + Send + 'static,
-        writer: impl AsyncWrite + Unpin + Send + 'static,
-        options: &ConnectionOptions,
-    ) -> Self {
+        let Dialed { reader, writer, renewal } = dial(address, options).await?;
         let (requests, queued) = mpsc::channel(MAX_IN_FLIGHT);
         let (sent, unanswered) = mpsc::channel(MAX_IN_FLIGHT);
         let client_id = StrBytes::from_string(options.client_id.clone());
         let options = options.clone();
         tokio::spawn(async move {
             tokio::select! {
-                () = write_requests(BufWriter::new(writer), queued, sent) => {}
+                () = write_requests(Outgoing { writer: BufWriter::new(writer), sent }, queued, renewal, options.timeout) => {}
                 () = read_responses(BufReader::new(reader), unanswered, &options) => {}
             }
         });
-        Self { requests, client_id, next_id: Arc::default() }
+        Ok(Self { requests, client_id, next_id: Arc::default() })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -135,53 +130,100 @@ impl Connection {
     }
 }
 
-/// The two directions of a stream.
-pub type Halves = (Box<dyn AsyncRead + Unpin + Send>, Box<dyn AsyncWrite + Unpin + Send>);
+/// A stream on which requests may be sent.
+pub struct Dialed {
+    pub reader: Box<dyn AsyncRead + Unpin + Send>,
+    pub writer: Box<dyn AsyncWrite + Unpin + Send>,
+    pub renewal: Option<Renewal>,
+}
 
 /// Connects to `host:port` and logs in, for a caller that writes frames of its own.
-pub async fn dial(address: &str, options: &ConnectionOptions) -> Result<Halves, ClientError> {
-    let connect = async {
-        let stream = TcpStream::connect(address).await;
-        let stream = stream.and_then(|stream| {
-            stream.set_nodelay(true)?;
-            options.resets_on_close.then(|| stream.set_zero_linger()).transpose().map(|_| stream)
-        });
-        let mut stream = stream.map_err(|error| ClientError::Connect(Arc::new(error)))?;
-        let Some(tls) = &options.tls else {
-            log_in(&mut stream, options).await?;
-            let (reader, writer) = stream.into_split();
-            return Ok::<Halves, _>((Box::new(reader), Box::new(writer)));
-        };
-        let mut stream = tls.connect(address, stream).await.map_err(|e| ClientError::Tls(Arc::new(e)))?;
-        log_in(&mut stream, options).await?;
-        let (reader, writer) = tokio::io::split(stream);
-        Ok((Box::new(reader), Box::new(writer)))
+pub async fn dial(address: &str, options: &ConnectionOptions) -> Result<Dialed, ClientError> {
+    let dialing = async {
+        match connect(address, options, Opening::Handshake).await {
+            Err(ClientError::NoHandshake) => Box::pin(connect(address, options, Opening::Token)).await,
+            dialed => dialed,
+        }
     };
-    tokio::time::timeout(options.timeout, connect).await.map_err(|_| ClientError::Timeout(options.timeout))?
+    tokio::time::timeout(options.timeout, dialing).await.map_err(|_| ClientError::Timeout(options.timeout))?
+}
+
+async fn connect(
+    address: &str,
+    options: &ConnectionOptions,
+    opening: Opening,
+) -> Result<Dialed, ClientError> {
+    let stream = TcpStream::connect(address).await.and_then(|stream| {
+        stream.set_nodelay(true)?;
+        options.resets_on_close.then(|| stream.set_zero_linger()).transpose().map(|_| stream)
+    });
+    let mut stream = stream.map_err(|error| ClientError::Connect(Arc::new(error)))?;
+    let Some(tls) = &options.tls else {
+        let renewal = log_in(&mut stream, address, options, opening).await?;
+        let (reader, writer) = stream.into_split();
+        return Ok(Dialed { reader: Box::new(reader), writer: Box::new(writer), renewal });
+    };
+    let mut stream = tls.connect(address, stream).await.map_err(|e| ClientError::Tls(Arc::new(e)))?;
+    let renewal = log_in(&mut stream, address, options, opening).await?;
+    let (reader, writer) = tokio::io::split(stream);
+    Ok(Dialed { reader: Box::new(reader), writer: Box::new(writer), renewal })
 }
 
 async fn log_in(
-    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin + Send),
+    address: &str,
     options: &ConnectionOptions,
-) -> Result<(), ClientError> {
+    opening: Opening,
+) -> Result<Option<Renewal>, ClientError> {
     match &options.sasl {
-        Some(sasl) => sasl.log_in(stream, &options.client_id).await,
-        None => Ok(()),
+        Some(sasl) => Box::pin(sasl.log_in(stream, (host_of(address), &options.client_id), opening)).await,
+        None => Ok(None),
+    }
+}
+
+struct Outgoing<W> {
+    writer: W,
+    sent: mpsc::Sender<Reply>,
+}
+
+impl<W: AsyncWrite + Unpin> Outgoing<W> {
+    async fn send(&mut self, frame: &[u8], reply: Reply, is_last: impl Fn() -> bool) -> Option<()> {
+        // The reader's clock starts before the write, so a peer that stops reading times out too.
+        self.sent.send(reply).await.ok()?;
+        self.writer.write_all(frame).await.ok()?;
+        if is_last() || self.sent.capacity() == 0 {
+            self.writer.flush().await.ok()?;
+        }
+        Some(())
+    }
+}
+
+impl<W: AsyncWrite + Unpin + Send> Transport for Outgoing<W> {
+    async fn exchange(&mut self, frame: Bytes) -> Result<Bytes, ClientError> {
+        let (reply, answer) = oneshot::channel();
+        self.send(&frame, reply, || true).await.ok_or(ClientError::Closed)?;
+        answer.await.map_err(|_| ClientError::Closed)?
     }
 }
 
 /// Ends when the last handle is dropped or a write fails; callers then see `Closed`.
 async fn write_requests(
-    mut writer: impl AsyncWrite + Unpin,
+    mut out: Outgoing<impl AsyncWrite + Unpin + Send>,
     mut queued: mpsc::Receiver<(Bytes, Reply)>,
-    sent: mpsc::Sender<Reply>,
+    mut renewal: Option<Renewal>,
+    timeout: Duration,
 ) {
     while let Some((frame, reply)) = queued.recv().await {
-        // The reader's clock starts before the write, so a peer that stops reading times out too.
-        if sent.send(reply).await.is_err() || writer.write_all(&frame).await.is_err() {
-            return;
+        if let Some(due) = renewal.take_if(|renewal| renewal.is_due()) {
+            // Requests that are ahead of it have their own time.
+            let ahead = (MAX_IN_FLIGHT - out.sent.capacity()) as u32;
+            let renewed = tokio::time::timeout(timeout * (ahead + 1), Box::pin(due.run(&mut out))).await;
+            match renewed.unwrap_or(Err(ClientError::Timeout(timeout))) {
+                Ok(next) => renewal = next,
+                Err(error) => return drop(reply.send(Err(error))),
+            }
         }
-        if (queued.is_empty() || sent.capacity() == 0) && writer.flush().await.is_err() {
+        if out.send(&frame, reply, || queued.is_empty()).await.is_none() {
             return;
         }
     }

@@ -4,12 +4,16 @@
 #![doc(hidden)]
 
 mod connection;
-mod rejection;
+pub mod oauth;
 mod sasl;
 pub mod scram;
 mod tls;
 
-pub use connection::{ClientError, Connection, ConnectionOptions, dial};
-pub use rejection::Rejection;
-pub use sasl::{Mechanism, Sasl, SaslError};
-pub use tls::{Tls, TlsError};
+pub use connection::{ClientError, Connection, ConnectionOptions, Dialed, dial};
+pub use sasl::{Credential, Find, Mechanism, Next, Renewal, Sasl, SaslError, SettingError, Steps, Transport};
+pub use tls::{Rejection, Tls, TlsError, Trust};
+
+/// Of `host:port`.
+fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}

@@ -17,8 +17,8 @@ use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::reply::Reply;
 
-/// No token of PLAIN or SCRAM comes near this.
-const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
+/// Active Directory's tickets list a user's groups, and it keeps them under 64 KiB.
+const MAX_LOGIN_FRAME_BYTES: usize = 80 << 10;
 
 /// The reply to a request that has been started.
 pub type Pending = BoxFuture<'static, Result<Reply, Closed>>;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use ottla_client::Rejection;
 use ottla_wire::frame::FrameError;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -79,7 +80,9 @@ impl<H: Service> Arrival<'_, H> {
         let accepting = tls.acceptor().accept(tokio::io::join(reader, Writer(socket)));
         let accepted = timeout_at(self.deadline, accepting).await;
         let mut stream = accepted.map_err(|_| too_slow())?.map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => Closed::Login(format!("the TLS handshake failed: {error}")),
+            io::ErrorKind::InvalidData => {
+                Closed::Login(format!("the TLS handshake failed: {}", Rejection(&error)))
+            }
             _ => error.into(),
         })?;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);

@@ -45,8 +45,13 @@ pub enum JaasError {
 pub fn file(system: &SystemProperties) -> Result<Option<String>, Unset> {
     let Some(given) = system.get(FILE_PROPERTY) else { return Ok(None) };
     let file = system.expand(given.strip_prefix('=').unwrap_or(given))?;
-    let Some(url) = file.strip_prefix("file:") else { return Ok(Some(file)) };
-    Ok(Some(percent_decode_str(url.strip_prefix("//localhost").unwrap_or(url)).decode_utf8_lossy().into()))
+    Ok(Some(path_of_url(&file).unwrap_or(file)))
+}
+
+/// `None` unless it begins with `file:`.
+pub fn path_of_url(url: &str) -> Option<String> {
+    let rest = url.strip_prefix("file:")?;
+    Some(percent_decode_str(rest.strip_prefix("//localhost").unwrap_or(rest)).decode_utf8_lossy().into())
 }
 
 /// `None` if it is malformed. Kafka fills in no system properties here.

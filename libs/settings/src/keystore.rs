@@ -1,7 +1,12 @@
 //! Certificates and keys in the three kinds of store that Kafka takes: PEM, PKCS #12 and JKS.
 
+use std::io::Write;
+use std::sync::LazyLock;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use openssl::pkey::PKey;
+use openssl::provider::Provider;
 use p12_keystore::error::Error as Pkcs12Error;
 use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
 use rustls::pki_types::pem::PemObject;
@@ -33,7 +38,7 @@ pub enum StoreError {
     Algorithm,
     #[error("it is damaged")]
     Damaged,
-    #[error("its PEM key is encrypted; decrypt it with `openssl pkey`, or use a PKCS #12 store")]
+    #[error("its PEM key is encrypted, and ssl.key.password does not open it")]
     EncryptedPem,
 }
 
@@ -65,7 +70,7 @@ pub fn open(bytes: &[u8], password: &str, key_password: Option<&str>) -> Result<
         return Err(StoreError::Jceks);
     }
     if let Some(text) = str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
-        return open_pem(text);
+        return open_pem(text, key_password);
     }
     let mut store = Store::default();
     let certificate = |found: &p12_keystore::Certificate| CertificateDer::from(found.as_der().to_vec());
@@ -95,23 +100,44 @@ fn pkcs12_error(error: Pkcs12Error) -> StoreError {
     }
 }
 
-/// In a properties file PEM text is all on one line, so the lines are made anew.
-fn open_pem(text: &str) -> Result<Store, StoreError> {
-    if text.contains("ENCRYPTED") {
-        return Err(StoreError::EncryptedPem);
-    }
-    let mut lines = String::new();
-    for piece in text.split("-----") {
-        match piece.starts_with("BEGIN ") || piece.starts_with("END ") {
-            true => lines += &format!("\n-----{piece}-----\n"),
-            false => lines.extend(piece.split_whitespace()),
+fn open_pem(text: &str, key_password: Option<&str>) -> Result<Store, StoreError> {
+    let pieces: Vec<&str> = text.split("-----").collect();
+    let (mut certificates, mut key) = (Vec::new(), None);
+    for pair in pieces.windows(2) {
+        let Some(label) = pair[0].strip_prefix("BEGIN ") else { continue };
+        let block = block(label, pair[1]);
+        if label == "CERTIFICATE" {
+            let certificate = CertificateDer::from_pem_slice(block.as_bytes());
+            certificates.push(certificate.map_err(|_| StoreError::Damaged)?);
+        } else if let Some(password) =
+            key_password.filter(|_| key.is_none() && label.ends_with("PRIVATE KEY"))
+        {
+            key = match block.contains("ENCRYPTED") {
+                true => Some(decrypt(&block, password).ok_or(StoreError::EncryptedPem)?),
+                false => PrivateKeyDer::from_pem_slice(block.as_bytes()).ok(),
+            };
         }
     }
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(lines.as_bytes())
-        .collect::<Result<_, _>>()
-        .map_err(|_| StoreError::Damaged)?;
-    let key = PrivateKeyDer::from_pem_slice(lines.as_bytes()).ok().filter(|_| !certificates.is_empty());
+    let key = key.filter(|_| !certificates.is_empty());
     Ok(Store { identity: key.map(|key| (certificates.clone(), key)), certificates })
+}
+
+/// In a properties file PEM text is all on one line, so the lines are made anew. Headers need them as they are.
+fn block(label: &str, body: &str) -> String {
+    let digits: Vec<char> = body.chars().filter(|c| !c.is_whitespace()).collect();
+    let lines: Vec<String> = digits.chunks(64).map(String::from_iter).collect();
+    let body = if body.contains(':') { body.trim().into() } else { lines.join("\n") };
+    format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
+}
+
+fn decrypt(block: &str, password: &str) -> Option<PrivateKeyDer<'static>> {
+    // It has DES, RC2 and RC4, which are among the few ciphers that Kafka takes here.
+    static LEGACY: LazyLock<Option<Provider>> =
+        LazyLock::new(|| Provider::try_load(None, "legacy", true).ok());
+    LazyLock::force(&LEGACY);
+    let give = |mut room: &mut [u8]| Ok(room.write(password.as_bytes()).unwrap_or(0));
+    let key = PKey::private_key_from_pem_callback(block.as_bytes(), give).ok()?;
+    Some(PrivateKeyDer::Pkcs8(key.private_key_to_pkcs8().ok()?.into()))
 }
 
 pub fn certificates_pem(certificates: &[CertificateDer<'_>]) -> String {

@@ -6,6 +6,7 @@
 pub mod jaas;
 mod jks;
 pub mod keystore;
+pub mod own_key;
 pub mod password_encoder;
 pub mod properties;
 pub mod providers;

@@ -1,17 +1,13 @@
 //! The `ssl.*` keys that brokers and clients share.
 
-use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::CertificateDer;
-use rustls::sign::CertifiedKey;
-use x509_cert::der::Decode;
-use x509_cert::der::asn1::Uint;
-use x509_cert::{Certificate, Version};
 
 use crate::keystore::{self, Identity, Store, StoreError};
+use crate::own_key::{self, KeyError};
 use crate::text_file::TextError;
 
-const DSA: &str = "1.2.840.10040.4.1";
-const USABLE_KEYS: &str = "Ottla takes RSA of 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, and Ed25519";
+/// Lets in SHA-1 signatures, and RSA keys from 1024 bits.
+pub const ALLOW_WEAK: &str = "ottla.ssl.allow.weak.certificates";
 
 #[derive(Debug, thiserror::Error)]
 #[error("{key} cannot be used: {problem}")]
@@ -31,21 +27,8 @@ pub enum Problem {
     NoCertificate,
     #[error("it holds no key with its certificate")]
     NoKey,
-    #[error(
-        "its certificate is X.509 version 1, and Ottla needs version 3; have it signed again with an \
-         extension, such as a subject alternative name"
-    )]
-    Version1,
-    #[error("its RSA key has {0} bits; {USABLE_KEYS}")]
-    RsaBits(usize),
-    #[error("its key is DSA; {USABLE_KEYS}")]
-    Dsa,
-    #[error("its key is damaged or of another kind; {USABLE_KEYS}")]
-    OtherKey,
-    #[error("its key does not belong to its first certificate")]
-    Mismatch,
-    #[error("its certificate cannot be read: {0}")]
-    Certificate(rustls::Error),
+    #[error(transparent)]
+    Key(#[from] KeyError),
 }
 
 pub struct Ssl {
@@ -53,22 +36,30 @@ pub struct Ssl {
     pub identity: Option<Identity>,
     pub trusted: Option<Vec<CertificateDer<'static>>>,
     pub checks_host_name: bool,
+    /// See [`ALLOW_WEAK`].
+    pub allows_weak: bool,
 }
 
 impl Ssl {
     /// `find` is asked for keys such as `ssl.key.password`. It gives the key as it was spelled, and its value.
-    pub fn read(mut find: impl FnMut(&str) -> Option<(String, String)>) -> Result<Self, SslError> {
+    pub fn read(
+        allows_weak: bool,
+        mut find: impl FnMut(&str) -> Option<(String, String)>,
+    ) -> Result<Self, SslError> {
         let key_password = find("ssl.key.password").map(|(_, value)| value);
         let identity = open(&mut find, "keystore", &["key", "certificate.chain"], |bytes, password| {
             let store = keystore::open(bytes, password, Some(key_password.as_deref().unwrap_or(password)))?;
-            usable(store.identity.ok_or(Problem::NoKey)?)
+            let identity = store.identity.ok_or(Problem::NoKey)?;
+            own_key::load(&identity, allows_weak)?;
+            Ok(identity)
         })?;
         let trusted = open(&mut find, "truststore", &["certificates"], |bytes, password| {
             let Store { certificates, .. } = keystore::open(bytes, password, None)?;
             if certificates.is_empty() { Err(Problem::NoCertificate) } else { Ok(certificates) }
         })?;
         let algorithm = find("ssl.endpoint.identification.algorithm");
-        Ok(Self { identity, trusted, checks_host_name: algorithm.is_none_or(|(_, name)| !name.is_empty()) })
+        let checks_host_name = algorithm.is_none_or(|(_, name)| !name.is_empty());
+        Ok(Self { identity, trusted, checks_host_name, allows_weak })
     }
 
     /// Who may vouch for a server: the system's authorities, unless a trust store is given.
@@ -105,27 +96,4 @@ fn open<T>(
         (None, None) => return Ok(None),
     };
     bytes.and_then(|bytes| take(&bytes, &password)).map(Some).map_err(|problem| SslError { key, problem })
-}
-
-/// The library decides, and the certificate says why.
-fn usable((chain, key): Identity) -> Result<Identity, Problem> {
-    let Err(error) = CertifiedKey::from_der(chain.clone(), key.clone_key(), &default_provider()) else {
-        return Ok((chain, key));
-    };
-    let Some(own) = chain.first().and_then(|der| Certificate::from_der(der).ok()) else {
-        return Err(Problem::Certificate(error));
-    };
-    let public = own.tbs_certificate().subject_public_key_info();
-    let rsa_numbers = <Vec<Uint>>::from_der(public.subject_public_key.raw_bytes());
-    let rsa_bits = rsa_numbers.ok().and_then(|numbers| Some(numbers.first()?.as_bytes().len() * 8));
-    Err(match (error, rsa_bits) {
-        (rustls::Error::InconsistentKeys(_), _) => Problem::Mismatch,
-        (rustls::Error::InvalidCertificate(_), _) if own.tbs_certificate().version() == Version::V1 => {
-            Problem::Version1
-        }
-        (error @ rustls::Error::InvalidCertificate(_), _) => Problem::Certificate(error),
-        (_, Some(bits)) if !(2048..=8192).contains(&bits) => Problem::RsaBits(bits),
-        _ if public.algorithm.oid.to_string() == DSA => Problem::Dsa,
-        _ => Problem::OtherKey,
-    })
 }

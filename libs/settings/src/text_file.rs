@@ -21,7 +21,7 @@ pub enum TextError {
     TooDeep,
 }
 
-pub(crate) fn read_bytes(file: &Path, max_mebibytes: u64) -> Result<Vec<u8>, TextError> {
+pub fn read_bytes(file: &Path, max_mebibytes: u64) -> Result<Vec<u8>, TextError> {
     let (mut bytes, limit) = (Vec::new(), max_mebibytes << 20);
     std::fs::File::open(file)?.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ottla_client::{ConnectionOptions, Mechanism, Sasl, Tls};
+use ottla_client::{ConnectionOptions, Mechanism, Sasl, SettingError, Tls};
+use ottla_kerberos::{Login, is_kerberos};
+use ottla_settings::jaas::Entry;
 use ottla_settings::properties::{self, BadEscape, Property};
 use ottla_settings::providers::{self, ProviderError, Providers};
-use ottla_settings::ssl::{Ssl, SslError};
+use ottla_settings::ssl::{ALLOW_WEAK, Ssl, SslError};
 use ottla_settings::system_properties::SystemProperties;
 use ottla_settings::{jaas, text_file};
 use ottla_zk_schema::session::{self, Chroot, Credentials};
@@ -23,7 +25,7 @@ pub enum ClientConfigError {
     Missing { key: String, purpose: &'static str },
     #[error(transparent)]
     Provider(#[from] ProviderError),
-    #[error("sasl.jaas.config is not set, so the login comes from the JAAS file: {0}")]
+    #[error("the JAAS file cannot be used: {0}")]
     Jaas(String),
     #[error(transparent)]
     Tls(#[from] ottla_client::TlsError),
@@ -65,8 +67,9 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
     let protocol = keys
         .choice("security.protocol", &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"])?
         .unwrap_or_default();
+    let allows_weak = keys.flag(ALLOW_WEAK)?;
     if protocol.ends_with("SSL") {
-        kafka.tls = Some(Tls::new(keys.ssl("")?)?);
+        kafka.tls = Some(Tls::new(keys.ssl("", allows_weak)?)?);
     }
     if protocol.starts_with("SASL") {
         kafka.sasl = Some(keys.sasl()?);
@@ -78,7 +81,7 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
     zookeeper.sasl = keys.credentials("zookeeper.sasl")?;
     zookeeper.set_acl = keys.flag("zookeeper.set.acl")?;
     if keys.flag("zookeeper.ssl.client.enable")? {
-        let ssl = keys.ssl("zookeeper.")?;
+        let ssl = keys.ssl("zookeeper.", false)?;
         zookeeper.tls =
             Some(session::Tls { authorities: ssl.authorities_pem(), identity: ssl.identity_pem() });
     }
@@ -94,15 +97,28 @@ pub(super) fn apply(text: &str, addresses: &mut Addresses) -> Result<(), ClientC
     Ok(())
 }
 
-/// As in Java's clients. `None` if the environment names no JAAS file.
-fn login_in_jaas_file() -> Result<Option<(String, String)>, String> {
+/// A section of the JAAS file, if the environment names one.
+fn section(system: &SystemProperties, name: &str) -> Result<Option<Vec<Entry>>, ClientConfigError> {
+    let read = || {
+        let Some(file) = jaas::file(system).map_err(|unset| unset.to_string())? else { return Ok(None) };
+        let text = text_file::read(file.as_ref(), jaas::MAX_FILE_MEBIBYTES)
+            .map_err(|cause| format!("{file}: {cause}"))?;
+        Ok(jaas::sections(&text, system).map_err(|cause| format!("{file}: {cause}"))?.remove(name))
+    };
+    read().map_err(ClientConfigError::Jaas)
+}
+
+/// As in Kafka's tools, one that cannot be used is passed over: the file may be there for another program.
+pub(super) fn zookeeper_login() -> Option<Login> {
     let system = SystemProperties::from_environment();
-    let Some(file) = jaas::file(&system).map_err(|unset| unset.to_string())? else { return Ok(None) };
-    let text = text_file::read(file.as_ref(), jaas::MAX_FILE_MEBIBYTES)
-        .map_err(|cause| format!("{file}: {cause}"))?;
-    let sections = jaas::sections(&text, &system).map_err(|cause| format!("{file}: {cause}"))?;
-    let login = sections.get("KafkaClient").into_iter().flatten().find_map(jaas::Entry::user_and_password);
-    login.map(Some).ok_or(format!("{file} has no section KafkaClient with a username and a password"))
+    let name = system.get("zookeeper.sasl.clientconfig").unwrap_or("Client");
+    let read = section(&system, name).and_then(|entries| {
+        let entry = entries.into_iter().flatten().find(is_kerberos);
+        let entry = entry.filter(|_| system.get("zookeeper.sasl.client") != Some("false"));
+        let login = entry.map(|entry| Login::to_zookeeper(&entry, &system)).transpose();
+        login.map_err(|problem| ClientConfigError::Jaas(format!("in its section {name}, {problem}")))
+    });
+    read.inspect_err(|error| tracing::warn!("going on with no Kerberos login to ZooKeeper: {error}")).ok()?
 }
 
 impl Keys {
@@ -154,35 +170,55 @@ impl Keys {
     }
 
     fn sasl(&mut self) -> Result<Sasl, ClientConfigError> {
-        let missing = |key: &str| ClientConfigError::Missing { key: key.into(), purpose: "SASL" };
         let name = self.choice("sasl.mechanism", &Mechanism::ALL.map(Mechanism::name))?;
         let mechanism = Mechanism::ALL.into_iter().find(|mechanism| Some(mechanism.name()) == name);
-        let mechanism = mechanism.ok_or_else(|| missing("sasl.mechanism"))?;
-        let Some(config) = self.0.remove("sasl.jaas.config") else {
-            let login = login_in_jaas_file().map_err(ClientConfigError::Jaas)?;
-            let (user, password) = login.ok_or_else(|| missing("sasl.jaas.config"))?;
-            return Ok(Sasl { mechanism, user, password });
+        let inline = self.0.remove("sasl.jaas.config");
+        let form = "must be like: some.LoginModule required name=\"value\";";
+        let entries = match &inline {
+            Some(config) => vec![jaas::entry(&config.value).ok_or_else(|| wrong(config, form))?],
+            None => section(&SystemProperties::from_environment(), "KafkaClient")?.ok_or(
+                ClientConfigError::Missing {
+                    key: "sasl.jaas.config, or a section KafkaClient in the JAAS file,".into(),
+                    purpose: "SASL",
+                },
+            )?,
         };
-        let (user, password) =
-            jaas::entry(&config.value).and_then(|entry| entry.user_and_password()).ok_or_else(|| {
-                wrong(&config, "must be like: some.LoginModule required username=\"...\" password=\"...\";")
-            })?;
-        Ok(Sasl { mechanism, user, password })
-    }
-
-    fn ssl(&mut self, prefix: &str) -> Result<Ssl, ClientConfigError> {
         let mut lines = BTreeMap::new();
-        let read = Ssl::read(|name| {
-            let Property { key, value, line } = self.0.remove(&format!("{prefix}{name}"))?;
-            lines.insert(key.clone(), line);
-            Some((key, value))
+        let read = Sasl::read(mechanism.unwrap_or(Mechanism::Gssapi), &entries, &mut |key| {
+            self.take(key, &mut lines)
         });
-        read.map_err(|SslError { key, problem }| ClientConfigError::Value {
-            line: lines[&key],
-            key,
-            problem: format!("cannot be used: {problem}"),
+        read.map_err(|error| match (error, inline) {
+            (SettingError::Key { key, problem }, _) => unusable(&lines, key, problem),
+            (SettingError::Entry(problem), Some(config)) => {
+                wrong(&config, format!("cannot be used: {problem}"))
+            }
+            (SettingError::Entry(problem), None) => {
+                ClientConfigError::Jaas(format!("in its section KafkaClient, {problem}"))
+            }
         })
     }
+
+    /// Notes its line, for an error.
+    fn take(&mut self, key: &str, lines: &mut BTreeMap<String, usize>) -> Option<(String, String)> {
+        let Property { key, value, line } = self.0.remove(key)?;
+        lines.insert(key.clone(), line);
+        Some((key, value))
+    }
+
+    fn ssl(&mut self, prefix: &str, allows_weak: bool) -> Result<Ssl, ClientConfigError> {
+        let mut lines = BTreeMap::new();
+        let read = Ssl::read(allows_weak, |name| self.take(&format!("{prefix}{name}"), &mut lines));
+        read.map_err(|SslError { key, problem }| unusable(&lines, key, problem))
+    }
+}
+
+fn unusable(
+    lines: &BTreeMap<String, usize>,
+    key: String,
+    problem: impl std::fmt::Display,
+) -> ClientConfigError {
+    let line = lines.get(&key).copied().unwrap_or_default();
+    ClientConfigError::Value { line, key, problem: format!("cannot be used: {problem}") }
 }
 
 #[cfg(test)]
@@ -199,10 +235,8 @@ mod tests {
         let text = "security.protocol = sasl_plaintext \r\nsasl.mechanism=SCRAM-SHA-512\r\n\
                     sasl.jaas.config=a.Module required \\\r\n  username='al ice' \\\r\n  password = \"p=w;\\\\\"é \";\r\n";
         let sasl = read(text).unwrap().kafka.sasl.unwrap();
-        assert_eq!(
-            (sasl.mechanism, &*sasl.user, &*sasl.password),
-            (Mechanism::ScramSha512, "al ice", "p=w;\"é ")
-        );
+        let ottla_client::Credential::Password { user, password } = sasl.credential else { panic!() };
+        assert_eq!((sasl.mechanism, &*user, &*password), (Mechanism::ScramSha512, "al ice", "p=w;\"é "));
     }
 
     #[test]
@@ -213,7 +247,7 @@ mod tests {
                 "line 3: sasl.jaas.config",
             ),
             (
-                "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=GSSAPI",
+                "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=KERBEROS",
                 "line 2: sasl.mechanism must be one of PLAIN",
             ),
             ("zookeeper.digest.password=hush", "zookeeper.digest.username is needed"),

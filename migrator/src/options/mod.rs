@@ -78,6 +78,9 @@ impl Scope {
             client_config::apply(&text, &mut addresses)
                 .map_err(|cause| OptionsError::Client { file, cause })?;
         }
+        if addresses.zookeeper.sasl.is_none() {
+            addresses.zookeeper.kerberos = client_config::zookeeper_login();
+        }
         Ok((addresses, selection))
     }
 

@@ -59,17 +59,30 @@ impl ConnectError {
     }
 }
 
+/// The environment may name a Kerberos login that is not meant for this ZooKeeper. Like Kafka's tools this goes on
+/// without, unless znodes are to be guarded by it.
+async fn connect_zookeeper(settings: &mut session::Settings) -> Result<Zookeeper, session::ConnectError> {
+    match Zookeeper::connect(settings.clone()).await {
+        Err(session::ConnectError::Kerberos(cause)) if !settings.set_acl => {
+            tracing::warn!("going on with no Kerberos login to ZooKeeper: {cause}");
+            settings.kerberos = None;
+            Zookeeper::connect(settings.clone()).await
+        }
+        connected => connected,
+    }
+}
+
 impl Stores {
     /// `roots` are the znodes that the chosen groups are under. Unless `needs_kafka`, no broker is asked.
     pub async fn connect(
-        addresses: Addresses,
+        mut addresses: Addresses,
         roots: &[(Option<ZnodePath>, ZnodePath)],
         needs_kafka: bool,
     ) -> Result<Self, ConnectError> {
         let connect = addresses.zookeeper.connect.clone();
         let kafka = Kafka::new(addresses.bootstrap, addresses.kafka, addresses.patience);
         let identity = OptionFuture::from(needs_kafka.then(|| kafka.identity()));
-        let (zookeeper, identity) = tokio::join!(Zookeeper::connect(addresses.zookeeper.clone()), identity);
+        let (zookeeper, identity) = tokio::join!(connect_zookeeper(&mut addresses.zookeeper), identity);
         let stores = Self {
             zookeeper: zookeeper?,
             settings: addresses.zookeeper,

@@ -85,7 +85,10 @@ fn a_clients_damaged_bytes_cost_its_connection_after_what_was_sound_is_answered(
             framed(&[0, 2, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0x7f, 0xff, 0xff, 0xff]),
             "not a valid ListOffsetsRequest v0",
         ),
-        (framed(&[0x60, 0x82, 2, 0, 6, 9, 0x2a, 0x86, 0x48]), "it logs in with Kerberos"),
+        (
+            framed(&[0x60, 0x82, 2, 0, 6, 9, 0x2a, 0x86, 0x48]),
+            "it logs in with Kerberos, which Kafka does not offer",
+        ),
     ] {
         let mut wire = stage.gateway.connect();
         let sound =

@@ -3,6 +3,7 @@
 mod clients;
 mod connections;
 mod fetch;
+mod kerberos;
 mod logins;
 mod offsets;
 mod produce;

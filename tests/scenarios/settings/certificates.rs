@@ -6,33 +6,38 @@ use ottla_tests::{Broker, Port, Program, SECRET, Scratch, ZooKeeper, ZooKeeperRe
 
 use super::{assert_refused, ottla};
 
-/// Makes `NAME.p12` for each name, signed by `ca.crt` unless the name says otherwise.
+/// Makes `NAME.p12` for each name, signed by `ca.crt` unless the name says otherwise. A `+` joins traits.
 const SCRIPT: &str = r#"
 set -e
 key="-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
 for ca in ca other; do openssl req -x509 -newkey rsa:2048 -nodes -keyout $ca.key -out $ca.crt -subj /CN=$ca; done
 for name in "$@"; do
-    new=$key ca=ca extensions=subjectAltName=IP:127.0.0.1 signing="-extfile $name.ext" packing= subject=127.0.0.1
+    new=$key ca=ca host=IP:127.0.0.1,DNS:localhost more= signing= packing= subject=localhost
+    for trait in $(echo $name | tr + ' '); do
+        case $trait in
+            cn-only) host= more=basicConstraints=CA:FALSE ;;
+            misnamed) host=${host:+DNS:elsewhere.example} subject=elsewhere.example ;;
+            renamed) subject=other ;;
+            server-only) more=extendedKeyUsage=serverAuth ;;
+            sha1 | md5) signing="$signing -$trait" ;;
+            expired) signing="$signing -days -1" ;;
+            version-1) host= ;;
+            self-signed) more=basicConstraints=critical,CA:TRUE ;;
+            untrusted) ca=other ;;
+            rsa-*) new="-newkey rsa:${trait#rsa-} -nodes" ;;
+            mac-*) packing="-macalg ${trait#mac-}" ;;
+            legacy) packing=-legacy ;;
+        esac
+    done
+    printf '%s\n' ${host:+subjectAltName=$host} $more > $name.ext
+    [ -z "$host$more" ] || signing="$signing -extfile $name.ext"
     case $name in
-        cn-only) extensions=basicConstraints=CA:FALSE ;;
-        misnamed) extensions=subjectAltName=DNS:elsewhere.example ;;
-        renamed) subject=other ;;
-        server-only) extensions="$extensions\nextendedKeyUsage=serverAuth" ;;
-        sha1) signing="$signing -sha1" ;;
-        expired) signing="$signing -days 0" ;;
-        version-1) signing= ;;
-        untrusted) ca=other ;;
-        rsa-1024) new="-newkey rsa:1024 -nodes" ;;
-        mac-*) packing="-macalg ${name#mac-}" ;;
+        self-signed*) signing="$signing -signkey $name.key" ;;
+        *) signing="$signing -CA $ca.crt -CAkey $ca.key" ;;
     esac
-    printf '%b\n' "$extensions" > $name.ext
-    if [ $name = self-signed ]; then
-        openssl req -x509 $new -keyout $name.key -out $name.crt -subj /CN=127.0.0.1 -addext $extensions
-        cat $name.crt >> trusted.pem
-    else
-        openssl req $new -keyout $name.key -subj /CN=$subject |
-            openssl x509 -req -CA $ca.crt -CAkey $ca.key -out $name.crt $signing
-    fi
+    openssl req $new -keyout $name.key -subj /CN=$subject -out $name.csr
+    openssl x509 -req -in $name.csr -out $name.crt $signing
+    case $name in self-signed*) [ $ca = other ] || cat $name.crt >> trusted.pem ;; esac
     openssl pkcs12 -export -in $name.crt -inkey $name.key -out $name.p12 -password env:SECRET $packing
 done
 cat ca.crt >> trusted.pem
@@ -72,19 +77,15 @@ impl Stores {
 fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_others_work() {
     let refusals = [
         ("expired", 1, "the certificate expired at 2"),
-        ("cn-only", 1, "has no subject alternative name"),
-        ("sha1", 1, "is signed with SHA-1"),
-        ("self-signed", 1, "is marked as an authority's"),
+        ("cn-only", 1, "does not count for an IP address"),
+        ("sha1", 1, "is signed with SHA-1, which is too weak unless ottla.ssl.allow.weak.certificates=true"),
         ("untrusted", 1, "is not signed by anyone in the trust store"),
         ("misnamed", 1, "is for elsewhere.example, and not for 127.0.0.1"),
-        ("version-1", 2, "is X.509 version 1"),
-        ("rsa-1024", 2, "its RSA key has 1024 bits"),
+        ("rsa-1024", 2, "has 1024 bits, which is too weak unless ottla.ssl.allow.weak.certificates=true"),
         ("mac-md5", 2, "takes a MAC of SHA-1 or SHA-2"),
     ];
     let stores =
         Stores::make(&[&refusals.map(|(name, ..)| name)[..], &["server-only", "mac-sha512"]].concat());
-    // A certificate of no days lasts until the end of its second.
-    std::thread::sleep(std::time::Duration::from_secs(1));
     let zookeeper = ZooKeeper::start(ZooKeeperRelease::V3_8);
     let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, &[]);
     for (name, code, cause) in refusals {
@@ -129,7 +130,7 @@ fn certificates_that_no_broker_would_accept_are_refused_with_the_cause_and_other
     run(check.env("KAFKA_OPTS", format!("-Djavax.net.ssl.trustStore={}", stores.path("ca.crt"))), "")
         .success();
     // Clients may accept what brokers would not.
-    let _port = stores.secure(&mut broker, "self-signed.p12");
+    let _port = stores.secure(&mut broker, "untrusted.p12");
     broker.set("security.inter.broker.protocol", "PLAINTEXT");
     works(&mut broker);
 }

@@ -2,6 +2,7 @@
 
 pub mod certificates;
 mod files;
+mod older_certificates;
 mod stored;
 
 use ottla_tests::{Broker, Finished, broker_command, run};

@@ -30,7 +30,7 @@ fn assert_says(finished: &Finished, code: i32, phrases: &[&str]) {
     phrases.iter().for_each(|phrase| assert!(said.contains(phrase), "{phrase}: {said}"));
 }
 
-/// The one client that speaks to every release, secured or not.
+/// The one client that speaks to every release, secured or not. With Kerberos it is Java's.
 fn librdkafka(cluster: &Cluster, kafka: Kafka, security: Option<&Security>) -> Setup {
     let mut setup = match security {
         Some(security) => security.client(cluster),

@@ -6,6 +6,7 @@ use ottla_tests::{Client, Kafka, Program, Store, eventually, migrator, until};
 use super::secured::{self, Security};
 use super::stage::Stage;
 use super::{assert_says, librdkafka, releases, write_and_read_a_new_topic};
+use crate::security::kerberos::produce_with_0_9;
 
 fn take_over(stage: &mut Stage, protocol: &str) {
     stage.carry_on();
@@ -71,7 +72,14 @@ fn there_and_back(kafka: Kafka, security: Option<Security>) {
     if stage.security.is_none() && kafka >= Kafka::V2_8 {
         stage.count_with_streams();
     }
+    let move_a_group = |stage: &mut Stage, group: &str| {
+        stage.carry_on();
+        let kdc = stage.security.as_ref().and_then(Security::kdc);
+        kdc.inspect(|kdc| secured::move_a_group(&stage.cluster, kdc, group, "live"));
+    };
+    move_a_group(&mut stage, "moved-on-kafka");
     take_over(&mut stage, kafka.version().rsplit_once('.').unwrap().0);
+    move_a_group(&mut stage, "moved-on-ottla");
     if stage.security.is_some() {
         secured::forbid(&stage.cluster, "forbidden-by-ottla", true);
     }
@@ -90,6 +98,35 @@ fn a_secured_cluster_is_taken_over_and_handed_back() {
     // Kafka 0.8 has no security.
     let secured = releases(&[Kafka::V1_1]).into_iter().filter(|kafka| *kafka > Kafka::V0_8);
     secured.for_each(|kafka| there_and_back(kafka, Some(Security::new(kafka))));
+}
+
+#[test]
+fn a_kerberized_cluster_is_taken_over_and_handed_back() {
+    // There is no driver for the consumer of 0.9.
+    let kerberized = releases(&[Kafka::V0_10]).into_iter().filter(|kafka| *kafka > Kafka::V0_9);
+    kerberized.for_each(|kafka| there_and_back(kafka, Some(Security::with_kerberos(kafka))));
+}
+
+#[test]
+#[ignore = "takes half a minute; `make soak` runs it"]
+fn a_kerberized_kafka_0_9_and_ottla_follow_each_other() {
+    let security = Security::with_kerberos(Kafka::V0_9);
+    let (mut cluster, kdc) =
+        (security.start_cluster(&[("min.insync.replicas", "3")]), security.kdc().unwrap());
+    cluster.create_topic("t", 1, 3, &[]);
+    for (id, group) in [(3, "moved-on-kafka"), (1, "moved-on-ottla")] {
+        let broker = cluster.broker(id);
+        broker.run_ottla("--check").success();
+        broker.stop();
+        broker.set_program(Program::Ottla);
+        broker.restart();
+        let znodes = cluster.zookeeper.znodes();
+        until("every replica to be in sync", || {
+            znodes.json("/brokers/topics/t/partitions/0/state").unwrap()["isr"].as_array().unwrap().len() == 3
+        });
+        produce_with_0_9(&cluster.broker(id).spare_address(), kdc, "t");
+        secured::move_a_group(&cluster, kdc, group, "t");
+    }
 }
 
 #[test]

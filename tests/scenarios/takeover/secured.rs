@@ -1,13 +1,17 @@
-//! A cluster with all the security that its release has: TLS, SASL from 0.10, ACLs and guarded znodes.
+//! A cluster with all the security that its release has: TLS and SASL from 0.10, or Kerberos, with ACLs and guarded
+//! znodes.
 //!
 //! Brokers and clients use the secured listener. The test looks on through a plain one, under ACLs too.
 
-use ottla_tests::{Broker, Client, Cluster, Kafka, KeyStores, Program, SECRET, Setup, ZooKeeper, until};
+use ottla_tests::{
+    Broker, Client, Cluster, Kafka, Kdc, KeyStores, Program, SECRET, Scratch, Setup, Store, ZooKeeper, run,
+    until,
+};
 use ottla_zk_schema::acls::{Kind, Operation};
 use serde_json::json;
 
 use super::requests::{ask_for, deny};
-use crate::security::{PLAIN, allow};
+use crate::security::{PLAIN, allow, kerberos};
 
 const ANONYMOUS: &str = "User:ANONYMOUS";
 
@@ -18,12 +22,30 @@ pub fn authorizer(kafka: Kafka) -> (&'static str, &'static str) {
 
 pub struct Security {
     kafka: Kafka,
-    keys: KeyStores,
+    proof: Proof,
+}
+
+enum Proof {
+    /// With passwords too, where the release has them.
+    Certificates(KeyStores),
+    /// For ZooKeeper too, and with no TLS.
+    Tickets(Kdc),
 }
 
 impl Security {
     pub fn new(kafka: Kafka) -> Self {
-        Self { kafka, keys: KeyStores::make() }
+        Self { kafka, proof: Proof::Certificates(KeyStores::make()) }
+    }
+
+    pub fn with_kerberos(kafka: Kafka) -> Self {
+        Self { kafka, proof: Proof::Tickets(Kdc::start(&[kerberos::BROKER, "zookeeper/localhost", "ann"])) }
+    }
+
+    pub fn kdc(&self) -> Option<&Kdc> {
+        match &self.proof {
+            Proof::Certificates(_) => None,
+            Proof::Tickets(kdc) => Some(kdc),
+        }
     }
 
     /// The only SASL of 0.9 is Kerberos.
@@ -32,7 +54,10 @@ impl Security {
     }
 
     pub fn start_cluster(&self, settings: &[(&str, &str)]) -> Cluster {
-        let zookeeper = ZooKeeper::with_login(self.kafka.zookeeper());
+        let zookeeper = match self.kdc() {
+            Some(kdc) => ZooKeeper::with_kerberos(self.kafka.zookeeper(), kdc),
+            None => ZooKeeper::with_login(self.kafka.zookeeper()),
+        };
         for resource in ["Topic/*", "Group/*", "Cluster/kafka-cluster"] {
             allow(&zookeeper.znodes(), resource, "User:*", &["All"]);
         }
@@ -40,7 +65,14 @@ impl Security {
     }
 
     fn secure(&self, broker: &mut Broker) {
-        let (protocol, store) = (self.protocol(), self.keys.join("own.jks").display().to_string());
+        broker.set("super.users", "User:broker;User:CN=test;User:kafka");
+        broker.set("zookeeper.set.acl", "true");
+        broker.set(authorizer(self.kafka).0, authorizer(self.kafka).1);
+        let keys = match &self.proof {
+            Proof::Certificates(keys) => keys,
+            Proof::Tickets(kdc) => return kerberos::kerberize(broker, kdc, Some(kerberos::BROKER)),
+        };
+        let (protocol, store) = (self.protocol(), keys.join("own.jks").display().to_string());
         for (key, value) in [
             (
                 "listeners",
@@ -52,9 +84,6 @@ impl Security {
             ("ssl.key.password", &format!("key-{SECRET}")),
             ("ssl.truststore.location", &store),
             ("ssl.truststore.password", SECRET),
-            ("super.users", "User:broker;User:CN=test"),
-            ("zookeeper.set.acl", "true"),
-            authorizer(self.kafka),
         ] {
             broker.set(key, value);
         }
@@ -79,10 +108,26 @@ impl Security {
     pub fn client(&self, cluster: &Cluster) -> Setup {
         let mut at = cluster.endpoints();
         at.bootstrap = cluster.brokers.iter().map(Broker::spare_address).collect::<Vec<_>>().join(",");
+        let keys = match &self.proof {
+            Proof::Certificates(keys) => keys,
+            Proof::Tickets(kdc) => {
+                let release = if self.kafka < Kafka::V1_1 { Kafka::V0_10 } else { Kafka::V3_9 };
+                return kerberos::java(release, &at.bootstrap, kdc, "ann").with("retries", 1000);
+            }
+        };
         let client = Client::Librdkafka.at(&at).with("security.protocol", self.protocol());
-        let client = client.with("ssl.ca.location", self.keys.join("own.pem").display());
+        let client = client.with("ssl.ca.location", keys.join("own.pem").display());
         client.with("sasl.mechanism", "PLAIN").with("sasl.username", "ann").with("sasl.password", SECRET)
     }
+}
+
+/// The migrator logs in to both stores, and moves a group from ZooKeeper.
+pub fn move_a_group(cluster: &Cluster, kdc: &Kdc, group: &str, topic: &str) {
+    cluster.zookeeper.znodes().set(&format!("/consumers/{group}/offsets/{topic}/0"), "1");
+    let folder = Scratch::new("migrator");
+    let mut command = kerberos::migrator(cluster, kdc, &kdc.login(kerberos::BROKER), &folder);
+    run(command.args(["cutover", "--quiet-period=0s", "--group", group]), "").success();
+    assert_eq!(cluster.committed(Store::Topic, group, topic, 0), Some(1));
 }
 
 /// Makes a topic, and an ACL that every broker then enforces: by a request, or as `kafka-acls` once did.

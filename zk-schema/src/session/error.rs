@@ -87,8 +87,19 @@ pub enum ConnectError {
     Unreachable { hosts: String, cause: zk::Error },
     #[error("ZooKeeper at {hosts} refused the credentials")]
     Authentication { hosts: String },
+    #[error("cannot log in to ZooKeeper: {0}")]
+    Kerberos(ottla_kerberos::KerberosError),
+    #[error("cannot start a thread for the ZooKeeper session: {0}")]
+    NoThread(String),
     #[error("the chroot {chroot} does not exist in ZooKeeper at {hosts}")]
     NoChroot { hosts: String, chroot: ZnodePath },
     #[error("cannot check or create the chroot: {0}")]
     Chroot(Error),
+}
+
+impl ConnectError {
+    /// Whether ZooKeeper or the KDC may just be away.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable { .. }) || matches!(self, Self::Kerberos(cause) if cause.may_pass())
+    }
 }

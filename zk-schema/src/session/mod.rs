@@ -6,6 +6,7 @@
 mod claim;
 mod error;
 mod keeper;
+mod kerberos;
 mod metrics;
 mod probe;
 mod reads;

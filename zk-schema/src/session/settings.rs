@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zookeeper_client as zk;
 
-use super::ConnectError;
+use super::{ConnectError, kerberos};
 use crate::ZnodePath;
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Settings {
     pub digest: Option<Credentials>,
     /// SASL DIGEST-MD5.
     pub sasl: Option<Credentials>,
+    /// SASL GSSAPI. A process has only one such login.
+    pub kerberos: Option<ottla_kerberos::Login>,
     pub tls: Option<Tls>,
     /// Kafka's `zookeeper.set.acl`: only their creator may change new znodes, but for those of consumers.
     pub set_acl: bool,
@@ -68,6 +70,7 @@ impl Settings {
             chroot,
             digest: None,
             sasl: None,
+            kerberos: None,
             tls: None,
             set_acl: false,
             resume: false,
@@ -111,12 +114,13 @@ impl Settings {
         if let Some(Credentials { user, password }) = self.sasl.clone() {
             connector = connector.with_sasl(zk::SaslOptions::digest_md5(user, password));
         }
-        let hosts = self.hosts();
-        let connected = match &self.tls {
-            Some(tls) => {
-                connector.with_tls(tls.options().map_err(ConnectError::Tls)?).secure_connect(&hosts).await
-            }
-            None => connector.connect(&hosts).await,
+        let (hosts, is_secure) = (self.hosts(), self.tls.is_some());
+        if let Some(tls) = &self.tls {
+            connector = connector.with_tls(tls.options().map_err(ConnectError::Tls)?);
+        }
+        let connected = match &self.kerberos {
+            Some(login) => kerberos::connect(login, connector, &hosts, is_secure).await?,
+            None => connect(connector, &hosts, is_secure).await,
         };
         connected.map_err(|cause| match cause {
             zk::Error::BadArguments(_) => ConnectError::Address { address: self.connect.clone(), cause },
@@ -124,6 +128,14 @@ impl Settings {
             cause => ConnectError::Unreachable { hosts, cause },
         })
     }
+}
+
+pub(super) async fn connect(
+    connector: zk::Connector,
+    hosts: &str,
+    is_secure: bool,
+) -> Result<zk::Client, zk::Error> {
+    if is_secure { connector.secure_connect(hosts).await } else { connector.connect(hosts).await }
 }
 
 /// The library hands the client back unchanged only for a malformed path, which a `ZnodePath` never is.

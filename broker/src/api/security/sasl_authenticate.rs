@@ -1,6 +1,6 @@
 //! SaslAuthenticate, v0 to v2.
 //!
-//! `api::login` serves it where a login is due. Anywhere else it is out of place.
+//! `api::login` and `api::reauthentication` serve it where a login is due. Anywhere else it is out of place.
 
 use std::ops::RangeInclusive;
 

@@ -1,6 +1,6 @@
 //! SaslHandshake, v0 and v1.
 //!
-//! `api::login` serves it where a login is due. Anywhere else it is out of place.
+//! `api::login` and `api::reauthentication` serve it where a login is due. Anywhere else it is out of place.
 
 use std::ops::RangeInclusive;
 

@@ -1,6 +1,7 @@
 //! Properties or YAML with Kafka's keys, and the settings that both servers take from them.
 
 pub mod listeners;
+mod local_rules;
 pub mod logging;
 mod name_rules;
 pub mod network;
@@ -15,6 +16,7 @@ pub mod zookeeper;
 
 use std::path::PathBuf;
 
+pub use local_rules::LocalRules;
 pub use name_rules::NameRules;
 pub use network::{Limit, LimitSettings, NetworkSettings};
 pub use reader::{Described, Reader};

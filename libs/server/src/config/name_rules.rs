@@ -68,7 +68,7 @@ fn up_to_slash(text: &str) -> Option<(&str, &str)> {
 }
 
 /// In Java `$1x` is group 1 and a letter, and a backslash makes the next character plain.
-fn from_java(replacement: &str) -> String {
+pub(super) fn from_java(replacement: &str) -> String {
     let (mut ours, mut chars) = (String::new(), replacement.chars().peekable());
     while let Some(c) = chars.next() {
         match c {

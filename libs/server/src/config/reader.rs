@@ -84,6 +84,13 @@ impl<'a> Reader<'a> {
         self.source.get(key).map(|entry| entry.value.clone())
     }
 
+    /// A private key under the first of these prefixes that has it, with the key as it was spelled.
+    pub fn first_of(&mut self, prefixes: &[impl Display], name: &str) -> Option<(String, String)> {
+        let keys = prefixes.iter().map(|prefix| format!("{prefix}{name}"));
+        // The others count as read too.
+        keys.filter_map(|key| self.private(&key).map(|value| (key, value))).reduce(|first, _| first)
+    }
+
     fn origin(&self, key: &str) -> Origin {
         let elsewhere = if key.starts_with("-D") { Origin::Environment } else { Origin::Default };
         self.source.get(key).map_or(elsewhere, |entry| entry.origin.clone())

@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ottla_client::Tls;
-use ottla_settings::ssl::{Ssl, SslError};
+use ottla_client::{Tls, Trust};
+use ottla_settings::own_key;
+use ottla_settings::ssl::{ALLOW_WEAK, Ssl, SslError};
 use ottla_zk_schema::session;
 use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
-use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{
-    RootCertStore, ServerConfig, SupportedCipherSuite, SupportedProtocolVersion, version,
+    ServerConfig, SignatureAlgorithm, SupportedCipherSuite, SupportedProtocolVersion, version,
 };
 
 use super::reader::Reader;
@@ -31,8 +32,7 @@ pub struct TlsKeys<'r, 's> {
 impl TlsKeys<'_, '_> {
     /// With the key as it was spelled.
     fn find(&mut self, name: &str) -> Option<(String, String)> {
-        let keys = self.prefixes.iter().map(|prefix| format!("{prefix}{name}"));
-        keys.filter_map(|key| self.reader.private(&key).map(|value| (key, value))).reduce(|first, _| first)
+        self.reader.first_of(&self.prefixes, name)
     }
 
     fn parsed<T>(
@@ -47,7 +47,7 @@ impl TlsKeys<'_, '_> {
 
     /// `property` names the system property that stands in for a missing key.
     fn stores(&mut self, property: impl Fn(&str) -> Option<String>) -> Result<Ssl, ConfigError> {
-        let read = Ssl::read(|name| {
+        let read = Ssl::read(self.reader.boolean(ALLOW_WEAK, false)?, |name| {
             self.find(name).or_else(|| {
                 let property = property(name)?;
                 Some((format!("-D{property}"), self.reader.system.get(&property)?.into()))
@@ -79,41 +79,38 @@ impl TlsKeys<'_, '_> {
         let required =
             self.parsed("ssl.client.auth", "none", |text| value::choice(&text.to_lowercase(), &choices))?;
         let required = required.filter(|_| applies);
-        let Ssl { identity, trusted, .. } = self.listeners_stores(required.is_some())?;
-        let (chain, own_key) = identity
+        let Ssl { identity, trusted, allows_weak, .. } = self.listeners_stores(required.is_some())?;
+        let identity = identity
             .ok_or_else(|| missing("ssl.keystore.location", "the broker's key and certificate, for TLS"))?;
+        let own = own_key::load(&identity, allows_weak)
+            .map_err(|error| self.reader.unusable("ssl.keystore.location", error))?;
         let versions = self.versions()?;
 
-        let provider = Arc::new(self.provider(&versions, &own_key));
+        let provider = Arc::new(self.provider(&versions, own.key.algorithm()));
         let verifier = match (required, trusted.clone()) {
             (None, _) => WebPkiClientVerifier::no_client_auth(),
             // Java would take the public authorities, and so let in anyone who has bought a certificate.
             (Some(_), None) => {
                 return Err(missing("ssl.truststore.location", "those who may vouch for clients"));
             }
-            (Some(required), Some(trusted)) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(trusted);
-                let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-                let built = if required { builder } else { builder.allow_unauthenticated() }.build();
-                built.map_err(|error| self.reader.unusable("ssl.truststore.location", error))?
-            }
+            (Some(required), Some(trusted)) => Trust::new(trusted, allows_weak)
+                .and_then(|trust| trust.in_clients(required))
+                .map_err(|error| self.reader.unusable("ssl.truststore.location", error))?,
         };
         // A version that is left with no suite must not be offered.
         let has_suite = |version: &&_| provider.cipher_suites.iter().any(|suite| suite.version() == *version);
         let versions: Vec<_> = versions.into_iter().filter(has_suite).collect();
         let server = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
-            .and_then(|builder| {
-                builder.with_client_cert_verifier(verifier).with_single_cert(chain.clone(), own_key)
-            })
-            .map_err(|error| self.reader.unusable("ssl.keystore.location", error))?;
+            .map_err(|error| self.reader.unusable("ssl.enabled.protocols", error))?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
         let name_rules = self.parsed("ssl.principal.mapping.rules", "DEFAULT", NameRules::parse)?;
         let given = self.find("ssl.keystore.location").or(self.find("ssl.keystore.key"));
         let stores = Stores {
             server: server.into(),
             key: given.map(|(key, _)| key).unwrap_or_default(),
-            chain,
+            chain: identity.0,
             trusted: trusted.unwrap_or_default(),
             may_change_subject: self.parsed("ssl.allow.dn.changes", "false", value::boolean)?,
             may_drop_names: self.parsed("ssl.allow.san.changes", "false", value::boolean)?,
@@ -140,19 +137,17 @@ impl TlsKeys<'_, '_> {
     fn provider(
         &mut self,
         versions: &[&SupportedProtocolVersion],
-        own_key: &PrivateKeyDer,
+        algorithm: SignatureAlgorithm,
     ) -> CryptoProvider {
         let mut provider = aws_lc_rs::default_provider();
         let Some((key, names)) = self.find("ssl.cipher.suites").filter(|(_, names)| !names.is_empty()) else {
             return provider;
         };
-        let algorithm =
-            provider.key_provider.load_private_key(own_key.clone_key()).map(|key| key.algorithm());
         let is_named = |suite: &SupportedCipherSuite| {
             let own_name = suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_");
             value::list(&names).any(|name| name == own_name)
                 && versions.contains(&suite.version())
-                && algorithm.as_ref().is_ok_and(|it| suite.usable_for_signature_algorithm(*it))
+                && suite.usable_for_signature_algorithm(algorithm)
         };
         if provider.cipher_suites.iter().any(is_named) {
             provider.cipher_suites.retain(is_named);

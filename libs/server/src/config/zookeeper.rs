@@ -60,20 +60,22 @@ pub fn read(reader: &mut Reader, logins: &Logins) -> Result<ZookeeperSettings, C
     let has_tls = reader.boolean("zookeeper.ssl.client.enable", by_property)?;
     let tls =
         has_tls.then(|| TlsKeys { reader, prefixes: vec!["zookeeper.".into()] }.zookeeper()).transpose()?;
-    let (sasl, set_acl) = (logins.zookeeper(reader)?, reader.boolean("zookeeper.set.acl", false)?);
-    if set_acl && sasl.is_none() && tls.as_ref().is_none_or(|tls| tls.identity.is_none()) {
+    let set_acl = reader.boolean("zookeeper.set.acl", false)?;
+    let mut ensemble = Settings {
+        session_timeout,
+        tls,
+        set_acl,
+        resume: true,
+        ..Settings::new(&connect, Chroot::MustExist)
+    };
+    logins.zookeeper(reader, &mut ensemble)?;
+    let has_key = ensemble.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+    if set_acl && ensemble.sasl.is_none() && ensemble.kerberos.is_none() && !has_key {
         let expected = "a login to ZooKeeper with it: the section Client of ottla.jaas.file, or zookeeper.ssl.keystore.location";
         return Err(reader.wrong("zookeeper.set.acl", Expected(expected.into())));
     }
     Ok(ZookeeperSettings {
-        ensemble: Settings {
-            session_timeout,
-            sasl,
-            tls,
-            set_acl,
-            resume: true,
-            ..Settings::new(&connect, Chroot::MustExist)
-        },
+        ensemble,
         connection_timeout: connection_timeout.unwrap_or(session_timeout),
         former_reading,
     })

@@ -37,7 +37,8 @@ impl KafkaError {
 
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Connection { cause, .. } => !matches!(cause, ClientError::Sasl(_) | ClientError::Encode(_)),
+            Self::Connection { cause: ClientError::Sasl(cause), .. } => cause.may_pass(),
+            Self::Connection { cause, .. } => !matches!(cause, ClientError::Encode(_)),
             Self::Answer { error, .. } => error.is_retriable(),
             Self::NotKafka { .. } | Self::Incomplete { .. } | Self::NoBrokers | Self::NoLeader(_) => true,
             Self::Unsupported { .. } | Self::Record { .. } => false,
