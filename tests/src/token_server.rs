@@ -153,6 +153,6 @@ fn serve(mut stream: TcpStream, state: &Mutex<State>) -> Option<()> {
         _ => ("401 Unauthorized", json!({"error": "invalid_client", "error_description": login})),
     };
     let body = body.to_string();
-    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+    write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}", body.len())
         .ok()
 }

@@ -113,7 +113,10 @@ impl ZooKeeper {
 
     /// The servers' addresses, without the chroot.
     pub fn hosts(&self) -> String {
-        self.servers.iter().map(|server| server.ports[0].address()).collect::<Vec<_>>().join(",")
+        // A ticket is for the name that is dialled.
+        let host = if matches!(self.login, Some(Login::Super)) { "localhost" } else { "127.0.0.1" };
+        let address = |server: &Server| format!("{host}:{}", server.ports[0].number());
+        self.servers.iter().map(address).collect::<Vec<_>>().join(",")
     }
 
     pub fn connect_string(&self) -> String {

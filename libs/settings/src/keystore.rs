@@ -132,9 +132,10 @@ fn block(label: &str, body: &str) -> String {
 
 fn decrypt(block: &str, password: &str) -> Option<PrivateKeyDer<'static>> {
     // It has DES, RC2 and RC4, which are among the few ciphers that Kafka takes here.
-    static LEGACY: LazyLock<Option<Provider>> =
-        LazyLock::new(|| Provider::try_load(None, "legacy", true).ok());
-    LazyLock::force(&LEGACY);
+    // The legacy provider finds MD5 only in one that was loaded by name.
+    static PROVIDERS: LazyLock<[Option<Provider>; 2]> =
+        LazyLock::new(|| ["default", "legacy"].map(|name| Provider::load(None, name).ok()));
+    LazyLock::force(&PROVIDERS);
     let give = |mut room: &mut [u8]| Ok(room.write(password.as_bytes()).unwrap_or(0));
     let key = PKey::private_key_from_pem_callback(block.as_bytes(), give).ok()?;
     Some(PrivateKeyDer::Pkcs8(key.private_key_to_pkcs8().ok()?.into()))

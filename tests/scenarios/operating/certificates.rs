@@ -37,7 +37,7 @@ fn certificates_move_to_a_new_authority_under_traffic() {
 }
 
 fn rotate(tools: Kafka) {
-    let (old, new) = (Stores::make(&["own", "expired", "misnamed", "renamed"]), Stores::make(&["own"]));
+    let (old, new) = (Stores::make(&["own", "expired", "moved", "renamed"]), Stores::make(&["own"]));
     let (mut secure, trusted, both) = (Vec::new(), old.path("trusted.pem"), old.path("both.pem"));
     let own_store = |broker: &Broker| old.path(&format!("broker-{}.p12", broker.id()));
     let (mut cluster, ports) = cluster_of_three(ZooKeeper::start(ZooKeeperRelease::V3_8), |broker| {
@@ -59,8 +59,8 @@ fn rotate(tools: Kafka) {
     for (store, cause) in [
         (old.path("ca.key"), "it holds no key with its certificate"),
         (old.path("expired.p12"), "its certificate expired at 2"),
-        (old.path("misnamed.p12"), "lacks the name 127.0.0.1"),
-        (old.path("renamed.p12"), "is for CN=other, and not for CN=127.0.0.1"),
+        (old.path("moved.p12"), "lacks the name 127.0.0.1"),
+        (old.path("renamed.p12"), "is for CN=other, and not for CN=localhost"),
         (new.path("own.p12"), "brokers could not connect"),
     ] {
         fs::copy(&store, own_store(first)).unwrap();
@@ -110,7 +110,7 @@ fn rotate(tools: Kafka) {
     trust(&mut cluster, &new.path("ca.crt"));
 
     let expiry =
-        r#"ottla_certificate_expiry_seconds{listener="SSL",store="keystore",subject="CN=127.0.0.1"}"#;
+        r#"ottla_certificate_expiry_seconds{listener="SSL",store="keystore",subject="CN=localhost"}"#;
     let left = metric(&ports[0], expiry) - SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
     assert_eq!(left / 86_400, 29, "OpenSSL signs for 30 days");
     assert_eq!(metric(&ports[0], r#"ottla_settings_refused{source="file"}"#), 0);
@@ -137,7 +137,7 @@ const SIGN_BRIEFLY: &str = r#"
 set -e
 printf '[ca]\ndefault_ca=d\n[d]\ndatabase=index\nrand_serial=yes\nnew_certs_dir=.\npolicy=p\n[p]\ncommonName=supplied\n' > ca.cnf
 : > index
-openssl req -new -key own.key -subj /CN=127.0.0.1 -out brief.csr
+openssl req -new -key own.key -subj /CN=localhost -out brief.csr
 openssl ca -batch -notext -config ca.cnf -md sha256 -extfile own.ext -cert ca.crt -keyfile ca.key -in brief.csr \
     -out brief.crt -enddate "$(date -u -d '+3 seconds' +%y%m%d%H%M%SZ)"
 cat own.key brief.crt > brief.pem

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::net::TcpListener;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ottla_tests::{
     Broker, Client, Cluster, Endpoints, Finished, Kafka, Kdc, Port, Process, Program, SECRET, Scratch, Setup,
@@ -67,8 +67,8 @@ pub fn migrator(cluster: &Cluster, kdc: &Kdc, entry: &str, folder: &Scratch) -> 
 
 #[test]
 fn clients_brokers_and_zookeeper_log_in_and_connections_outlive_their_tickets() {
-    let mut kdc = Kdc::start(&[BROKER, "zookeeper/localhost", "zk", "ann", "Bob/Admin", "eve", "mover"]);
-    kdc.administer(&[BROKER, "zk", "mover"].map(|name| format!("modprinc -maxlife 12s {name}\n")).concat());
+    let mut kdc = Kdc::start(&[BROKER, "zookeeper/localhost", "ann", "Bob/Admin", "eve", "mover"]);
+    kdc.administer(&[BROKER, "mover"].map(|name| format!("modprinc -maxlife 12s {name}\n")).concat());
     let zookeeper = ZooKeeper::with_kerberos(ZooKeeperRelease::V3_8, &kdc);
     allow(&zookeeper.znodes(), "Topic/t", "User:ann", &["All"]);
     allow(&zookeeper.znodes(), "Topic/*", "User:ANONYMOUS", &["All"]);
@@ -83,7 +83,7 @@ fn clients_brokers_and_zookeeper_log_in_and_connections_outlive_their_tickets() 
         ("listener.name.sasl_plaintext.plain.sasl.jaas.config", &format!("{PLAIN} user_ann=\"{SECRET}\";")),
     ];
     let mut cluster = Cluster::start_with(zookeeper, Program::Ottla, 2, &settings, |broker| {
-        kerberize(broker, &kdc, Some("zk"))
+        kerberize(broker, &kdc, Some("mover"))
     });
     let (znodes, at) = (cluster.zookeeper.znodes(), cluster.brokers[0].spare_address());
     znodes.set("/brokers/topics/t", r#"{"version":1,"partitions":{"0":[1,2],"1":[2,1]}}"#);
@@ -174,6 +174,7 @@ fn a_bad_ticket_is_refused_and_only_the_operator_is_told_why() {
     let mut broker = Broker::configure(Program::Ottla, 1, &zookeeper, &[]);
     kerberize(&mut broker, &kdc, None);
     let [stale, expired] = ["ann", "brief"].map(|user| first_token(&kdc, user, "kafka"));
+    let issued = Instant::now();
     broker.restart();
     let at = broker.spare_address();
     let send = |token: &[u8]| begin_login(&mut Wire::open(&at).unwrap(), "GSSAPI", token);
@@ -189,7 +190,7 @@ fn a_bad_ticket_is_refused_and_only_the_operator_is_told_why() {
     let good = first_token(&kdc, "ann", "kafka");
     let mut forged = good.clone();
     forged[good.len() / 3] ^= 1;
-    refused(&broker, &forged, "cannot decrypt ticket");
+    refused(&broker, &forged, "Cannot decrypt ticket");
     refused(&broker, &first_token(&kdc, "ann", "other"), "other/localhost");
     assert_eq!(send(&good).unwrap().error_code, 0);
     assert!(send(&good).is_err());
@@ -240,6 +241,8 @@ fn a_bad_ticket_is_refused_and_only_the_operator_is_told_why() {
     broker.set_realm(&kdc);
     broker.set("security.inter.broker.protocol", "PLAINTEXT");
     broker.restart();
-    until("the ticket to expire", || send(&expired).is_ok() && broker.log().contains("Ticket expired"));
+    // It can be tried only once, as a second time is a replay.
+    until("the ticket to expire", || issued.elapsed() > Duration::from_secs(6));
+    refused(&broker, &expired, "Ticket expired");
     refused(&broker, &stale, "Clock skew too great");
 }

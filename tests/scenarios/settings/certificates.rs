@@ -17,6 +17,7 @@ for name in "$@"; do
         case $trait in
             cn-only) host= more=basicConstraints=CA:FALSE ;;
             misnamed) host=${host:+DNS:elsewhere.example} subject=elsewhere.example ;;
+            moved) host=DNS:localhost ;;
             renamed) subject=other ;;
             server-only) more=extendedKeyUsage=serverAuth ;;
             sha1 | md5) signing="$signing -$trait" ;;

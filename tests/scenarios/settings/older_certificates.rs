@@ -75,10 +75,12 @@ fn each_form_works_and_is_still_refused_when_untrusted_expired_or_misnamed() {
     for (name, cause) in [
         ("sha1", "is signed with SHA-1"),
         ("rsa-1024", "a key of 1024 bits"),
+        ("rsa-512", "a key of 512 bits"),
         ("version-1+expired", "expired at"),
     ] {
         let mut client = Command::new("openssl");
         client.args(["s_client", "-cipher", "DEFAULT@SECLEVEL=0", "-connect", &port.address()]);
+        client.args(["-tls1_2", "-client_sigalgs", "RSA+SHA256:ECDSA+SHA256"]);
         run(
             client.args([
                 "-cert",

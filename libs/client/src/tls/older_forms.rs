@@ -85,14 +85,6 @@ impl OlderForms {
     /// OpenSSL has no level that takes SHA-1 and refuses MD5.
     fn weakness(&self, context: &X509StoreContextRef) -> Option<Fault> {
         let Some(chain) = context.chain() else { return Some(Fault::Untrusted) };
-        let of_key = |certificate: &X509Ref| {
-            let Ok(key) = certificate.public_key() else { return Some(Fault::KeyBits(0)) };
-            match key.security_bits() {
-                112.. => None,
-                80.. => (!self.allows_weak).then(|| Fault::WeakKey(key.bits())),
-                _ => Some(Fault::KeyBits(key.bits())),
-            }
-        };
         let of_signature = |certificate: &X509Ref| {
             let algorithm = certificate.signature_algorithm().object().nid();
             match algorithm.signature_algorithms().map(|parts| parts.digest) {
@@ -104,10 +96,19 @@ impl OlderForms {
         };
         // The last is trusted for being in the store, and not for its signature.
         let mut signed = chain.iter().take(chain.len().saturating_sub(1));
-        chain.iter().find_map(of_key).or_else(|| signed.find_map(of_signature))
+        chain.iter().find_map(|it| self.weakness_of_key(it)).or_else(|| signed.find_map(of_signature))
     }
 
-    /// Of a handshake, by a certificate whose chain has passed.
+    fn weakness_of_key(&self, certificate: &X509Ref) -> Option<Fault> {
+        let Ok(key) = certificate.public_key() else { return Some(Fault::KeyBits(0)) };
+        match key.security_bits() {
+            112.. => None,
+            80.. => (!self.allows_weak).then(|| Fault::WeakKey(key.bits())),
+            _ => Some(Fault::KeyBits(key.bits())),
+        }
+    }
+
+    /// Of a handshake, by a certificate whose chain has passed. rustls passes one without a look at its own key.
     pub(super) fn signature(
         &self,
         message: &[u8],
@@ -115,8 +116,12 @@ impl OlderForms {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         use SignatureScheme::*;
+        let own = X509::from_der(own).map_err(|_| CertificateError::BadEncoding)?;
+        if let Some(fault) = self.weakness_of_key(&own) {
+            return Err(fault.into());
+        }
         let verify = || -> Result<bool, ErrorStack> {
-            let key = X509::from_der(own)?.public_key()?;
+            let key = own.public_key()?;
             let digest = match (key.id(), signed.scheme) {
                 (Id::RSA, RSA_PKCS1_SHA256 | RSA_PSS_SHA256) | (Id::EC, ECDSA_NISTP256_SHA256) => {
                     MessageDigest::sha256()
