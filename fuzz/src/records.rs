@@ -23,7 +23,7 @@ pub fn resealed(bytes: &[u8]) -> Vec<u8> {
         let batch = &mut sealed[start..start + header.size];
         let (at, sum) = match header.format {
             Format::V2 => (17, crc32c::crc32c(&batch[21..])),
-            _ => (12, crc32fast::hash(&batch[16..])),
+            _ => (12, libdeflater::crc32(&batch[16..])),
         };
         batch[at..at + 4].copy_from_slice(&sum.to_be_bytes());
         start += header.size;

@@ -48,7 +48,8 @@ impl Log {
         keep: impl Fn(Conversion, Bytes) -> T,
     ) -> Result<(Vec<T>, Offset), LogError> {
         self.unless_truncated(|| {
-            let mut converter = DownConverter::new(fetch_version, from, limit, oversize == Oversize::Whole);
+            let mut converter = DownConverter::new(fetch_version, from, limit, oversize == Oversize::Whole)
+                .sharing(self.partition());
             let mut pieces = Vec::new();
             while let Some(next) = converter.wants()
                 && let Some(stored) =

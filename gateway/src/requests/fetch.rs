@@ -27,7 +27,8 @@ pub async fn without_zstd(link: &mut Link<'_>, call: &Call, shared: &Shared) -> 
             let has_zstd =
                 |stored: &Bytes| records::batches(stored).flatten().any(|it| it.header.codec == Codec::Zstd);
             let Some(stored) = partition.records.take_if(|stored| has_zstd(stored)) else { continue };
-            let mut converter = DownConverter::new(call.version, Offset(0), usize::MAX, true);
+            let mut converter = DownConverter::new(call.version, Offset(0), usize::MAX, true)
+                .sharing((&topic.topic, partition.partition_index));
             match aside(move || converter.feed(&stored).map(|()| converter.take())).await? {
                 Ok(converted) => {
                     shared.traffic.converted_reads.fetch_add(converted.len() as u64, Ordering::Relaxed);

@@ -223,7 +223,8 @@ impl Reading {
         let (slot, has_turns) = (&mut self.slots[index], self.version >= FIRST_WITH_TURNS);
         let limit =
             if has_turns { slot.limit.min(self.max_bytes.saturating_sub(self.sent)) } else { slot.limit };
-        let mut converter = DownConverter::new(self.version, slot.from, limit, has_turns && self.sent == 0);
+        let mut converter = DownConverter::new(self.version, slot.from, limit, has_turns && self.sent == 0)
+            .sharing((&slot.topic, slot.partition));
         slot.damage = converter.feed(&slot.stored).err();
         let Converted { bytes, next_offset } = converter.finish();
         self.sent += bytes.len();

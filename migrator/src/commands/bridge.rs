@@ -160,6 +160,8 @@ impl PutUp {
 }
 
 impl Planner for PutUp {
+    const IS_LAST_WORD: bool = false;
+
     async fn plan(
         &self,
         context: &Context,

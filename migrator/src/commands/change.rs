@@ -41,6 +41,9 @@ impl From<Plan> for Work {
 }
 
 pub(super) trait Planner {
+    /// Whether the outcomes are only to be reported, so that their partitions need not be kept.
+    const IS_LAST_WORD: bool = true;
+
     fn look(&self, _target: &Target) -> Look<'_> {
         Look::default()
     }
@@ -59,7 +62,7 @@ pub(super) trait Planner {
 }
 
 /// A group that waits does not hold up the others.
-pub(super) async fn run(context: &Context, targets: &[Target], planner: &impl Planner) -> Vec<Outcome> {
+pub(super) async fn run<P: Planner>(context: &Context, targets: &[Target], planner: &P) -> Vec<Outcome> {
     let (progress, permits, started) =
         (Progress::new(context.command, targets.len()), Semaphore::new(CONCURRENCY), Instant::now());
     let may_wait = || {
@@ -71,7 +74,8 @@ pub(super) async fn run(context: &Context, targets: &[Target], planner: &impl Pl
         let (mut races, mut waiting_for) = (0, None);
         loop {
             let permit = permits.acquire().await;
-            let result = attempt(context, target, planner, &mut outcome).await;
+            // Boxed, or each group would hold room for it from the start.
+            let result = Box::pin(attempt(context, target, planner, &mut outcome)).await;
             drop(permit);
             let errors = || outcome.plan.findings.iter().filter(|finding| finding.is_error());
             match (result, errors().next()) {
@@ -90,6 +94,9 @@ pub(super) async fn run(context: &Context, targets: &[Target], planner: &impl Pl
             }
         }
         progress.finished(&target.name);
+        if P::IS_LAST_WORD {
+            outcome.condense(context.output, targets.len());
+        }
         outcome
     };
     join_all(targets.iter().map(change)).await

@@ -22,7 +22,7 @@ mod verify;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::io::{ErrorKind, Write};
+use std::io::{BufWriter, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -206,7 +206,7 @@ pub async fn run(Arguments { command, scope, .. }: Arguments) -> Result<Exit, Fa
         connection: connection_options(&context.scope),
         survey: surveyed,
     };
-    match std::io::stdout().write_all(report.render(context.output).as_bytes()) {
+    match report.write(context.output, &mut BufWriter::new(std::io::stdout())) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::Output(error)),
         _ => Ok(report.exit()),
     }

@@ -2,11 +2,14 @@
 
 use super::{Context, Outcomes, inspect};
 use crate::reconcile::differences;
-use crate::stores::Look;
+use crate::stores::{Look, Target};
 
 pub(super) async fn run(context: &Context) -> Outcomes {
     let targets = context.targets().await?;
-    Ok(context
-        .each(&targets, async |target| inspect::judge(context, target, Look::default(), differences).await)
-        .await)
+    let verify = async |target: &Target| {
+        let mut outcome = inspect::judge(context, target, Look::default(), differences).await;
+        outcome.condense(context.output, targets.len());
+        outcome
+    };
+    Ok(context.each(&targets, verify).await)
 }

@@ -35,6 +35,7 @@ pub(super) fn defaults(zookeeper: &str, bootstrap: Vec<String>, separate: bool) 
     let mut zookeeper = session::Settings::new(zookeeper, Chroot::MustExist);
     // This is also how long a standby waits for a `dual-commit` that has died.
     zookeeper.session_timeout = Duration::from_secs(10);
+    zookeeper.gather = true;
     let kafka =
         ConnectionOptions { timeout: Duration::from_secs(15), ..ConnectionOptions::new("ottla-migrator") };
     Addresses { zookeeper, bootstrap, kafka, patience: Duration::from_secs(60), separate }

@@ -1,5 +1,7 @@
 //! The report for programs. Fields may be added; none is removed or changes its meaning.
 
+use std::io::{self, Write};
+
 use ottla_wire::ids::{Timestamp, TopicPartition};
 use serde_json::{Value, json};
 
@@ -8,37 +10,41 @@ use crate::reconcile::{Finding, Group, Log, Partition, Side};
 
 pub(super) const VERSION: u32 = 1;
 
-pub(super) fn render(report: &Report, now: Timestamp) -> String {
-    let groups: Vec<Value> =
-        report.outcomes.iter().map(|outcome| group(outcome, &report.connection, now)).collect();
-    let mut all = json!({
-        "version": VERSION,
-        "command": report.command,
-        "dry_run": report.dry_run,
-        "undo_file": report.undo_file.as_ref().map(|path| path.to_string_lossy()),
-        "groups": groups,
-    });
-    if let Some(survey) = &report.survey {
-        all["survey"] = super::survey::json(report, survey);
+/// Group by group, since a value for all of them would take a kilobyte a partition.
+pub(super) fn write(report: &Report, now: Timestamp, out: &mut impl Write) -> io::Result<()> {
+    let Report { command, dry_run, .. } = report;
+    let undo_file = json!(report.undo_file.as_ref().map(|path| path.to_string_lossy()));
+    write!(
+        out,
+        r#"{{"version":{VERSION},"command":"{command}","dry_run":{dry_run},"undo_file":{undo_file},"groups":["#
+    )?;
+    for (index, outcome) in report.outcomes.iter().enumerate() {
+        let partitions = match &outcome.digest {
+            Some(digest) => serde_json::from_slice(&zstd::decode_all(&digest.partitions[..])?)?,
+            None => partitions(outcome, now),
+        };
+        write!(out, "{}", if index > 0 { "," } else { "" })?;
+        serde_json::to_writer(&mut *out, &group(outcome, partitions, &report.connection))?;
     }
-    format!("{all}\n")
+    match &report.survey {
+        Some(survey) => writeln!(out, r#"],"survey":{}}}"#, super::survey::json(report, survey)),
+        None => writeln!(out, "]}}"),
+    }
 }
 
-fn group(outcome: &Outcome, connection: &[String], now: Timestamp) -> Value {
-    let (group, advice) = (outcome.group.as_ref(), outcome.advice.as_ref());
-    let partitions = group.map(|group| {
-        group
-            .partitions
-            .iter()
-            .map(|(id, found)| partition(outcome, group, id, found, now))
-            .collect::<Vec<_>>()
-    });
+pub(super) fn partitions(outcome: &Outcome, now: Timestamp) -> Value {
+    let Some(group) = &outcome.group else { return Value::Null };
+    group.partitions.iter().map(|(id, found)| partition(outcome, group, id, found, now)).collect()
+}
+
+fn group(outcome: &Outcome, partitions: Value, connection: &[String]) -> Value {
+    let (group, advice, counts) = (outcome.group.as_ref(), outcome.advice.as_ref(), outcome.counts());
     json!({
         "group": outcome.name,
         "kafka_group": group.map(|group| &group.kafka_name),
         "ok": outcome.exit() == Exit::Done,
         "changed": outcome.changed(),
-        "phase": group.map(Group::shown_phase),
+        "phase": counts.shown_phase,
         "new_phase": outcome.plan.phase,
         "old_members": group.map(|group| &group.old_members),
         "new_members": group.map(|group| &group.new_members),
@@ -50,7 +56,7 @@ fn group(outcome: &Outcome, connection: &[String], now: Timestamp) -> Value {
         "client": advice.and_then(|advice| advice.client.as_ref()),
         "road": advice.and_then(|advice| Some(advice.road?.name())),
         "reason": advice.map(|advice| &advice.reason),
-        "last_commit": group.and_then(Group::last_commit).map(time),
+        "last_commit": counts.last_commit.map(time),
         "zookeeper_path": outcome.zookeeper_path,
         "findings": outcome.plan.findings.iter().map(finding).collect::<Vec<_>>(),
         "partitions": partitions,

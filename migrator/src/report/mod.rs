@@ -1,6 +1,7 @@
 //! What a command found and did: as tables, as JSON, and as an exit status.
 
 mod board;
+mod digest;
 mod events;
 mod json;
 mod metrics;
@@ -10,6 +11,7 @@ mod steps;
 mod survey;
 mod table;
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -17,6 +19,7 @@ use ottla_wire::ids::{Offset, Timestamp, TopicPartition};
 use ottla_zk_schema::ZnodePath;
 
 pub use board::Board;
+pub use digest::Digest;
 pub use events::Event;
 pub use metrics::{Copied, scrape};
 pub use ottla_operations::printable;
@@ -56,6 +59,8 @@ pub struct Outcome {
     pub znodes_deleted: usize,
     pub znodes_restored: usize,
     pub advice: Option<Advice>,
+    /// Stands in for the partitions of `group` and `plan`, once those are dropped.
+    pub digest: Option<Digest>,
 }
 
 impl Outcome {
@@ -96,6 +101,7 @@ impl Outcome {
 
     pub fn changed(&self) -> bool {
         self.plan.changes_offsets()
+            || self.digest.as_ref().is_some_and(|it| it.counts.to_zookeeper + it.counts.to_kafka > 0)
             || self.plan.phase.is_some()
             || self.znodes_deleted + self.znodes_restored > 0
     }
@@ -135,14 +141,15 @@ impl Report {
         self.outcomes.iter().map(Outcome::exit).filter(counts).max().unwrap_or(Exit::Done)
     }
 
-    pub fn render(&self, output: Output) -> String {
+    pub fn write(&self, output: Output, out: &mut impl Write) -> io::Result<()> {
         match output {
             Output::Table if let Some(survey) = &self.survey => {
-                survey::render(self, survey, Timestamp::now())
+                out.write_all(survey::render(self, survey, Timestamp::now()).as_bytes())
             }
-            Output::Table => table::render(self, Timestamp::now()),
-            Output::Json => json::render(self, Timestamp::now()),
-        }
+            Output::Table => out.write_all(table::render(self, Timestamp::now()).as_bytes()),
+            Output::Json => json::write(self, Timestamp::now(), out),
+        }?;
+        out.flush()
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Exit, Outcome, Report, lag, printable, steps, time, total_lag, writi
 use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Severity, Side};
 
 /// With more groups than this, partitions are left to the JSON.
-const DETAILED_GROUPS: usize = 10;
+pub(super) const DETAILED_GROUPS: usize = 10;
 /// Findings of one kind that are shown for a group, where partitions are shown.
 const DETAILS: usize = 20;
 /// Groups that are shown for one kind of warning. Every group with an error is shown.
@@ -117,7 +117,7 @@ fn partitions(outcome: &Outcome, group: &Group, status: bool, now: Timestamp) ->
     table(&header, group.partitions.iter().map(row))
 }
 
-fn with_offsets(group: &Group) -> usize {
+pub(super) fn with_offsets(group: &Group) -> usize {
     group
         .partitions
         .values()
@@ -154,10 +154,10 @@ fn overview(report: &Report, now: Timestamp) -> String {
 
 fn results(report: &Report) -> String {
     let row = |outcome: &Outcome| {
-        let (group, plan) = (outcome.group.as_ref(), &outcome.plan);
+        let (group, plan, counts) = (outcome.group.as_ref(), &outcome.plan, outcome.counts());
         let deeds = [
-            (plan.zookeeper.len(), "offset", "to ZooKeeper"),
-            (plan.kafka.len(), "offset", "to Kafka"),
+            (counts.to_zookeeper, "offset", "to ZooKeeper"),
+            (counts.to_kafka, "offset", "to Kafka"),
             (outcome.znodes_deleted, "znode", "archived and deleted"),
             (outcome.znodes_restored, "znode", "restored"),
         ];
@@ -174,10 +174,10 @@ fn results(report: &Report) -> String {
             None if result.is_empty() => result.push("ok".into()),
             None => {}
         }
-        let phase = group.map(|group| {
-            plan.phase.map_or(group.shown_phase().to_string(), |new| format!("{} -> {new}", group.phase))
+        let phase = group.zip(counts.shown_phase).map(|(group, shown)| {
+            plan.phase.map_or(shown.to_string(), |new| format!("{} -> {new}", group.phase))
         });
-        vec![name(outcome), cell(phase), cell(group.map(with_offsets)), result.join(", ")]
+        vec![name(outcome), cell(phase), cell(counts.with_offsets), result.join(", ")]
     };
     table(&["GROUP", "PHASE", "PARTITIONS", "RESULT"], report.outcomes.iter().map(row))
 }

@@ -5,6 +5,7 @@
 
 mod claim;
 mod error;
+mod gather;
 mod keeper;
 mod kerberos;
 mod metrics;
@@ -29,7 +30,7 @@ pub use keeper::Zookeeper;
 #[doc(hidden)]
 pub use metrics::add_metrics;
 pub use settings::{Chroot, Credentials, Settings, Tls};
-pub use watches::Watch;
+pub use watches::{TreeWatch, Watch};
 pub use writes::{Fence, Mode, Write, Written};
 
 /// Bulk calls keep this many requests in flight.
@@ -97,6 +98,7 @@ struct Shared {
     /// Whether every server is 3.6 or later.
     modern: OnceCell<bool>,
     watches: watches::Watches,
+    gathered: gather::Gathered,
 }
 
 impl Session {
@@ -110,6 +112,7 @@ impl Session {
             settings,
             modern: OnceCell::new(),
             watches: watches::Watches::default(),
+            gathered: gather::Gathered::default(),
         }))
     }
 

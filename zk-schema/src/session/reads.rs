@@ -4,6 +4,7 @@ use futures::future::join_all;
 use zookeeper_client as zk;
 
 use super::error::is_transient;
+use super::gather::Read;
 use super::metrics::{READS, timed};
 use super::{Error, IN_FLIGHT, Session, Stat, Znode};
 use crate::ZnodePath;
@@ -11,32 +12,49 @@ use crate::ZnodePath;
 /// A request waits in the library while it reconnects, so each attempt stands for one lost connection.
 pub(super) const ATTEMPTS: usize = 8;
 /// Reads in one multi-read.
-const MULTI_READS: usize = 100;
+pub(super) const MULTI_READS: usize = 100;
 /// Fewer reads than this are not worth the probe for multi-read.
 const MULTI_READ_THRESHOLD: usize = 32;
 
 impl Session {
     pub async fn get(&self, path: &ZnodePath) -> Result<Option<Znode>, Error> {
-        let client = self.client()?;
-        let found = retry(path, || client.get_data(path.as_str())).await?;
-        Ok(found.map(|(data, stat)| Znode { data, stat: stat.into() }))
+        let alone = async {
+            let client = self.client()?;
+            let found = retry(path, || client.get_data(path.as_str())).await?;
+            Ok(found.map(|(data, stat)| Znode { data, stat: stat.into() }))
+        };
+        self.gathered(Read::Data, path, znode, alone).await
     }
 
     pub async fn stat(&self, path: &ZnodePath) -> Result<Option<Stat>, Error> {
-        let client = self.client()?;
-        Ok(retry(path, || client.check_stat(path.as_str())).await?.flatten().map(Stat::from))
+        let alone = async {
+            let client = self.client()?;
+            Ok(retry(path, || client.check_stat(path.as_str())).await?.flatten().map(Stat::from))
+        };
+        self.gathered(Read::Data, path, |found| Some(znode(found)?.stat), alone).await
     }
 
     /// The names, sorted as text.
     pub async fn children(&self, path: &ZnodePath) -> Result<Option<Vec<String>>, Error> {
-        let client = self.client()?;
-        Ok(retry(path, || client.list_children(path.as_str())).await?.map(sorted))
+        let alone = async {
+            let client = self.client()?;
+            retry(path, || client.list_children(path.as_str())).await
+        };
+        let pick = |found| match found {
+            zk::MultiReadResult::Children { children } => Some(children),
+            _ => None,
+        };
+        Ok(self.gathered(Read::Children, path, pick, alone).await?.map(sorted))
     }
 
     /// Makes later reads see every write that the ensemble had committed before this call.
     pub async fn sync(&self) -> Result<(), Error> {
-        let (client, root) = (self.client()?, ZnodePath::root());
-        retry(&root, || client.sync(root.as_str())).await.map(drop)
+        let root = ZnodePath::root();
+        let alone = async {
+            let client = self.client()?;
+            retry(&root, || client.sync(root.as_str())).await
+        };
+        self.gathered(Read::Sync, &root, |_| None, alone).await.map(drop)
     }
 
     /// One result for each path, in their order. Collect them into a `Result` to fail on the first error.
@@ -97,6 +115,13 @@ impl Session {
             // Plain reads retry, and say for each path what went wrong.
             None => pipeline(paths, |path| self.get(path)).await,
         }
+    }
+}
+
+fn znode(found: zk::MultiReadResult) -> Option<Znode> {
+    match found {
+        zk::MultiReadResult::Data { data, stat } => Some(Znode { data, stat: stat.into() }),
+        _ => None,
     }
 }
 

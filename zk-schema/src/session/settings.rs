@@ -27,6 +27,8 @@ pub struct Settings {
     /// Whether to ask for an ended session back before opening a new one. The library gives a session up once it
     /// has seen no server for a while, but a ZooKeeper that was down keeps it, with its ephemeral znodes.
     pub resume: bool,
+    /// Whether the reads of many tasks may share requests. A read may then be sent after a write that was begun later.
+    pub gather: bool,
 }
 
 /// What to do about a chroot that does not exist.
@@ -74,6 +76,7 @@ impl Settings {
             tls: None,
             set_acl: false,
             resume: false,
+            gather: false,
         }
     }
 

@@ -1,4 +1,4 @@
-//! One-shot watches that are safe to drop, and safe to have in any number.
+//! Watches that are safe to drop, and safe to have in any number.
 //!
 //! Two faults of the library shape this. Dropping an unfired watcher sends a request that makes 3.4 drop the
 //! connection, so each watcher is parked in a task that is never cancelled. And with over 128 KiB of watched
@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use futures::FutureExt;
 use futures::future::Fuse;
 use tokio::runtime;
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use zookeeper_client as zk;
 
 use super::error::is_transient;
@@ -42,6 +42,17 @@ impl Future for Watch {
     }
 }
 
+/// The paths of the znodes that are created, written or deleted in some trees.
+#[derive(Debug)]
+pub struct TreeWatch(mpsc::UnboundedReceiver<String>);
+
+impl TreeWatch {
+    /// `None` once a change may have been missed: watch anew, and read everything.
+    pub async fn next(&mut self) -> Option<ZnodePath> {
+        self.0.recv().await.map(|path| ZnodePath::fixed(&path))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Watches {
     bytes: Arc<AtomicUsize>,
@@ -63,7 +74,7 @@ struct Spare {
     client: zk::Client,
     runtime: runtime::Handle,
     /// Closed once the runtime has stopped.
-    alive: tokio::sync::mpsc::Sender<()>,
+    alive: mpsc::Sender<()>,
 }
 
 type Armed<T> = Result<(T, zk::OneshotWatcher), zk::Error>;
@@ -94,6 +105,22 @@ impl Session {
             Ok((stat.map(Stat::from), watcher))
         })
         .await
+    }
+
+    /// One watch for each whole tree, which need not exist. `None` before ZooKeeper 3.6, and on any failure.
+    ///
+    /// The library loses such a watch at a reconnect, and does not say so. The spare session never reconnects.
+    pub async fn watch_trees(&self, tops: &[ZnodePath]) -> Option<TreeWatch> {
+        self.is_modern().await.then_some(())?;
+        let (Spare { client, runtime, .. }, (changed, changes)) =
+            (self.spare().await?, mpsc::unbounded_channel());
+        for top in tops {
+            let (client, top, changed) = (client.clone(), top.clone(), changed.clone());
+            let watching =
+                async move { client.watch(top.as_str(), zk::AddWatchMode::PersistentRecursive).await };
+            runtime.spawn(forward(runtime.spawn(watching).await.ok()?.ok()?, changed));
+        }
+        Some(TreeWatch(changes))
     }
 
     /// Only `exists` can watch a znode that is not there.
@@ -161,7 +188,7 @@ impl Session {
         let serve = async move {
             let client = settings.open().await.inspect_err(|error| tracing::warn!("{error}")).ok()?;
             let mut state = client.state_watcher();
-            let (alive, _running) = tokio::sync::mpsc::channel(1);
+            let (alive, _running) = mpsc::channel(1);
             opened.send(Spare { client, runtime: runtime::Handle::current(), alive }).ok()?;
             if is_connected(state.state()) {
                 tokio::select! {
@@ -194,5 +221,14 @@ async fn park<T>(
             watcher.changed().await;
         }
         Err(cause) => drop(reply.send(Err(cause))),
+    }
+}
+
+async fn forward(mut watcher: zk::PersistentWatcher, changed: mpsc::UnboundedSender<String>) {
+    loop {
+        let event = watcher.changed().await;
+        if event.event_type == zk::EventType::Session || changed.send(event.path).is_err() {
+            return;
+        }
     }
 }

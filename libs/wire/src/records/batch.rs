@@ -1,8 +1,7 @@
 //! Batch headers of every format, and walking from one batch to the next.
 
-use std::sync::LazyLock;
-
 use bytes::Buf;
+use libdeflater::crc32;
 
 use super::{Codec, RecordError, Records};
 use crate::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, Timestamp};
@@ -21,15 +20,6 @@ pub(super) const APPEND_TIME_BIT: u8 = 0x08;
 const TRANSACTIONAL_BIT: u8 = 0x10;
 const CONTROL_BIT: u8 = 0x20;
 const DELETE_HORIZON_BIT: u8 = 0x40;
-
-/// The checksum of formats v0 and v1. A new hasher would ask what the processor can do, for every message.
-#[inline]
-pub(super) fn crc32(bytes: &[u8]) -> u32 {
-    static FRESH: LazyLock<crc32fast::Hasher> = LazyLock::new(crc32fast::Hasher::new);
-    let mut hasher = FRESH.clone();
-    hasher.update(bytes);
-    hasher.finalize()
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TimestampType {
@@ -203,6 +193,7 @@ impl BatchHeader {
     }
 
     /// Whether this is a compressed v0 or v1 message.
+    #[inline]
     pub fn is_wrapper(&self) -> bool {
         self.format < Format::V2 && self.codec != Codec::None
     }

@@ -1,8 +1,9 @@
 //! Writing batches, in any format and codec.
 
 use bytes::{BufMut, Bytes};
+use libdeflater::crc32;
 
-use super::batch::{APPEND_TIME_BIT, MAGIC_AT, PREFIX_BYTES, crc32};
+use super::batch::{APPEND_TIME_BIT, MAGIC_AT, PREFIX_BYTES};
 use super::{BatchHeader, Codec, Fate, HEADER_BYTES, Producer, Record, RecordError, TimestampType, varint};
 use crate::ids::{Offset, Timestamp};
 use crate::version::Format;
@@ -91,6 +92,7 @@ impl BatchBuilder {
     }
 
     /// Offsets must rise from one record to the next.
+    #[inline]
     pub fn push(&mut self, record: &Record<'_>) {
         let header = &mut self.header;
         let timestamp = Timestamp::to_wire(record.timestamp);
@@ -121,7 +123,9 @@ impl BatchBuilder {
         write_message(&mut self.payload, header, offset, record);
     }
 
-    /// Appends one uncompressed v0 or v1 message straight to `out`, as it is a batch by itself.
+    /// Appends one uncompressed v0 or v1 message straight to `out`, as it is a batch by itself. It still
+    /// needs [`seal_messages`].
+    #[inline]
     pub(super) fn write_alone(&self, record: &Record<'_>, out: &mut Vec<u8>) {
         write_message(out, &self.header, record.offset, record);
     }
@@ -140,6 +144,9 @@ impl BatchBuilder {
             }
             self.header =
                 BatchHeader { codec: Codec::None, delete_horizon: None, base_timestamp: -1, ..self.header };
+        }
+        if self.header.format < Format::V2 {
+            seal_messages(&mut self.payload);
         }
         write_batch(&self.header, &self.payload, self.fate, out)?;
         self.payload.clear();
@@ -162,20 +169,24 @@ pub(super) fn write_batch(
         let (head, records) = out[start..].split_at_mut(HEADER_BYTES);
         head.copy_from_slice(&header.encode_v2(records)?);
     } else if header.is_wrapper() {
-        let start = start_message(out, header, header.codec, header.last_offset, header.max_timestamp);
+        let start = out.len();
+        start_message(out, header, header.codec, header.last_offset, header.max_timestamp, 0);
         out.put_i32(-1);
         out.put_i32(0);
         let value = out.len();
         header.codec.compress(payload, header.format, fate, out)?;
-        let length = (out.len() - value) as u32;
-        out[value - 4..value].copy_from_slice(&length.to_be_bytes());
-        seal_message(&mut out[start..]);
+        for end in [start + PREFIX_BYTES, value] {
+            let length = (out.len() - end) as u32;
+            out[end - 4..end].copy_from_slice(&length.to_be_bytes());
+        }
+        seal_messages(&mut out[start..]);
     } else {
         out.put_slice(payload);
     }
     Ok(())
 }
 
+#[inline]
 fn write_v2_record(out: &mut Vec<u8>, record: &Record<'_>, offset_delta: i64, timestamp_delta: i64) {
     let numbers = [timestamp_delta, offset_delta, record.headers.count.into()].map(varint::size);
     let fields = varint::size_of_bytes(record.key) + varint::size_of_bytes(record.value);
@@ -189,42 +200,50 @@ fn write_v2_record(out: &mut Vec<u8>, record: &Record<'_>, offset_delta: i64, ti
     out.put_slice(record.headers.bytes);
 }
 
-#[inline]
+#[inline(always)]
 fn write_message(out: &mut Vec<u8>, header: &BatchHeader, offset: Offset, record: &Record<'_>) {
-    let start = start_message(out, header, Codec::None, offset, record.timestamp);
-    for field in [record.key, record.value] {
-        out.extend_from_slice(&field.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
-        out.extend_from_slice(field.unwrap_or_default());
-    }
-    seal_message(&mut out[start..]);
+    let size = |field: Option<&[u8]>| 4 + field.map_or(0, <[u8]>::len);
+    start_message(out, header, Codec::None, offset, record.timestamp, size(record.key) + size(record.value));
+    write_field(out, record.key);
+    write_field(out, record.value);
 }
 
-/// Writes a v0 or v1 message up to its key, and returns where it starts.
-#[inline]
+#[inline(always)]
+fn write_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+    out.extend_from_slice(&field.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
+    if let Some(bytes) = field {
+        out.extend_from_slice(bytes);
+    }
+}
+
+/// Writes a v0 or v1 message up to its key, with no checksum. `rest` is the size of what is to follow.
+#[inline(always)]
 fn start_message(
     out: &mut Vec<u8>,
     header: &BatchHeader,
     codec: Codec,
     offset: Offset,
     timestamp: Option<Timestamp>,
-) -> usize {
-    let start = out.len();
-    // The offset, and room for the length and the checksum.
-    out.extend_from_slice(&(i128::from(offset.0) << 64).to_be_bytes());
+    rest: usize,
+) {
+    let length = (rest + if header.format == Format::V0 { 6 } else { 14 }) as u32;
+    out.extend_from_slice(&(i128::from(offset.0) << 64 | i128::from(length) << 32).to_be_bytes());
     if header.format == Format::V0 {
-        out.put_slice(&[0, codec as u8]);
+        out.extend_from_slice(&[0, codec as u8]);
     } else {
         let append_time = header.timestamp_type == TimestampType::LogAppendTime;
-        out.put_slice(&[1, codec as u8 | if append_time { APPEND_TIME_BIT } else { 0 }]);
-        out.put_i64(Timestamp::to_wire(timestamp));
+        out.extend_from_slice(&[1, codec as u8 | if append_time { APPEND_TIME_BIT } else { 0 }]);
+        out.extend_from_slice(&Timestamp::to_wire(timestamp).to_be_bytes());
     }
-    start
 }
 
-/// Fills in a v0 or v1 message's length and checksum.
-fn seal_message(message: &mut [u8]) {
-    let length = (message.len() - PREFIX_BYTES) as u32;
-    message[8..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-    let crc = crc32(&message[MAGIC_AT..]);
-    message[PREFIX_BYTES..MAGIC_AT].copy_from_slice(&crc.to_be_bytes());
+/// Fills in the checksums of v0 or v1 messages. Right after each is written, the processor would wait for its stores.
+pub(super) fn seal_messages(mut messages: &mut [u8]) {
+    while let Some(&[.., a, b, c, d]) = messages.first_chunk::<PREFIX_BYTES>()
+        && let Some(message) =
+            messages.split_off_mut(..PREFIX_BYTES + u32::from_be_bytes([a, b, c, d]) as usize)
+    {
+        let crc = crc32(&message[MAGIC_AT..]);
+        message[PREFIX_BYTES..MAGIC_AT].copy_from_slice(&crc.to_be_bytes());
+    }
 }

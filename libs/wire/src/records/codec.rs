@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{Read, Write};
 
 use bytes::{Buf, BufMut};
-use flate2::Compression;
+use libdeflater::{CompressionLvl, Compressor};
 
 use super::{RecordError, lz4};
 use crate::version::Format;
@@ -33,7 +33,7 @@ pub enum Codec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Stored,
-    /// To one consumer, once.
+    /// To consumers, and then dropped.
     Sent,
 }
 
@@ -64,11 +64,7 @@ impl Codec {
     ) -> Result<(), RecordError> {
         let done = match self {
             Self::None => out.write_all(plain).ok(),
-            Self::Gzip => {
-                let level = if fate == Fate::Sent { Compression::fast() } else { Compression::default() };
-                let mut encoder = flate2::write::GzEncoder::new(out, level);
-                encoder.write_all(plain).and_then(|()| encoder.try_finish()).ok()
-            }
+            Self::Gzip => compress_gzip(plain, fate, out),
             Self::Snappy => compress_xerial(plain, out),
             Self::Lz4 => lz4::compress(plain, format, out),
             Self::Zstd if format < Format::V2 => return Err(RecordError::Zstd),
@@ -120,6 +116,16 @@ impl Plain {
         self.bytes.truncate(start + written);
         Some(())
     }
+}
+
+/// Level 5 of libdeflate is its lowest that keeps text and JSON within 5% of Kafka's size.
+fn compress_gzip(plain: &[u8], fate: Fate, out: &mut Vec<u8>) -> Option<()> {
+    let mut compressor = Compressor::new(CompressionLvl::new(if fate == Fate::Sent { 1 } else { 5 }).ok()?);
+    let start = out.len();
+    out.resize(start + compressor.gzip_compress_bound(plain.len()), 0);
+    let length = compressor.gzip_compress(plain, &mut out[start..]).ok()?;
+    out.truncate(start + length);
+    Some(())
 }
 
 /// Always the xerial framing, since old Java consumers know no other.

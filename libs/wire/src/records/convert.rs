@@ -1,9 +1,11 @@
 //! Turning stored batches into what an old consumer can read.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use bytes::Bytes;
 
-use super::build::write_batch;
-use super::{Batch, BatchBuilder, BatchHeader, Codec, Fate, RecordError, Records, batches};
+use super::build::{seal_messages, write_batch};
+use super::{Batch, BatchBuilder, BatchHeader, Codec, Fate, RecordError, Records, batches, recent};
 use crate::ids::Offset;
 use crate::version::Format;
 
@@ -71,6 +73,8 @@ pub struct DownConverter {
     at_least_one: bool,
     next: Offset,
     full: bool,
+    /// Stands for the partition, if work is shared with its other consumers.
+    partition: Option<u64>,
     out: Vec<u8>,
 }
 
@@ -84,8 +88,15 @@ impl DownConverter {
             at_least_one,
             next: from,
             full: limit == 0 && !at_least_one,
+            partition: None,
             out: Vec::new(),
         }
+    }
+
+    /// Takes the compressed batches that were lately converted for other consumers of this partition.
+    #[must_use]
+    pub fn sharing(self, partition: impl Hash) -> Self {
+        Self { partition: Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(partition)), ..self }
     }
 
     /// The offset to read on from. Control batches and emptied ones convert to nothing, so to stop
@@ -148,6 +159,11 @@ impl DownConverter {
             self.keep_or_drop(start, header, header.last_offset);
             return Ok(());
         }
+        if let Some(whole) = self.shared(batch, format) {
+            self.out.extend_from_slice(&whole);
+            self.keep_or_drop(start, header, header.last_offset);
+            return Ok(());
+        }
         // New checksums must not vouch for damaged bytes.
         batch.verify()?;
         if format == Format::V2 {
@@ -174,19 +190,42 @@ impl DownConverter {
         Ok(())
     }
 
+    /// The batch's new form, unless just a part of it is wanted or fits. A plain batch is converted as fast as
+    /// it is looked up.
+    fn shared(&self, batch: &Batch<'_>, format: Format) -> Option<Bytes> {
+        let BatchHeader { format: stored, codec, base_offset, .. } = batch.header;
+        let is_worth_it = stored == Format::V2 && codec != Codec::None && base_offset >= self.next;
+        let convert = || {
+            let mut alone = Self::new(self.fetch_version, base_offset, usize::MAX, true);
+            alone.add(batch).ok().map(|()| Bytes::copy_from_slice(&alone.out))
+        };
+        let whole =
+            recent::converted(self.partition.filter(|_| is_worth_it)?, format, batch.bytes(), convert)?;
+        (!whole.is_empty() && (whole.len() <= self.limit || !self.is_first(self.out.len()))).then_some(whole)
+    }
+
     fn add_messages(
         &mut self,
         header: &BatchHeader,
         records: &Records<'_>,
         builder: &BatchBuilder,
     ) -> Result<(), RecordError> {
+        let (first, mut filling) = (self.out.len(), None);
         for record in records.iter() {
             let record = record?;
-            if record.offset >= self.next && !self.full {
+            if record.offset >= self.next && filling.is_none() {
                 let start = self.out.len();
                 builder.write_alone(&record, &mut self.out);
-                self.keep_or_drop(start, header, record.offset);
+                if self.out.len() < self.limit {
+                    self.next = record.offset.next();
+                } else {
+                    filling = Some((start, record.offset));
+                }
             }
+        }
+        seal_messages(&mut self.out[first..]);
+        if let Some((start, offset)) = filling {
+            self.keep_or_drop(start, header, offset);
         }
         Ok(())
     }
@@ -203,10 +242,12 @@ impl DownConverter {
         builder.reserve(records.payload.len() * 5 / 4);
         loop {
             let (mut count, mut last) = (0, from);
-            for record in records.iter().filter(|r| !r.as_ref().is_ok_and(|r| r.offset < from)).take(most) {
+            for record in records.iter() {
                 let record = record?;
-                builder.push(&record);
-                (count, last) = (count + 1, record.offset);
+                if record.offset >= from && count < most {
+                    builder.push(&record);
+                    (count, last) = (count + 1, record.offset);
+                }
             }
             if count == 0 {
                 return Ok(());

@@ -13,6 +13,7 @@ mod error;
 mod lz4;
 mod marker;
 mod prepare;
+mod recent;
 mod record;
 #[cfg(test)]
 mod tests;

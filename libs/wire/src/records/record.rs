@@ -48,7 +48,7 @@ impl<'a> Headers<'a> {
         Some((varint::read_bytes(rest)??, varint::read_bytes(rest)?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(mut rest: &'a [u8]) -> Option<Self> {
         let count = varint::read_int(&mut rest).filter(|count| *count >= 0)?;
         let bytes = rest;
@@ -92,27 +92,10 @@ impl<'a> Records<'a> {
 
     /// Ends after the first error.
     pub fn iter(&self) -> impl Iterator<Item = Result<Record<'_>, RecordError>> + Clone {
-        let mut rest = &self.payload[..];
-        let mut left = self.header.count;
-        std::iter::from_fn(move || {
-            let record = match self.header.format {
-                Format::V2 if left == 0 && rest.is_empty() => return None,
-                Format::V2 if left <= 0 || rest.is_empty() => Err(RecordError::Count),
-                Format::V2 => {
-                    left -= 1;
-                    self.read_v2(&mut rest).ok_or(RecordError::Malformed)
-                }
-                _ if rest.is_empty() => return None,
-                _ => self.read_legacy(&mut rest),
-            };
-            if record.is_err() {
-                (rest, left) = (&[], 0);
-            }
-            Some(record)
-        })
+        Walk { records: self, rest: &self.payload, left: self.header.count }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_v2<'r>(&self, rest: &mut &'r [u8]) -> Option<Record<'r>> {
         let mut fields = varint::read_bytes(rest)??.get(1..)?;
         let created = self.header.base_timestamp.wrapping_add(varint::read(&mut fields)?);
@@ -126,7 +109,7 @@ impl<'a> Records<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_legacy<'r>(&self, rest: &mut &'r [u8]) -> Result<Record<'r>, RecordError> {
         let mut messages = batches(rest);
         let message = messages.next().ok_or(RecordError::CutShort)??;
@@ -150,8 +133,40 @@ impl<'a> Records<'a> {
     }
 }
 
+#[derive(Clone)]
+struct Walk<'r> {
+    records: &'r Records<'r>,
+    rest: &'r [u8],
+    /// In format v2, by the header's count.
+    left: i32,
+}
+
+impl<'r> Iterator for Walk<'r> {
+    type Item = Result<Record<'r>, RecordError>;
+
+    /// Inside its caller's loop a record stays in registers.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let Self { records, rest, left } = self;
+        let record = match records.header.format {
+            Format::V2 if *left == 0 && rest.is_empty() => return None,
+            Format::V2 if *left <= 0 || rest.is_empty() => Err(RecordError::Count),
+            Format::V2 => {
+                *left -= 1;
+                records.read_v2(rest).ok_or(RecordError::Malformed)
+            }
+            _ if rest.is_empty() => return None,
+            _ => records.read_legacy(rest),
+        };
+        if record.is_err() {
+            (*rest, *left) = (&[], 0);
+        }
+        Some(record)
+    }
+}
+
 /// A v0 or v1 message as it stands, with no regard to compression.
-#[inline]
+#[inline(always)]
 pub(super) fn read_message<'a>(message: &Batch<'a>) -> Result<Record<'a>, RecordError> {
     let header = &message.header;
     let mut rest = &message.bytes()[if header.format == Format::V0 { 18 } else { 26 }..];

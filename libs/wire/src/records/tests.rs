@@ -351,7 +351,7 @@ proptest! {
         if format == V2 {
             reseal(&mut bytes);
         } else {
-            let crc = crc32fast::hash(&bytes[16..]);
+            let crc = libdeflater::crc32(&bytes[16..]);
             bytes[12..16].copy_from_slice(&crc.to_be_bytes());
         }
         for version in [0, 2, 4] {

@@ -4,6 +4,7 @@
 //! look; it then reads both stores afresh and applies the same rule as every other command. So it keeps nothing
 //! that a kill could lose.
 
+mod feed;
 mod inbox;
 mod one_group;
 mod tail;
@@ -20,7 +21,7 @@ use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::session::Watch;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{JoinError, JoinSet};
 
 use super::copy::Once;
@@ -31,6 +32,7 @@ use crate::reconcile::{Goal, Periods};
 use crate::report::{Copied, Exit};
 use crate::stores::zookeeper::WatchBudget;
 use crate::stores::{Among, GroupKey, StoreError};
+use feed::Feed;
 use inbox::Inbox;
 
 /// `dual-commit` tries again by itself, and a longer wait inside one call would only delay its alarm.
@@ -39,8 +41,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 const WATCH_REQUESTS: usize = 500;
 /// Each watch takes ZooKeeper's memory. A group needs one for each partition and topic, and four more.
 const MAX_WATCHES: usize = 1_000_000;
-/// Groups that are read whole at once, which leaves room for the commits of the others.
-const WHOLE_READS: usize = 16;
+/// Groups that are locked or read whole at once, which leaves room for the commits of the others.
+const TURNS: usize = 48;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -51,8 +53,28 @@ struct Shared {
     inboxes: Mutex<HashMap<String, Arc<Inbox>>>,
     locks: Locks,
     watches: WatchBudget,
-    whole_reads: Semaphore,
+    feed: Feed,
+    turns: Semaphore,
+    /// For groups with a commit in hand, which would otherwise wait for all the idle ones.
+    urgent_turns: Semaphore,
+    /// A clone for each group whose lock is ours.
+    held: Arc<()>,
     copied: Copied,
+}
+
+impl Shared {
+    async fn turn(&self, inbox: &Inbox, has_commit: bool) -> Option<SemaphorePermit<'_>> {
+        let urgent = async {
+            if !has_commit {
+                inbox.commit().await;
+            }
+            self.urgent_turns.acquire().await
+        };
+        tokio::select! {
+            turn = self.turns.acquire() => turn.ok(),
+            turn = urgent => turn.ok(),
+        }
+    }
 }
 
 pub(super) async fn dry_run(context: &Context) -> Outcomes {
@@ -65,12 +87,16 @@ pub(super) async fn run(
     interval: Duration,
 ) -> Result<Exit, Failure> {
     let stopped = stop_signal()?;
+    let changes = Feed::open(&context.stores).await;
     let shared = Arc::new(Shared {
         context,
         inboxes: Mutex::default(),
         locks: Locks::default(),
         watches: WatchBudget::new(MAX_WATCHES, WATCH_REQUESTS),
-        whole_reads: Semaphore::new(WHOLE_READS),
+        feed: if changes.is_some() { Feed::default() } else { Feed::unused() },
+        turns: Semaphore::new(TURNS),
+        urgent_turns: Semaphore::new(TURNS),
+        held: Arc::default(),
         copied: Copied::default(),
     });
     let mut groups = Groups::default();
@@ -85,7 +111,7 @@ pub(super) async fn run(
     });
     tokio::select! {
         () = groups.keep(&shared) => {}
-        () = tail::follow(&shared) => {}
+        _ = futures::future::join(tail::follow(&shared), shared.feed.follow(&shared.context.stores, changes)) => {}
         () = summarise(&shared) => {}
         Some(()) = OptionFuture::from(page) => {}
         () = stopped => {}
@@ -125,9 +151,12 @@ impl Groups {
             }
             for target in selection.targets(stores, &Among::new()).await? {
                 if self.running.insert(target.key()) {
-                    self.tasks.spawn(one_group::run(shared.clone(), target));
+                    let inbox = Arc::<Inbox>::default();
+                    shared.feed.add(&target, &inbox);
+                    self.tasks.spawn(one_group::run(shared.clone(), target, inbox));
                 }
             }
+            shared.feed.listed();
             if std::mem::take(&mut first) && self.running.is_empty() {
                 tracing::warn!("{}; waiting for one", shared.context.no_groups());
             }
@@ -159,7 +188,7 @@ async fn summarise(shared: &Shared) {
         let totals = [to_kafka, to_zookeeper].map(|written| written.offsets.load(Ordering::Relaxed));
         let (kafka, zookeeper) = (totals[0] - before[0], totals[1] - before[1]);
         before = totals;
-        let groups = shared.inboxes.lock().len();
+        let groups = Arc::strong_count(&shared.held) - 1;
         tracing::info!(
             "groups held: {groups}; offsets in the last minute: {kafka} to Kafka, {zookeeper} to ZooKeeper"
         );

@@ -19,7 +19,7 @@ use crate::commands::locks::{Lock, NoRoom};
 use crate::reconcile::{Finding, Goal, Kind, Phase, Plan, Rules, Side, plan};
 use crate::report::Event;
 use crate::stores::files::SavedFrom;
-use crate::stores::zookeeper::{Change, Layout, WatchError, Watcher};
+use crate::stores::zookeeper::{Layout, WatchError, Watcher};
 use crate::stores::{GroupKey, Look, Snapshot, StoreError, Target};
 
 /// Each group is also read whole this often, in case a prompt was missed.
@@ -30,8 +30,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// still open or was aborted. It is asked for this many times.
 const LOOKS: u8 = 12;
 
-/// Ends, with the group's key, when a group that was only matched has gone from ZooKeeper.
-pub(super) async fn run(shared: Arc<Shared>, target: Target) -> GroupKey {
+/// Ends, with the group's key, when a group that was only matched has gone from ZooKeeper. Every step but waiting
+/// is boxed, as a task is always as large as its largest.
+pub(super) async fn run(shared: Arc<Shared>, target: Target, inbox: Arc<Inbox>) -> GroupKey {
     let mut alarms = Alarms::new(&target.name, shared.context.output);
     let (paths, layout) = match Paths::new(&target.name)
         .and_then(|paths| Ok((paths, Layout::new(&target.name, &target.declared)?)))
@@ -42,16 +43,21 @@ pub(super) async fn run(shared: Arc<Shared>, target: Target) -> GroupKey {
             return std::future::pending().await;
         }
     };
-    let mut dual_commit = DualCommit { shared: &shared, target: &target, alarms, saved: false };
+    if target.clash.is_none() {
+        shared.inboxes.lock().insert(target.kafka_name().into(), inbox.clone());
+    }
+    let is_fed = shared.feed.serves(&target.name, &inbox).await;
+    let mut dual_commit =
+        DualCommit { shared: &shared, target: &target, inbox: &inbox, is_fed, alarms, saved: false };
     loop {
         let (stores, own) = (&shared.context.stores, target.settings.zookeeper_path.as_ref());
         let room = async {
             let zookeeper = stores.zookeeper_at(own).await.map_err(NoRoom::Connect)?;
             Ok((zookeeper, shared.locks.reserve(&stores.settings_at(own), paths.lock()).await?))
         };
-        let (finding, pause) = match room.await {
+        let (finding, pause) = match Box::pin(room).await {
             Ok((zookeeper, lock)) => match dual_commit.keep(&zookeeper, &lock, &paths, &layout).await {
-                End::Gone => return target.key(),
+                End::Gone => break,
                 End::TooManyWatches => {
                     (Finding::new(Kind::OverLimit, format!("it watches {MAX_WATCHES} znodes already")), SWEEP)
                 }
@@ -62,6 +68,15 @@ pub(super) async fn run(shared: Arc<Shared>, target: Target) -> GroupKey {
         dual_commit.alarms.update(&[finding], |_| false);
         tokio::time::sleep(pause).await;
     }
+    if let Entry::Occupied(entry) = shared.inboxes.lock().entry(target.kafka_name().into())
+        && Arc::ptr_eq(entry.get(), &inbox)
+    {
+        entry.remove();
+    }
+    if is_fed {
+        shared.feed.remove(&target.name);
+    }
+    target.key()
 }
 
 /// Why a group's lock was given up.
@@ -73,6 +88,9 @@ enum End {
 struct DualCommit<'a> {
     shared: &'a Shared,
     target: &'a Target,
+    inbox: &'a Inbox,
+    /// If not, it watches its own znodes.
+    is_fed: bool,
     alarms: Alarms,
     /// Whether this run's undo file has the group.
     saved: bool,
@@ -99,25 +117,18 @@ struct Backlog {
 impl DualCommit<'_> {
     /// Holds the group through every loss of a session.
     async fn keep(&mut self, zookeeper: &Zookeeper, lock: &Lock, paths: &Paths, layout: &Layout) -> End {
-        let (shared, name) = (self.shared, self.target.kafka_name());
         loop {
-            let (session, holder) = (zookeeper.session().await, lock.session().await);
-            let inbox = Arc::new(Inbox::default());
+            let (session, holder) = (Box::pin(zookeeper.session()).await, Box::pin(lock.session()).await);
             let hold = async {
-                lock.take(&holder, &session, || self.alarms.tell(&Event::Standby("mirroring"))).await?;
-                let end = self.hold(&session, paths, layout, &inbox).await?;
-                lock.release(&holder).await.map(|()| end)
+                Box::pin(self.take(lock, &holder, &session)).await?;
+                let end = self.hold(&session, paths, layout).await?;
+                Box::pin(lock.release(&holder)).await.map(|()| end)
             };
             let result = tokio::select! {
                 () = session.ended() => Err(Error::SessionEnded),
                 () = holder.ended() => Err(Error::SessionEnded),
                 result = hold => result,
             };
-            if let Entry::Occupied(entry) = shared.inboxes.lock().entry(name.into())
-                && Arc::ptr_eq(entry.get(), &inbox)
-            {
-                entry.remove();
-            }
             match result {
                 Ok(end) => return end,
                 Err(Error::SessionEnded) => {}
@@ -129,32 +140,44 @@ impl DualCommit<'_> {
         }
     }
 
-    async fn hold(
-        &mut self,
-        session: &Session,
-        paths: &Paths,
-        layout: &Layout,
-        inbox: &Arc<Inbox>,
-    ) -> Result<End, Error> {
-        if self.target.clash.is_none() {
-            self.shared.inboxes.lock().insert(self.target.kafka_name().into(), inbox.clone());
+    async fn take(&self, lock: &Lock, holder: &Session, session: &Session) -> Result<(), Error> {
+        let (turn, mut stood_by) = (self.shared.turn(self.inbox, false).await, false);
+        let standing_by = || {
+            drop(turn);
+            stood_by = true;
+            self.alarms.tell(&Event::Standby("mirroring"));
+        };
+        Box::pin(lock.take(holder, session, standing_by)).await?;
+        if stood_by {
+            // The other instance has acted on it.
+            self.inbox.take();
+        }
+        Ok(())
+    }
+
+    async fn hold(&mut self, session: &Session, paths: &Paths, layout: &Layout) -> Result<End, Error> {
+        let (_held, inbox) = (self.shared.held.clone(), self.inbox);
+        if self.is_fed {
+            self.serve(session).await;
+            return Ok(End::Gone);
         }
         let budget = self.shared.watches.clone();
         let watched = async {
             let watcher = Watcher::start(session.clone(), layout.clone(), paths.record(), budget).await?;
             tokio::select! {
                 failure = forward(watcher, inbox) => failure.map(|never| match never {}),
-                () = self.serve(session, inbox) => Ok(()),
+                () = self.serve(session) => Ok(()),
             }
         };
-        match watched.await {
+        match Box::pin(watched).await {
             Ok(()) => Ok(End::Gone),
             Err(WatchError::TooMany) => Ok(End::TooManyWatches),
             Err(WatchError::Session(error)) => Err(error),
         }
     }
 
-    async fn serve(&mut self, session: &Session, inbox: &Inbox) {
+    async fn serve(&mut self, session: &Session) {
+        let inbox = self.inbox;
         let mut backlog = Backlog { everything: true, ..Backlog::default() };
         // Sweeps are spread, so that they do not all come at once.
         let mut sweep =
@@ -166,6 +189,8 @@ impl DualCommit<'_> {
             if now >= sweep {
                 (backlog.everything, sweep) = (true, now + SWEEP);
             }
+            // Before the first pass nothing is known to be old news.
+            let mut has_commit = backlog.phase.is_none() && !mail.commits.is_empty();
             // Consumers commit the same offsets over and over, and our own commits come back too.
             let selected = |id: &TopicPartition| {
                 self.target.settings.topics.as_ref().is_none_or(|all| all.contains(&id.topic))
@@ -174,6 +199,7 @@ impl DualCommit<'_> {
                 backlog.phase == Some(Phase::Dual) && selected(id) && backlog.seen.get(id) != offset.as_ref()
             });
             backlog.everything |= mail.everything;
+            has_commit |= !mail.znodes.is_empty() || !mail.commits.is_empty();
             let prompted =
                 mail.everything || mail.members || !mail.znodes.is_empty() || !mail.commits.is_empty();
             if !prompted && retry.map_or(!backlog.everything, |retry| now < retry) {
@@ -186,7 +212,10 @@ impl DualCommit<'_> {
             backlog.pending.extend(mail.znodes);
             backlog.expected.extend(mail.commits.into_iter().map(|(id, offset)| (id, (offset, 0))));
 
-            match self.pass(session, &mut backlog).await {
+            // Whether a group is to be taken on can be told only from all of it.
+            let whole = backlog.everything || backlog.phase.is_none_or(|phase| phase == Phase::Zookeeper);
+            let _turn = if whole { self.shared.turn(inbox, has_commit).await } else { None };
+            match Box::pin(self.pass(session, &mut backlog, whole)).await {
                 Ok(false) => return,
                 Ok(true) => {}
                 Err(error) => {
@@ -202,11 +231,13 @@ impl DualCommit<'_> {
     }
 
     /// Says whether the group is still there.
-    async fn pass(&mut self, session: &Session, backlog: &mut Backlog) -> Result<bool, StoreError> {
+    async fn pass(
+        &mut self,
+        session: &Session,
+        backlog: &mut Backlog,
+        whole: bool,
+    ) -> Result<bool, StoreError> {
         let stores = &self.shared.context.stores;
-        // Whether a group is to be taken on can be told only from all of it.
-        let whole = backlog.everything || backlog.phase.is_none_or(|phase| phase == Phase::Zookeeper);
-        let _permit = if whole { self.shared.whole_reads.acquire().await.ok() } else { None };
         let scope: BTreeSet<_> = backlog.pending.iter().chain(backlog.expected.keys()).cloned().collect();
         let also: Vec<_> = scope.iter().filter(|_| whole).cloned().collect();
         let look =
@@ -301,11 +332,6 @@ impl DualCommit<'_> {
 
 async fn forward(mut watcher: Watcher, inbox: &Inbox) -> Result<Infallible, WatchError> {
     loop {
-        let Some(change) = watcher.next().await? else { continue };
-        inbox.post(|mail| match change {
-            Change::Offset(id) => drop(mail.znodes.insert(id)),
-            Change::Members => mail.members = true,
-            Change::Other => mail.everything = true,
-        });
+        watcher.next().await?.into_iter().for_each(|change| inbox.tell(change));
     }
 }

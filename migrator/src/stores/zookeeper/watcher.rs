@@ -8,6 +8,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use ottla_wire::ids::TopicPartition;
 use ottla_zk_schema::ZnodePath;
+use ottla_zk_schema::consumers::SECOR_LAST_SEEN;
 use ottla_zk_schema::session::{Error, Session, Watch};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -19,6 +20,17 @@ pub enum Change {
     Members,
     /// The record, or a znode that cannot be told apart by its path.
     Other,
+}
+
+impl Change {
+    /// What a write to a znode of a group under `/consumers` means, if anything.
+    pub fn at(path: &ZnodePath, layout: &Layout) -> Option<Self> {
+        if *path == layout.top() || path.is_within(&layout.registry()?.ids()) {
+            return Some(Self::Members);
+        }
+        let is_offset = layout.roots().contains(&path.parent()?.parent()?) && path.name() != SECOR_LAST_SEEN;
+        is_offset.then(|| layout.partition_of(path).map_or(Self::Other, Self::Offset))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
