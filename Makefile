@@ -58,5 +58,7 @@ fuzz:
 			-- -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit; \
 	done
 
+BENCH_RUNS ?= 3
 bench: peers
-	$(CARGO) bench --locked --workspace --bench versus --bench dual_commit
+	rm -rf "$${CARGO_TARGET_DIR:-target}/bench"
+	for run in $$(seq $(BENCH_RUNS)); do $(CARGO) bench --locked --workspace --bench versus || exit; done

@@ -1,24 +1,21 @@
 //! Three brokers of one kind.
 
+use std::collections::HashMap;
 use std::thread::sleep;
 use std::time::Duration;
 
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use ottla_tests::{Broker, Cluster, Kafka, Program, ZooKeeper, ZooKeeperRelease, text};
+use ottla_tests::{Broker, Cluster, Program, ZooKeeper, ZooKeeperRelease, text};
 use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
 use serde_json::json;
 
 use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
 use crate::load::{SAMPLE_BYTES, pump};
-use crate::report::{Report, SAMPLES, median};
+use crate::report::{KAFKA, Report, TENTH};
 use crate::rounds::{Contender, rounds};
-use crate::single::{DEPTH, SETTINGS, end_of, full_batch};
-
-fn with_zookeeper(programs: &[Program]) -> impl Iterator<Item = Program> {
-    programs.iter().copied().filter(|program| *program != Program::Kafka(Kafka::V4))
-}
+use crate::side::{DEPTH, SETTINGS, end_of, full_batch};
 
 fn three(program: Program) -> Cluster {
     Cluster::start(ZooKeeper::start(ZooKeeperRelease::V3_8), program, 3, SETTINGS)
@@ -30,14 +27,14 @@ pub struct Trio {
 }
 
 impl Trio {
-    /// For each program that uses ZooKeeper, with the topic `t`.
+    /// For each program, with the topic `t`.
     pub fn each(programs: &[Program], partitions: usize) -> Vec<Self> {
         let start = |program| {
             let mut cluster = three(program);
             cluster.create_topic("t", partitions, 3, &[("min.insync.replicas", "2")]);
             Self { pids: cluster.brokers.iter_mut().map(|broker| broker.process().id()).collect(), cluster }
         };
-        with_zookeeper(programs).map(start).collect()
+        programs.iter().copied().map(start).collect()
     }
 }
 
@@ -49,19 +46,37 @@ impl Contender for Trio {
 
 pub fn replicated(report: &mut Report, programs: &mut [Program]) {
     const PARTITIONS: usize = 12;
-    let (trios, batch) = (Trio::each(programs, PARTITIONS), full_batch(Format::V2, Codec::None, 1024));
-    rounds(&trios, |Trio { cluster, .. }, counts| {
-        let leader = |partition: usize| &cluster.brokers[partition % 3];
-        let ends = || (0..PARTITIONS).map(|partition| end_of(leader(partition), "t", partition)).sum::<i64>();
+    const NAME: &str = "Produce, `acks=all`, 3 replicas";
+    /// A new topic after so many samples keeps the page cache from filling, and lets a JVM's compilers rest between.
+    const LIFE: usize = 4;
+    let (trios, batch) = (Trio::each(programs, 1), full_batch(Format::V2, Codec::None, 1024));
+    let mut samples = HashMap::<u32, usize>::new();
+    rounds(&trios, |Trio { cluster, pids }, counts| {
+        let number = *samples.entry(pids[0]).and_modify(|it| *it += 1).or_default();
+        let (topic, leader) =
+            (&format!("t{}", number / LIFE), |partition: usize| &cluster.brokers[partition % 3]);
+        let ends =
+            || (0..PARTITIONS).map(|partition| end_of(leader(partition), topic, partition)).sum::<i64>();
         // Kafka serves one request of a connection at a time, so the same load comes on more connections.
-        let stream = |n: usize| batch.produce(&leader(n).address(), "t", n % PARTITIONS, -1);
+        let stream = |n: usize| batch.produce(&leader(n).address(), topic, n % PARTITIONS, -1);
         let streams: Vec<_> = (0..PARTITIONS * DEPTH).map(stream).collect();
-        let (before, mut batches) = (ends(), 0);
+        if number % LIFE == 0 {
+            if let Some(last) = (number / LIFE).checked_sub(1) {
+                cluster.zookeeper.znodes().set(&format!("/admin/delete_topics/t{last}"), "");
+            }
+            cluster.create_topic(topic, PARTITIONS, 3, &[("min.insync.replicas", "2")]);
+            ends();
+            // Followers take a while to start fetching.
+            pump(&streams, 1, 4 << 20);
+        }
+        let cpu = || pids.iter().copied().map(cpu_seconds).sum::<f64>();
+        let (before, cpu_before, mut batches) = (ends(), cpu(), 0);
         let took = seconds(|| batches = pump(&streams, 1, SAMPLE_BYTES / 2).iter().sum());
+        let (spent, gigabytes) = (cpu() - cpu_before, (batches * batch.value_bytes()) as f64 / 1e9);
         assert_eq!(ends() - before, (batches * batch.values.len()) as i64);
         if counts {
-            let row = report.row("Produce, `acks=all`, 3 replicas", "MB/s").aim(Some(2.0), None);
-            row.add(cluster.brokers[0].program(), (batches * batch.value_bytes()) as f64 / 1e6 / took);
+            report.row(NAME, "MB/s").aim(KAFKA, 3.0).add(leader(0).program(), gigabytes * 1000.0 / took);
+            report.row(NAME, "CPU s/GB").add(leader(0).program(), spent / gigabytes);
         }
     });
 }
@@ -109,15 +124,15 @@ fn govern(program: Program, partitions: usize) -> Figures {
     settle(&mut cluster);
     let pids: Vec<u32> = cluster.brokers.iter_mut().map(|broker| broker.process().id()).collect();
     let cpu = || pids.iter().copied().map(cpu_seconds).sum::<f64>() / 3.0;
-    sleep(Duration::from_secs(6));
+    sleep(Duration::from_secs(3));
     let before = cpu();
-    sleep(Duration::from_secs(10));
-    let idle_cpu_percent = (cpu() - before) * 10.0;
+    sleep(Duration::from_secs(5));
+    let idle_cpu_percent = (cpu() - before) * 20.0;
     let mebibytes = pids.iter().filter_map(|pid| mebibytes(*pid, "VmRSS")).sum::<f64>() / 3.0;
 
     // The wait for a dead controller's session is a setting, and is left out. A successor is at work once
     // every broker has heard from it of a new topic.
-    let failover = (0..SAMPLES).map(|number| {
+    let failover = (0..3).map(|number| {
         let probe = format!("probe{number}");
         let epoch = znodes.get("/controller_epoch");
         seconds(|| {
@@ -148,24 +163,19 @@ fn govern(program: Program, partitions: usize) -> Figures {
 }
 
 pub fn controller(report: &mut Report, programs: &mut [Program]) {
-    let small = govern(Program::Ottla, 1000);
-    for program in with_zookeeper(programs) {
-        let large = govern(program, 10_000);
-        for (name, samples) in
-            [("Controller failover", &large.failover), ("Controlled shutdown", &large.shutdown)]
-        {
-            let row = report.row(&format!("{name}, 10,000 partitions"), "s").aim(Some(2.0), None);
-            samples.iter().for_each(|sample| _ = row.add(program, *sample));
+    let large = programs.iter().map(|program| (*program, (*program).into(), 10_000));
+    for (program, column, partitions) in large.chain([(Program::Ottla, TENTH, 1000)]) {
+        let Figures { failover, shutdown, idle_cpu_percent, mebibytes } = govern(program, partitions);
+        for (name, samples, target) in [
+            ("Controller failover less the session timeout", failover, 2.0),
+            ("Controlled shutdown", shutdown, 6.0),
+        ] {
+            let row = report.row(&format!("{name}, 10,000 partitions"), "s").aim(KAFKA, target);
+            samples.iter().for_each(|sample| _ = row.add(column, *sample));
         }
-        report.row("A broker at rest, 10,000 partitions", "% of a core").add(program, large.idle_cpu_percent);
-        if program == Program::Ottla {
-            let mut grows = |work: &str, unit, of: fn(&Figures) -> f64| {
-                report.growth(&format!("1,000 to 10,000 partitions: {work}"), unit, [&small, &large].map(of));
-            };
-            grows("controller failover", "s", |it| median(&it.failover));
-            grows("controlled shutdown", "s", |it| median(&it.shutdown));
-            grows("a broker's memory", "MiB", |it| it.mebibytes);
-            grows("a broker at rest", "% of a core", |it| it.idle_cpu_percent);
+        report.row("At rest, 10,000 partitions", "MiB").add(column, mebibytes);
+        if column != TENTH {
+            report.row("At rest, 10,000 partitions", "% of a core").add(column, idle_cpu_percent);
         }
     }
 }

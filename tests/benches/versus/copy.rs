@@ -1,8 +1,7 @@
 //! `ottla-migrator copy`, beside a plain script, beside only reading the znodes, and over a slower network.
 
-use std::io::{Read, Write as _};
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::ops::Range;
 use std::sync::mpsc;
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
@@ -12,18 +11,20 @@ use ottla_tests::{
     Broker, Cluster, Port, Process, Program, Scratch, Store, ZooKeeper, ZooKeeperRelease, migrator_command,
     python_script, text,
 };
-use ottla_wire::ids::Topic;
-use ottla_zk_schema::consumers::{self, Group};
-use ottla_zk_schema::session::{Chroot, Session, Settings, Write, Zookeeper};
-use tokio::runtime::Runtime;
+use ottla_zk_schema::consumers;
 
+use crate::estate::Estate;
 use crate::gauge::{mebibytes, poll, seconds};
-use crate::report::{Column, Report, SAMPLES, median};
-use crate::single::SETTINGS;
+use crate::report::{Column, Report, TENTH};
+use crate::side::SETTINGS;
 
 const GROUPS: usize = 1000;
 const PARTITIONS: i32 = 100;
-const NAME: &str = "`copy` of 100,000 offsets, against a script";
+const SMALL: &str = "`copy` of 100,000 offsets";
+const LARGE: &str = "`copy` of 1,000,000 offsets";
+const SCRIPT: Column = Column::Rival("A script");
+const READING: Column = Column::Floor("Only reading");
+const NEAR: Column = Column::Floor("Without");
 const NO_SUCH_GROUP: i16 = 69;
 /// In each direction.
 const DELAY: Duration = Duration::from_micros(500);
@@ -57,31 +58,9 @@ fn delay(port: &Port, target: String) {
     });
 }
 
-struct Fixture {
-    cluster: Cluster,
-    runtime: Runtime,
-    session: Session,
-    _zookeeper: Zookeeper,
-}
-
-impl Fixture {
-    fn add_groups(&self, numbers: Range<usize>) {
-        let topic = Topic::new("t").expect("a name");
-        let writes = numbers.flat_map(|number| {
-            let group = Group::new(&format!("g{number}")).expect("a name");
-            let parents = [group.path(), group.offsets(), group.topic_offsets(&topic)]
-                .map(|path| Write::create(path, Vec::new()));
-            let offsets: Vec<_> = (0..PARTITIONS)
-                .map(|n| Write::create(group.offset(&topic.partition(n)), b"0".into()))
-                .collect();
-            parents.into_iter().chain(offsets)
-        });
-        let outcomes = self.runtime.block_on(self.session.write_all(&writes.collect::<Vec<_>>(), None));
-        assert!(outcomes.iter().all(Result::is_ok));
-    }
-
+impl Estate {
     /// Lists and reads the offsets as fast as the session can.
-    async fn read_znodes(&self) {
+    async fn read_znodes(&self, groups: usize) {
         let mut level = vec![consumers::all()];
         for _ in 0..4 {
             let listed = level.iter().zip(self.session.children_all(&level).await);
@@ -92,7 +71,7 @@ impl Fixture {
         }
         assert_eq!(
             self.session.get_all(&level).await.into_iter().flatten().flatten().count(),
-            GROUPS * PARTITIONS as usize
+            groups * PARTITIONS as usize
         );
     }
 
@@ -145,36 +124,22 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
     broker.restart();
     delay(&far_zookeeper, zookeeper.hosts());
     delay(&far_broker, behind.address());
-    let (hosts, address, runtime) = (zookeeper.hosts(), broker.address(), Runtime::new().expect("a runtime"));
-    let keeper =
-        runtime.block_on(Zookeeper::connect(Settings::new(&hosts, Chroot::MustExist))).expect("a session");
-    let session = runtime.block_on(keeper.session());
-    let fixture = Fixture {
-        cluster: Cluster { brokers: vec![broker], zookeeper },
-        runtime,
-        session,
-        _zookeeper: keeper,
-    };
-    fixture.cluster.create_topic("t", PARTITIONS as usize, 1, &[]);
-    fixture.add_groups(0..GROUPS);
+    let (hosts, address) = (zookeeper.hosts(), broker.address());
+    let estate = Estate::new(Cluster { brokers: vec![broker], zookeeper }, PARTITIONS);
+    let read = |groups| seconds(|| estate.runtime.block_on(estate.read_znodes(groups)));
+    estate.add_groups(0..GROUPS);
 
-    let (mut times, mut peak) = (Vec::new(), 0.0);
-    for round in 0..=SAMPLES {
-        let reading = seconds(|| fixture.runtime.block_on(fixture.read_znodes()));
-        let near = copy(&hosts, &address);
-        fixture.undo();
+    for round in 0..4 {
+        let (reading, near) = (read(GROUPS), copy(&hosts, &address));
+        estate.undo();
         let (far, _) = copy(&far_zookeeper.address(), &far_broker.address());
-        fixture.undo();
+        estate.undo();
         if round > 0 {
-            report
-                .row(NAME, "s")
-                .aim(Some(30.0), Some(2.0))
-                .add(Column::Ottla, near.0)
-                .add(Column::Floor, reading);
-            let slower = report.row("`copy` with 1 ms added to each round trip", "s").aim(None, Some(1.5));
-            slower.add(Column::Ottla, far).add(Column::Floor, near.0);
-            times.push(near.0);
-            peak = near.1;
+            report.row(SMALL, "s").aim(SCRIPT, 30.0).add(Column::Ottla, near.0).add(READING, reading);
+            let slower = report.row("The same with 1 ms added to each round trip", "s").aim(NEAR, 1.5);
+            slower.add(Column::Ottla, far).add(NEAR, near.0);
+            report.row(LARGE, "s").add(TENTH, near.0);
+            report.row(LARGE, "MiB").add(TENTH, near.1);
         }
     }
     if programs.len() > 1 {
@@ -184,11 +149,11 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
             .args([&hosts, &address])
             .args((GROUPS - GROUPS / 10..GROUPS).map(|number| format!("g{number}")));
         let took = seconds(|| assert!(script.status().expect("Python").success()));
-        report.row(NAME, "s").add(Column::Rival, 10.0 * took);
-        fixture.undo();
-        fixture.add_groups(GROUPS..10 * GROUPS);
-        let large = copy(&hosts, &address);
-        report.growth("100,000 to 1,000,000 offsets: `copy`", "s", [median(&times), large.0]);
-        report.growth("100,000 to 1,000,000 offsets: its memory", "MiB", [peak, large.1]);
+        report.row(SMALL, "s").add(SCRIPT, 10.0 * took);
+        estate.undo();
     }
+    estate.add_groups(GROUPS..10 * GROUPS);
+    let (reading, (took, peak)) = (read(10 * GROUPS), copy(&hosts, &address));
+    report.row(LARGE, "s").aim(READING, 2.0).add(Column::Ottla, took).add(READING, reading);
+    report.row(LARGE, "MiB").aim(Column::Ottla, 150.0).add(Column::Ottla, peak);
 }

@@ -8,10 +8,12 @@ use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::floor::Floor;
 use crate::gauge::mebibytes;
 use crate::load::{Batch, Link, Stream};
-use crate::report::{Report, SAMPLES, median};
-use crate::single::{SETTINGS, end_of, full_batch, time_start};
+use crate::report::{Column, Report, SAMPLES, TENTH, median};
+use crate::side::{SETTINGS, end_of, full_batch};
+use crate::single::time_start;
 
 /// Sends so many requests on each of so many connections. Gives the time, and the broker's memory at the end.
 #[tokio::main(flavor = "current_thread")]
@@ -25,7 +27,7 @@ pub async fn converse(stream: &Stream, connections: usize, requests: usize, pid:
         for _ in 0..requests {
             link.send(&stream.frame).await;
             let answer = link.receive().await;
-            assert!(stream.error_at.is_some_and(|at| answer[at..at + 2] == [0, 0]));
+            assert!(stream.error_at.is_none_or(|at| answer[at..at + 2] == [0, 0]));
         }
     };
     join_all(links.iter_mut().map(talk)).await;
@@ -51,23 +53,21 @@ pub fn run(report: &mut Report, _: &mut [Program]) {
         let stream = Batch::new(Format::V2, Codec::None, 100, 1).produce(&cluster.bootstrap(), "t", 0, 1);
         converse(&stream, connections, 40, cluster.broker(1).process().id())
     });
-    report.growth("500 to 5,000 connections: 40 writes on each", "s", crowds.map(|(time, _)| time));
-    report.growth("500 to 5,000 connections: memory", "MiB", crowds.map(|(_, memory)| memory));
+    report.growth("5,000 connections, 40 writes on each", "s", crowds.map(|(time, _)| time));
+    report.growth("5,000 connections, 40 writes on each", "MiB", crowds.map(|(_, memory)| memory));
 
-    let logs = [300 << 20, 3000 << 20].map(|bytes: usize| {
+    let (batch, name) = (full_batch(Format::V2, Codec::None, 1024), "Writing a log of 3,000 MiB");
+    for (column, bytes) in [(TENTH, 300 << 20), (Column::Ottla, 3000 << 20)].repeat(2) {
+        let (floor, requests) = (Floor::start(), bytes / 8 / batch.bytes.len());
+        let (bare, _) = converse(&floor.streams(&batch, 1)[0], 8, requests, floor.process.id());
+        drop(floor);
         let mut cluster = fresh();
-        let stream = full_batch(Format::V2, Codec::None, 1024).produce(&cluster.bootstrap(), "t", 0, 1);
-        let (time, memory) =
-            converse(&stream, 8, bytes / 8 / stream.frame.len(), cluster.broker(1).process().id());
-        [time, memory, median(&[(); SAMPLES].map(|()| time_start(cluster.broker(1)))) * 1000.0]
-    });
-    for (index, (work, unit)) in
-        [("writing it", "s"), ("memory", "MiB"), ("start", "ms")].into_iter().enumerate()
-    {
-        report.growth(
-            &format!("A log of 300 to 3,000 MiB: {work}"),
-            unit,
-            logs.map(|figures| figures[index]),
-        );
+        let stream = batch.produce(&cluster.bootstrap(), "t", 0, 1);
+        let (time, memory) = converse(&stream, 8, requests, cluster.broker(1).process().id());
+        report.row(name, "s").aim(TENTH, 11.0).add(column, time);
+        report.row(name, "MiB").add(column, memory);
+        report.row("The floor's time for that log", "s").add(column, bare);
+        let start = median(&[(); SAMPLES].map(|()| time_start(cluster.broker(1))));
+        report.row("Start with that log", "ms").add(column, start * 1000.0);
     }
 }

@@ -6,11 +6,11 @@ use ottla_tests::{Cluster, Gateway, Kafka, Process, Program, Scratch, migrator_c
 use serde_json::json;
 
 use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
-use crate::report::Report;
+use crate::report::{Column, Report};
 
 const GROUPS: usize = 500;
 const PARTITIONS: usize = 6;
-const REST: Duration = Duration::from_secs(30);
+const REST: Duration = Duration::from_secs(10);
 
 pub fn run_idle(report: &mut Report, _: &mut [Program]) {
     let cluster = Cluster::single(Program::Kafka(Kafka::V4), &[]);
@@ -48,7 +48,7 @@ pub fn run_idle(report: &mut Report, _: &mut [Program]) {
     let percent = 100.0 * (cpu_seconds(holder.id()) - before) / took;
     let memory = mebibytes(holder.id(), "VmHWM").expect("a running holder");
     run(&mut migrator("status"), "").success();
-    report.row("A holder of 500 idle bridges", "% of a core").add(Program::Ottla, percent);
-    report.row("A holder of 500 idle bridges, at its peak", "MiB").add(Program::Ottla, memory);
-    assert!(percent < 5.0 && memory < 100.0, "the holder takes {percent:.1}% of a core and {memory:.0} MiB");
+    for (unit, figure, most) in [("% of a core", percent, 5.0), ("MiB at its peak", memory, 100.0)] {
+        report.row("A holder of 500 idle bridges", unit).aim(Column::Ottla, most).add(Column::Ottla, figure);
+    }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::gauge::{poll, seconds};
 use crate::load::{Batch, encode, fetch_request};
 use crate::report::Report;
-use crate::single::{SETTINGS, end_of};
+use crate::side::{SETTINGS, end_of};
 
 const RATE: usize = 5_000_000;
 /// Each measure is of as many bytes as the rate allows in this time.

@@ -1,5 +1,6 @@
 //! A lean load generator: prebuilt requests, on one thread.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -17,7 +18,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 /// A sample ends at the first of these.
-const SAMPLE_TIME: Duration = Duration::from_millis(1500);
+pub const SAMPLE_TIME: Duration = Duration::from_millis(800);
 pub const SAMPLE_BYTES: usize = 512 << 20;
 
 /// One batch, and what is in it.
@@ -129,28 +130,47 @@ pub fn fetch_request(topic: &str, partition: usize, offset: i64, wait_ms: i32) -
     FetchRequest::default().with_min_bytes(1).with_max_wait_ms(wait_ms).with_topics(vec![topic])
 }
 
-/// Reads partitions that hold `batch` over and over, up to their `ends`, for one sample. Gives the records read.
+pub struct Read {
+    pub records: usize,
+    /// Of the batches that came whole.
+    pub bytes: usize,
+}
+
+async fn fetch(link: &mut Link, request: &FetchRequest, version: i16) -> Bytes {
+    link.send(&encode(request, version)).await;
+    let body = Bytes::copy_from_slice(&link.receive().await[4..]);
+    let mut answer = envelope::decode_fetch_response(body, version).expect("an answer");
+    let data = answer.responses.remove(0).partitions.remove(0);
+    assert_eq!(data.error_code, 0);
+    data.records.unwrap_or_default()
+}
+
+/// So many 0.8 consumers each read these offsets of the first partition, as they are written.
 #[tokio::main(flavor = "current_thread")]
-pub async fn drain(address: &str, topic: &str, ends: &[i64], version: i16, batch: &Batch) -> usize {
+pub async fn follow(address: &str, topic: &str, offsets: Range<i64>, consumers: usize) {
+    let one = async |_| {
+        let (mut link, mut next) = (Link::open(address).await, offsets.start);
+        while next < offsets.end {
+            let read = fetch(&mut link, &fetch_request(topic, 0, next, 100), 0).await;
+            let last = records::batches(&read).map_while(Result::ok).last();
+            next = last.map_or(next, |it| it.header.next_offset().0);
+        }
+    };
+    join_all((0..consumers).map(one)).await;
+}
+
+/// Reads partitions that hold `batch` over and over, up to their `ends`, for one sample.
+#[tokio::main(flavor = "current_thread")]
+pub async fn drain(address: &str, topic: &str, ends: &[i64], version: i16, batch: &Batch) -> Read {
     let end_time = Instant::now() + SAMPLE_TIME;
     let one = async |(partition, end): (usize, &i64)| {
-        let (mut link, mut next, mut read) = (Link::open(address).await, 0, 0);
+        let (mut link, mut next, mut read, mut bytes) = (Link::open(address).await, 0, 0, 0);
         while Instant::now() < end_time {
-            link.send(&encode(&fetch_request(topic, partition, next, 0), version)).await;
-            let body = Bytes::copy_from_slice(&link.receive().await[4..]);
-            let data = envelope::decode_fetch_response(body, version)
-                .expect("an answer")
-                .responses
-                .remove(0)
-                .partitions
-                .remove(0);
-            assert_eq!(data.error_code, 0);
-            let from = next;
+            let (from, data) =
+                (next, fetch(&mut link, &fetch_request(topic, partition, next, 0), version).await);
             // Kafka pads a converted answer with the start of a made-up message.
-            for (index, found) in records::batches(data.records.as_deref().unwrap_or_default())
-                .map_while(Result::ok)
-                .enumerate()
-            {
+            for (index, found) in records::batches(&data).map_while(Result::ok).enumerate() {
+                bytes += found.header.size;
                 assert!(found.header.last_offset.0 >= next || index == 0 || next == from);
                 // To check every record would leave the broker half a core.
                 if index % 16 == 0 {
@@ -167,7 +187,8 @@ pub async fn drain(address: &str, topic: &str, ends: &[i64], version: i16, batch
             read += (next - from) as usize;
             next %= end;
         }
-        read
+        (read, bytes)
     };
-    join_all(ends.iter().enumerate().map(one)).await.into_iter().sum()
+    let all = join_all(ends.iter().enumerate().map(one)).await;
+    Read { records: all.iter().map(|it| it.0).sum(), bytes: all.iter().map(|it| it.1).sum() }
 }

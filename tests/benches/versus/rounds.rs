@@ -7,7 +7,7 @@ use crate::report::SAMPLES;
 
 /// A JVM is warm once its compilers take less than this share of a core during a sample.
 const QUIET: f64 = 0.08;
-const MOST_WARM_UPS: usize = 40;
+const MOST_WARM_UPS: usize = 100;
 
 pub trait Contender {
     fn pids(&self) -> Vec<u32>;

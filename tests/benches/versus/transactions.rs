@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use ottla_tests::{Program, Transactor};
 
 use crate::cluster::Trio;
-use crate::report::Report;
+use crate::load::SAMPLE_TIME;
+use crate::report::{KAFKA, Report};
 use crate::rounds::rounds;
-use crate::single::end_of;
-
-const SAMPLE: Duration = Duration::from_millis(1500);
+use crate::side::end_of;
 
 pub fn run(report: &mut Report, programs: &mut [Program]) {
     let trios = Trio::each(programs, 3);
@@ -24,7 +23,7 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
             let transact = |mut producer: Transactor, first: i32| {
                 producer.pause = Duration::from_millis(pause_ms);
                 let (partitions, mut count) = ([("t", first % 3), ("t", (first + 1) % 3)], 0);
-                while started.elapsed() < SAMPLE {
+                while started.elapsed() < SAMPLE_TIME {
                     assert_eq!(producer.add(&partitions), 0);
                     assert_eq!(partitions.map(|partition| producer.write(partition, count)), [0; 2]);
                     assert_eq!(producer.end(true), 0);
@@ -41,7 +40,7 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
             // Two records and two markers for each.
             ottla_tests::until("every marker", || ends() - before >= 4 * committed as i64);
             if counts {
-                let row = report.row(work, "commits/s").aim(Some(2.0), None);
+                let row = report.row(work, "commits/s").aim(KAFKA, 2.0);
                 row.add(cluster.brokers[0].program(), committed as f64 / took);
             }
         });
