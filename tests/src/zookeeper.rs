@@ -180,6 +180,20 @@ impl ZooKeeper {
         });
     }
 
+    /// Waits until every server has on disk all that was written so far. One that is killed just after it has caught up
+    /// can come back without that, win the election, and take the ensemble back in time (ZOOKEEPER-4643).
+    pub fn await_logs(&self) {
+        let mark = uuid::Uuid::new_v4().simple().to_string();
+        self.znodes().set("/mark", &mark);
+        let has_mark = |file: fs::DirEntry| {
+            fs::read(file.path()).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(&mark))
+        };
+        for server in &self.servers {
+            let files = || server.scratch.join("version-2").read_dir().expect("ZooKeeper's data").flatten();
+            until("a ZooKeeper server to log a write", || files().any(has_mark));
+        }
+    }
+
     /// `standalone`, `leader` or `follower`; `None` from a server that is not serving.
     pub fn mode(&self, index: usize) -> Option<String> {
         let mut stream = TcpStream::connect(self.servers[index].ports[0].address()).ok()?;

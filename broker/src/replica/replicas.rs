@@ -161,8 +161,17 @@ impl Replicas {
         let loaded = self.load_settings(&infos).await;
         let _turn = self.admit(stamp).await?;
         self.blocking(move |this| {
-            let results = infos.into_iter().map(|info| this.assign_one(info, &loaded)).collect();
+            let ids: Vec<_> = infos.iter().map(|info| info.id.clone()).collect();
+            let results: Vec<_> = infos.into_iter().map(|info| this.assign_one(info, &loaded)).collect();
             this.fetchers.wake();
+            let mut stale = ids.iter().zip(&results).filter(|it| *it.1 == Err(ResponseError::StaleControllerEpoch));
+            if let Some((first, _)) = stale.next() {
+                tracing::warn!(
+                    "the controller's leader epochs for {first} and {} more partitions are below this broker's, and \
+                     are refused; if they stay without a leader, ZooKeeper has lost writes",
+                    stale.count()
+                );
+            }
             results
         })
         .await

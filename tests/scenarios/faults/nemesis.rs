@@ -130,13 +130,17 @@ pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
         CutOffZooKeeperFollower => {
             network.cut(Node::Server(zookeeper_leader), Node::Server((zookeeper_leader + 1) % 3))
         }
-        KillZooKeeperLeader => cluster.zookeeper.restart(zookeeper_leader),
+        KillZooKeeperLeader => {
+            cluster.zookeeper.await_logs();
+            cluster.zookeeper.restart(zookeeper_leader);
+        }
         PauseZooKeeperLeader => {
             cluster.zookeeper.process(zookeeper_leader).pause();
             sleep(time);
             cluster.zookeeper.process(zookeeper_leader).resume();
         }
         LoseZooKeeperQuorum => {
+            cluster.zookeeper.await_logs();
             let down = [zookeeper_leader, (zookeeper_leader + 1) % 3];
             down.iter().for_each(|&index| cluster.zookeeper.process(index).kill());
             sleep(time);
@@ -145,6 +149,7 @@ pub fn deal(fault: Fault, stage: &mut Stage, random: &mut fastrand::Rng) {
         }
         RollZooKeeper => {
             for index in 0..3 {
+                cluster.zookeeper.await_logs();
                 cluster.zookeeper.process(index).terminate();
                 cluster.zookeeper.restart(index);
             }

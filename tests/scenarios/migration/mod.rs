@@ -11,6 +11,7 @@ pub mod fixture;
 mod hold;
 mod layouts;
 mod locks;
+mod many_groups;
 mod page;
 mod readers;
 mod released;

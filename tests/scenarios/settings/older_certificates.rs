@@ -75,7 +75,7 @@ fn each_form_works_and_is_still_refused_when_untrusted_expired_or_misnamed() {
     for (name, cause) in [
         ("sha1", "is signed with SHA-1"),
         ("rsa-1024", "a key of 1024 bits"),
-        ("rsa-512", "a key of 512 bits"),
+        ("rsa-512", "a key of only 512 bits"),
         ("version-1+expired", "expired at"),
     ] {
         let mut client = Command::new("openssl");

@@ -364,3 +364,30 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_consumer_gets_the_same_bytes_whether_or_not_conversions_are_shared() {
+    for (codec, version) in Codec::ALL.into_iter().flat_map(|codec| [0, 2, 3, 4].map(|it| (codec, it))) {
+        let stored = [0..10, 10..11, 15..40].map(|range| batch(BatchBuilder::new(V2, codec), range)).concat();
+        for (from, limit) in
+            [0, 3, 10, 12].into_iter().flat_map(|from| [1, 150, 400, 9999].map(|it| (from, it)))
+        {
+            let mut shared = DownConverter::new(version, Offset(from), limit, version >= 3).sharing("t-0");
+            shared.feed(&stored).unwrap();
+            assert_eq!(
+                shared.finish(),
+                fetch(&stored, version, from, limit),
+                "{codec} v{version} {from} {limit}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_damaged_batch_is_refused_though_its_sound_self_was_shared() {
+    let mut stored = ten(V2, Codec::Gzip).to_vec();
+    let feed = |stored: &[u8]| DownConverter::new(0, Offset(0), 9999, false).sharing("t-1").feed(stored);
+    feed(&stored).unwrap();
+    *stored.last_mut().unwrap() ^= 1;
+    assert!(matches!(feed(&stored), Err(RecordError::Checksum { .. })));
+}
