@@ -16,6 +16,7 @@ pub mod log;
 mod make_room;
 pub mod metrics;
 pub mod overview;
+pub mod program;
 pub mod quota;
 pub mod rate;
 pub mod reconfigure;

@@ -10,6 +10,7 @@ mod kafka;
 mod link;
 mod memory;
 mod metrics;
+pub mod program;
 mod requests;
 pub mod server;
 mod shared;

@@ -1,40 +1,5 @@
-//! `ottla-gateway`.
+//! `ottla-gateway`. Its futures are awaited in the library, or they and all that they use would be compiled again here.
 
-use std::io::{self, Write};
-use std::process::ExitCode;
-
-use anyhow::Result;
-use clap::Parser;
-use ottla_gateway::cli::Arguments;
-use ottla_gateway::config::Config;
-use ottla_gateway::{check, server, znodes};
-use ottla_operations::logging;
-use ottla_server::config::ConfigError;
-
-fn main() -> ExitCode {
-    ottla_kerberos::with_private_credentials(start)
-}
-
-#[tokio::main]
-async fn start() -> ExitCode {
-    run(Arguments::parse()).await.unwrap_or_else(|error| {
-        logging::report_exit("ottla-gateway", &format!("{error:#}"));
-        ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
-    })
-}
-
-async fn run(arguments: Arguments) -> Result<ExitCode> {
-    let read = || Config::parse(&arguments.source()?);
-    let config = read()?;
-    if arguments.check {
-        let report = check::check(&config).await;
-        write!(io::stdout(), "{report}")?;
-        return Ok(if report.passes() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
-    } else if arguments.unpublish {
-        let removed = znodes::unpublish(config.needed_zookeeper()?).await?;
-        writeln!(io::stdout(), "Removed {} broker ids: {removed:?}", removed.len())?;
-    } else {
-        server::run(config, read).await?;
-    }
-    Ok(ExitCode::SUCCESS)
+fn main() -> std::process::ExitCode {
+    ottla_gateway::program::main()
 }

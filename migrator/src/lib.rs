@@ -5,6 +5,7 @@
 
 mod commands;
 mod options;
+pub mod program;
 mod reconcile;
 mod report;
 mod stores;

@@ -1,43 +1,9 @@
-//! `ottla-migrator`.
-
-use std::process::ExitCode;
-
-use clap::Parser;
-use ottla_migrator::{Arguments, run};
-use ottla_operations::logging::{self, Format, Level, Levels, Part, ROOT, Settings};
-
-const PARTS: &[Part] = &[
-    ("kafka", &["ottla_migrator::stores::kafka"]),
-    ("zookeeper", &["ottla_zk_schema", "ottla_migrator::stores::zookeeper"]),
-];
-const WRONG_CALL: u8 = 2;
+//! `ottla-migrator`. Its futures are awaited in the library, or they and all that they use would be compiled again here.
 
 /// A large copy spends a quarter of its time in the system's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> ExitCode {
-    ottla_kerberos::with_private_credentials(start)
-}
-
-#[tokio::main]
-async fn start() -> ExitCode {
-    let arguments = Arguments::parse();
-    let usual = Settings { levels: Levels::new(PARTS, Level::Info), format: Format::Text };
-    let mut log = match usual.with_environment() {
-        Ok(log) => log,
-        Err(error) => {
-            logging::report_exit("error", &error.to_string());
-            return ExitCode::from(WRONG_CALL);
-        }
-    };
-    if arguments.verbose || arguments.quiet {
-        log.levels.set(ROOT, Some(if arguments.quiet { Level::Warn } else { Level::Debug }));
-    }
-    logging::configure(log);
-    let exit = run(arguments).await.unwrap_or_else(|failure| {
-        logging::report_exit("error", &failure.to_string());
-        failure.exit()
-    });
-    ExitCode::from(exit as u8)
+fn main() -> std::process::ExitCode {
+    ottla_migrator::program::main()
 }

@@ -34,6 +34,8 @@ pub(super) const STRAY_SUFFIX: &str = "-stray";
 pub(super) const FUTURE_SUFFIX: &str = "-future";
 /// Lets the partitions of one topic share a round of checkpoints.
 const TRASH_DELAY: Duration = Duration::from_millis(200);
+/// Syncs that wait together share one commit of the file system's journal.
+const CLOSED_AT_ONCE: usize = 32;
 
 /// Is told of partitions that have gone offline.
 pub(super) type Listener = Arc<OnceLock<Box<dyn Fn(Vec<TopicPartition>) + Send + Sync>>>;
@@ -173,7 +175,9 @@ impl LogDir {
                 run.lost_tail = true;
             }
         }
-        let opened = in_parallel(&partitions, |partition| {
+        // Recovery mostly waits for the disk.
+        let threads = std::thread::available_parallelism().map_or(4, |cores| cores.get() * 2);
+        let opened = in_parallel(&partitions, threads, |partition| {
             let marks = saved.get(partition).cloned().unwrap_or_default();
             let (failed, has_marks) = (run.offline.contains(partition), saved.contains_key(partition));
             let last_run = LastRun { stopped_cleanly, lost_cache, failed, has_marks };
@@ -501,7 +505,9 @@ impl LogDir {
             if !self.is_listed() {
                 return Ok(());
             }
-            in_parallel(&self.logs(), |log| log.close()).into_iter().collect::<Result<(), _>>()?;
+            in_parallel(&self.logs(), CLOSED_AT_ONCE, |log| log.close())
+                .into_iter()
+                .collect::<Result<(), _>>()?;
             self.checkpoint(&Mark::ALL)?;
             // Kafka before 0.10.2 cannot start on a folder that holds any.
             self.empty_trash()?;

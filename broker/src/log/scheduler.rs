@@ -131,10 +131,12 @@ pub(super) fn compact(folders: &[Arc<LogDir>], agenda: &Agenda, settings: &Live<
     }
 }
 
-/// Maps `items` on a few threads. The work mostly waits for the disk, so there are more than cores.
-pub(super) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let threads =
-        std::thread::available_parallelism().map_or(4, |cores| cores.get() * 2).min(items.len() / 2);
+pub(super) fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let threads = threads.min(items.len() / 2);
     let (queue, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(BTreeMap::new()));
     let worker = || {
         for (index, item) in std::iter::from_fn(|| queue.lock().next()) {
