@@ -136,7 +136,7 @@ pub(super) fn in_parallel<T: Sync, R: Send>(
     threads: usize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
-    let threads = threads.min(items.len() / 2);
+    let threads = threads.min(items.len());
     let (queue, done) = (Mutex::new(items.iter().enumerate()), Mutex::new(BTreeMap::new()));
     let worker = || {
         for (index, item) in std::iter::from_fn(|| queue.lock().next()) {

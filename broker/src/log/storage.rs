@@ -162,7 +162,7 @@ impl Storage {
         &self,
         work: impl Fn(&Arc<LogDir>) -> Result<(), LogError> + Sync,
     ) -> Result<(), OpenError> {
-        in_parallel(&self.folders, |folder| {
+        in_parallel(&self.folders, usize::MAX, |folder| {
             folder.check().and_then(|()| work(folder)).inspect_err(|error| folder.fail(error))
         });
         self.check().map_err(OpenError::NoLogDir)
@@ -301,7 +301,9 @@ impl Storage {
     pub fn close(&self) -> Result<(), LogError> {
         self.stop_threads();
         let _placing = self.moves.placing.lock();
-        in_parallel(&self.online().collect::<Vec<_>>(), |folder| folder.close()).into_iter().collect()
+        in_parallel(&self.online().collect::<Vec<_>>(), usize::MAX, |folder| folder.close())
+            .into_iter()
+            .collect()
     }
 
     fn online(&self) -> impl Iterator<Item = &Arc<LogDir>> {

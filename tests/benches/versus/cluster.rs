@@ -60,7 +60,7 @@ pub fn replicated(report: &mut Report, programs: &mut [Program]) {
         // Kafka serves one request of a connection at a time, so the same load comes on more connections.
         let stream = |n: usize| batch.produce(&leader(n).address(), topic, n % PARTITIONS, -1);
         let streams: Vec<_> = (0..PARTITIONS * DEPTH).map(stream).collect();
-        if number % LIFE == 0 {
+        if number.is_multiple_of(LIFE) {
             if let Some(last) = (number / LIFE).checked_sub(1) {
                 cluster.zookeeper.znodes().set(&format!("/admin/delete_topics/t{last}"), "");
             }
