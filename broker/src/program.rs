@@ -19,6 +19,7 @@ use crate::reconfigure::Reloads;
 use crate::{server, takeover};
 
 pub fn main() -> ExitCode {
+    ottla_server::keep_freed_memory();
     ottla_kerberos::with_private_credentials(start)
 }
 

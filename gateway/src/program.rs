@@ -13,6 +13,7 @@ use crate::config::Config;
 use crate::{check, server, znodes};
 
 pub fn main() -> ExitCode {
+    ottla_server::keep_freed_memory();
     ottla_kerberos::with_private_credentials(start)
 }
 

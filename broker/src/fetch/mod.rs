@@ -86,6 +86,7 @@ impl Fetches {
             version: fetch.version,
             max_bytes: fetch.max_bytes.min(self.max_bytes).min(by_quota.unwrap_or(usize::MAX)),
             allowance: f64::INFINITY,
+            cache: self.conversions.cache.clone(),
         });
         let follower = fetch.follower.map(|id| (id, self.metadata.view().brokers.contains_key(&id)));
         let alarm = session.as_ref().map_or_else(Arc::default, |session| session.alarm.clone());

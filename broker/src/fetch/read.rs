@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset};
-use ottla_wire::records::Contents;
+use ottla_wire::records::{Contents, DownConverter, LIGHT_BYTES};
 
 use super::convert::{Cache, Conversions};
 use super::messages::{Answer, Asked, Records};
@@ -78,6 +78,7 @@ pub(super) struct Plan {
     /// Partitions that can be held back are read while some of this is left. Each gets its usual share, as a
     /// smaller one would more often end in part of a batch, which is sent twice.
     pub allowance: f64,
+    pub cache: Cache,
 }
 
 #[derive(Default)]
@@ -89,18 +90,21 @@ pub(super) struct Found {
     pub holds_any: bool,
     /// Of the allowance.
     spent: usize,
+    /// What may still be converted without a turn. A consumer at a log's end so causes no change of threads.
+    light_bytes: usize,
     /// Set by a pass that met work which its place does not allow. Its answers are then incomplete.
     needs_disk: bool,
     needs_conversion: bool,
 }
 
 /// Where a pass runs, which decides what it may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     /// On one of the runtime's threads, where nothing may wait.
     Runtime,
     Aside,
     /// Aside, with a turn at converting.
-    Converting(Cache),
+    Converting,
 }
 
 type Readings = Vec<Result<Reading, ResponseError>>;
@@ -118,30 +122,30 @@ impl Plan {
             partition.reading(&self.audience, wanted.epoch, wanted.offset, alarm, wanted.slot)
         };
         let readings: Readings = self.wanted.iter().map(look).collect();
-        let mut found = self.pass(&readings, &Place::Runtime);
+        let mut found = self.pass(&readings, Place::Runtime);
         if found.needs_disk && !found.needs_conversion {
             found = self.pass_aside(readings.clone(), Place::Aside, busy_nanos).await;
         }
         if found.needs_conversion {
             let _turn = conversions.turn().await;
-            found = self.pass_aside(readings, Place::Converting(conversions.cache.clone()), busy_nanos).await;
+            found = self.pass_aside(readings, Place::Converting, busy_nanos).await;
         }
         found
     }
 
     async fn pass_aside(self: &Arc<Self>, readings: Readings, place: Place, busy_nanos: &AtomicU64) -> Found {
         let (plan, start) = (self.clone(), Instant::now());
-        let found = tokio::task::spawn_blocking(move || plan.pass(&readings, &place)).await;
+        let found = tokio::task::spawn_blocking(move || plan.pass(&readings, place)).await;
         busy_nanos.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
         found.unwrap_or_else(|_| {
-            self.pass(&vec![Err(ResponseError::UnknownServerError); self.wanted.len()], &Place::Runtime)
+            self.pass(&vec![Err(ResponseError::UnknownServerError); self.wanted.len()], Place::Runtime)
         })
     }
 
-    fn pass(&self, readings: &Readings, place: &Place) -> Found {
-        let mut found = Found::default();
+    fn pass(&self, readings: &Readings, place: Place) -> Found {
+        let mut found = Found { light_bytes: LIGHT_BYTES, ..Found::default() };
         let mut room = self.max_bytes;
-        if let Place::Converting(_) = place {
+        if place == Place::Converting {
             let largest = self.wanted.iter().map(|wanted| wanted.max_bytes).max().unwrap_or(0);
             room = room.min(CONVERTED_PER_RESPONSE.max(largest));
         }
@@ -180,7 +184,7 @@ impl Plan {
         wanted: &Wanted,
         Reading { bounds, preferred_replica, has_news }: Reading,
         left: usize,
-        place: &Place,
+        place: Place,
         found: &mut Found,
     ) -> Result<Answer, ResponseError> {
         let mut answer =
@@ -202,7 +206,7 @@ impl Plan {
         if wanted.limit == Limit::Held && found.spent as f64 >= self.allowance {
             return Ok(Answer { is_held: true, ..answer });
         }
-        let may_wait = !matches!(place, Place::Runtime);
+        let may_wait = place != Place::Runtime;
         if !may_wait && !log.read_is_cached(from) {
             found.needs_disk = true;
             return Ok(answer);
@@ -237,14 +241,19 @@ impl Plan {
             && Contents::understood_by(self.version).format < log.produce_rules().format
         {
             return Err(ResponseError::UnsupportedVersion);
-        } else if let Place::Converting(cache) = place {
-            let keep = |conversion, bytes| cache.piece(conversion, bytes);
-            let pieces;
-            (pieces, end) =
-                log.read_converted(self.version, from, upto, max_bytes, oversize, keep).map_err(code)?;
-            answer.records = Records::Converted(pieces);
         } else {
-            found.needs_conversion = true;
+            let keep = |conversion, bytes| self.cache.piece(conversion, bytes);
+            let converted = if place == Place::Converting {
+                Some(log.read_converted(self.version, from, upto, max_bytes, oversize, keep).map_err(code)?)
+            } else {
+                let converter =
+                    DownConverter::new(self.version, from, max_bytes, oversize == Oversize::Whole);
+                log.convert_if_light(converter, slice, upto, &mut found.light_bytes, keep)
+            };
+            match converted {
+                Some((pieces, next)) => (answer.records, end) = (Records::Converted(pieces), next),
+                None => found.needs_conversion = true,
+            }
         }
         if self.reader == Reader::ReadCommitted {
             answer.aborted = Some(if has_aborted { log.aborted_between(from, end) } else { Vec::new() });

@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use ottla_wire::ids::Offset;
-use ottla_wire::records::{DownConverter, RecordError};
+use ottla_wire::records::{DownConverter, RecordError, conversion_weight};
 
 use super::error::LogError;
 use super::partition::Log;
@@ -55,18 +55,46 @@ impl Log {
                 && let Some(stored) =
                     self.read(next, upto, converter.room().min(PIECE_BYTES), Oversize::Whole)?
             {
-                let before = converter.clone();
-                converter.feed(&stored.to_bytes()?).map_err(|error| match error {
-                    RecordError::Checksum { .. } => stored.damaged(error),
-                    // The bytes are as they were written, and so as every replica has them.
-                    other => other.into(),
-                })?;
-                let bytes = converter.take();
-                if !bytes.is_empty() {
-                    pieces.push(keep(Conversion { stored, converter: before, size: bytes.len() }, bytes));
-                }
+                pieces.extend(convert(&mut converter, &stored.to_bytes()?, stored, &keep)?);
             }
             Ok((pieces, converter.finish().next_offset))
         })
     }
+
+    /// Like [`Self::read_converted`] for what [`Self::read`] gave, with no wait. `None` if that weighs more than is
+    /// `left`, or the log would have to be read further.
+    pub fn convert_if_light<T>(
+        &self,
+        converter: DownConverter,
+        stored: Slice,
+        upto: Offset,
+        left: &mut usize,
+        keep: impl Fn(Conversion, Bytes) -> T,
+    ) -> Option<(Vec<T>, Offset)> {
+        (stored.size() <= *left && stored.is_cached()).then_some(())?;
+        let (mut converter, bytes) = (converter.sharing(self.partition()), stored.to_bytes().ok()?);
+        *left = left.checked_sub(conversion_weight(&bytes))?;
+        let piece = convert(&mut converter, &bytes, stored, keep).ok()??;
+        converter
+            .wants()
+            .is_none_or(|next| next >= upto)
+            .then(|| (vec![piece], converter.finish().next_offset))
+    }
+}
+
+/// `bytes` are those of `stored`.
+fn convert<T>(
+    converter: &mut DownConverter,
+    bytes: &[u8],
+    stored: Slice,
+    keep: impl Fn(Conversion, Bytes) -> T,
+) -> Result<Option<T>, LogError> {
+    let before = converter.clone();
+    converter.feed(bytes).map_err(|error| match error {
+        RecordError::Checksum { .. } => stored.damaged(error),
+        // The bytes are as they were written, and so as every replica has them.
+        other => other.into(),
+    })?;
+    let bytes = converter.take();
+    Ok((!bytes.is_empty()).then(|| keep(Conversion { stored, converter: before, size: bytes.len() }, bytes)))
 }

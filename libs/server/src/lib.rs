@@ -9,6 +9,7 @@ pub mod config;
 mod connection;
 mod handler;
 mod handshake;
+mod heap;
 mod inbox;
 mod limits;
 mod listener;
@@ -23,6 +24,7 @@ pub mod znode_offsets;
 
 pub use connection::pipeline;
 pub use handler::{Closed, Conversation, Handler, LoginStream, Peer, Pending, Service};
+pub use heap::keep_freed_memory;
 pub use inbox::{Budget, Inbox, Share};
 pub use limits::ConnectionLimits;
 pub use listener::{Acceptor, BindError, Port, bind};

@@ -56,9 +56,11 @@ impl Locks {
             if holders.len() == MAX_SESSIONS || bytes as usize > SESSION_BYTES {
                 return Err(NoRoom::Full);
             }
+            // Boxed, or each group that waits for the mutex would hold room for it.
+            let connecting = Box::pin(Zookeeper::connect(settings.clone()));
             holders.push(Holder {
                 connect: settings.connect.clone(),
-                zookeeper: Zookeeper::connect(settings.clone()).await.map_err(NoRoom::Connect)?,
+                zookeeper: connecting.await.map_err(NoRoom::Connect)?,
                 free_bytes: Arc::new(Semaphore::new(SESSION_BYTES)),
             });
         }

@@ -140,7 +140,8 @@ impl Stores {
         };
         let mut opened = self.elsewhere.lock().await;
         if !opened.contains_key(path) {
-            opened.insert(path.clone(), Zookeeper::connect(self.settings_at(Some(path))).await?);
+            // Boxed, as every group that waits for a session would hold room for it.
+            opened.insert(path.clone(), Box::pin(Zookeeper::connect(self.settings_at(Some(path)))).await?);
         }
         Ok(opened[path].clone())
     }

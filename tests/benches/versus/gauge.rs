@@ -47,3 +47,9 @@ pub fn poll(pause: Duration, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(pause);
     }
 }
+
+/// A virtual machine may hand its free memory back to its host. The next to fill the page cache would then pay several
+/// times the cost of the work for it.
+pub fn touch_memory(bytes: usize) {
+    drop(std::hint::black_box(vec![1_u8; bytes]));
+}

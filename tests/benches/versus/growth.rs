@@ -9,7 +9,7 @@ use ottla_wire::version::Format;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::floor::Floor;
-use crate::gauge::mebibytes;
+use crate::gauge::{mebibytes, touch_memory};
 use crate::load::{Batch, Link, Stream};
 use crate::report::{Column, Report, SAMPLES, TENTH, median};
 use crate::side::{SETTINGS, end_of, full_batch};
@@ -59,10 +59,12 @@ pub fn run(report: &mut Report, _: &mut [Program]) {
     let (batch, name) = (full_batch(Format::V2, Codec::None, 1024), "Writing a log of 3,000 MiB");
     for (column, bytes) in [(TENTH, 300 << 20), (Column::Ottla, 3000 << 20)].repeat(2) {
         let (floor, requests) = (Floor::start(), bytes / 8 / batch.bytes.len());
+        touch_memory(bytes);
         let (bare, _) = converse(&floor.streams(&batch, 1)[0], 8, requests, floor.process.id());
         drop(floor);
         let mut cluster = fresh();
         let stream = batch.produce(&cluster.bootstrap(), "t", 0, 1);
+        touch_memory(bytes);
         let (time, memory) = converse(&stream, 8, requests, cluster.broker(1).process().id());
         report.row(name, "s").aim(TENTH, 11.0).add(column, time);
         report.row(name, "MiB").add(column, memory);

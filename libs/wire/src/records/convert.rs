@@ -15,6 +15,19 @@ const FIRST_FETCH_WITHOUT_CUTS: i16 = 3;
 const INSTEAD_OF_ZSTD: Codec = Codec::Gzip;
 
 const LARGE_FEED: usize = 128 << 10;
+/// Converting so many plain bytes takes about as long as a change of threads.
+pub const LIGHT_BYTES: usize = 64 << 10;
+
+/// What converting these batches weighs against [`LIGHT_BYTES`].
+pub fn conversion_weight(stored: &[u8]) -> usize {
+    let weight = |batch: Batch<'_>| match batch.header.codec {
+        Codec::None => batch.header.size,
+        // A few kilobytes of it can hold a hundred megabytes.
+        Codec::Zstd => LIGHT_BYTES + 1,
+        _ => 8 * batch.header.size,
+    };
+    batches(stored).map_while(Result::ok).map(weight).sum()
+}
 
 /// The newest things that some batches hold, or that a reader understands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,7 +24,7 @@ pub use batch::{
 };
 pub use build::{BatchBuilder, build};
 pub use codec::{Codec, Fate, MAX_DECOMPRESSED_BYTES};
-pub use convert::{Contents, Converted, DownConverter};
+pub use convert::{Contents, Converted, DownConverter, LIGHT_BYTES, conversion_weight};
 pub use error::RecordError;
 pub use marker::{Marker, marker};
 pub use prepare::{Prepared, ProduceRules, Stamped, is_heavy, prepare, prepare_own};
