@@ -6,7 +6,7 @@ use ottla_tests::{Kafka, KeyStores, Program, SECRET, Scratch, Tool, run};
 use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
 
-use crate::gauge::cpu_seconds;
+use crate::gauge::{cpu_seconds, touch_memory};
 use crate::load::Batch;
 use crate::report::{KAFKA, Report};
 use crate::rounds::rounds;
@@ -19,6 +19,7 @@ const RECORD_BYTES: usize = 1024;
 fn write_and_read(side: &Side, write: impl FnOnce(&str), read: impl FnOnce(&str)) -> [f64; 2] {
     let topic = &format!("real{}", fastrand::u32(..));
     side.create(topic);
+    touch_memory(2 * RECORDS * RECORD_BYTES);
     let start = cpu_seconds(side.pid);
     write(topic);
     let written = cpu_seconds(side.pid);

@@ -11,7 +11,7 @@ use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
 use serde_json::json;
 
-use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
+use crate::gauge::{cpu_seconds, mebibytes, poll, seconds, touch_memory};
 use crate::load::{SAMPLE_BYTES, pump};
 use crate::report::{KAFKA, Report, TENTH};
 use crate::rounds::{Contender, rounds};
@@ -68,6 +68,9 @@ pub fn replicated(report: &mut Report, programs: &mut [Program]) {
             ends();
             // Followers take a while to start fetching.
             pump(&streams, 1, 4 << 20);
+        }
+        if counts {
+            touch_memory(2 * SAMPLE_BYTES);
         }
         let cpu = || pids.iter().copied().map(cpu_seconds).sum::<f64>();
         let (before, cpu_before, mut batches) = (ends(), cpu(), 0);

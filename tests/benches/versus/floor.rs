@@ -15,6 +15,8 @@ use crate::report::{FLOOR, Report};
 use crate::side::{CONNECTIONS, READ_SET, cost};
 
 pub const MODE: &str = "floor";
+/// Synced once it is full. Eight connections so sync as much of 3,000 MiB as a broker does, and as little of 300.
+const SEGMENT: u64 = 256 << 20;
 /// What it reads for each request.
 const RANGE: usize = 1 << 20;
 /// A record of 100 bytes, as it is stored and as a message in format v0.
@@ -109,6 +111,10 @@ fn converse(mut stream: &TcpStream, mut file: File) -> std::io::Result<()> {
         answers.extend([4, crc32c::crc32c(&frame)].map(u32::to_be_bytes).as_flattened());
         file.write_all(&frame)?;
         written += frame.len() as u64;
+        if written % SEGMENT < frame.len() as u64 {
+            let finished = file.try_clone()?;
+            std::thread::spawn(move || finished.sync_all());
+        }
         if reader.buffer().is_empty() {
             stream.write_all(&std::mem::take(&mut answers))?;
         }

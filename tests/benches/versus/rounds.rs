@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::gauge::{compiler_seconds, touch_memory};
+use crate::gauge::compiler_seconds;
 use crate::report::SAMPLES;
 
 /// A JVM is warm once its compilers take less than this share of a core during a sample.
@@ -39,8 +39,5 @@ pub fn rounds<T: Contender>(contenders: &[T], mut sample: impl FnMut(&T, bool)) 
             println!("A JVM was still compiling when the next rows were measured.");
         }
     }
-    for contender in (0..SAMPLES).flat_map(|_| contenders) {
-        touch_memory(1 << 30);
-        sample(contender, true);
-    }
+    (0..SAMPLES).for_each(|_| contenders.iter().for_each(|contender| sample(contender, true)));
 }
