@@ -37,23 +37,22 @@ lint: peers
 soak: peers
 	OTTLA_SEEDS=0..100000 $(CARGO) test --release --locked --workspace --test simulator every_seed -- --nocapture
 	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
-	OTTLA_RELEASES=all $(CARGO) test --locked --workspace --test scenarios -- --nocapture takeover::rolling takeover::footprint
+	OTTLA_RELEASES=all $(CARGO) test --locked --workspace --test scenarios -- --include-ignored --nocapture takeover::rolling takeover::footprint
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored operating::
 	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored gateway::clients through_the_gateway_to
 	$(CARGO) test --locked --workspace --test scenarios -- --ignored \
-		only_disk_is_full a_copied_idle_offset a_group_with_no_holder kafka_0_8_goes_through a_kerberized_kafka_0_9
+		only_disk_is_full a_copied_idle_offset a_group_with_no_holder all_groups_on_kafka_0_9
 	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
 		migration::releases migration::locks migration::bridge::go_and_kafkajs migration::hold::a_group_rolls
 	$(CARGO) test --locked --workspace --test scenarios whole_road -- --ignored --nocapture
 
 # Needs `cargo install cargo-fuzz`. No parser of ours has unsafe code, so it runs on stable Rust with no sanitizer.
-# Linking instrumented code as one unit would take longer than the fuzzing.
 FUZZ_SECONDS ?= 300
 fuzz:
 	for parser in frames batches codecs offsets segments znodes imports settings; do \
 		mkdir -p fuzz/corpus/$$parser && \
-		OTTLA_PARSER=$$parser CARGO_PROFILE_RELEASE_LTO=off $(CARGO) fuzz run --codegen-units 16 --sanitizer none \
+		OTTLA_PARSER=$$parser $(CARGO) fuzz run --codegen-units 16 --sanitizer none \
 			--features libfuzzer parsers fuzz/corpus/$$parser \
 			-- -max_total_time=$(FUZZ_SECONDS) -timeout=30 || exit; \
 	done

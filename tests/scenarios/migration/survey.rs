@@ -153,6 +153,7 @@ fn take_off_zookeeper(readers: &mut Readers, new: Client) {
 }
 
 #[test]
+#[ignore = "takes half a minute; `make soak` runs it"]
 fn all_groups_on_kafka_0_9_get_off_zookeeper_by_the_suggested_commands() {
     let (cluster, client) =
         (under_chroot(Program::Kafka(Kafka::V0_9), 1, &[]), Client::KafkaPython(Some("0.9")));

@@ -94,6 +94,7 @@ fn a_plain_cluster_is_taken_over_and_handed_back() {
 }
 
 #[test]
+#[ignore = "takes over a minute; `make soak` runs it"]
 fn a_secured_cluster_is_taken_over_and_handed_back() {
     // Kafka 0.8 has no security.
     let secured = releases(&[Kafka::V1_1]).into_iter().filter(|kafka| *kafka > Kafka::V0_8);
