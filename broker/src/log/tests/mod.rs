@@ -3,6 +3,7 @@
 mod adoption;
 mod appends;
 mod compaction;
+mod conversions;
 mod crashes;
 mod folders;
 mod moves;
