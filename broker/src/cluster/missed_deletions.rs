@@ -16,8 +16,8 @@ use super::{Membership, Metadata, PartitionInfo};
 
 #[derive(Clone, Default)]
 struct Doubts {
-    /// The controller's epoch and this broker's, at the last UpdateMetadata.
-    epochs: Option<(ControllerEpoch, Option<BrokerEpoch>)>,
+    /// That of the last UpdateMetadata's controller, and this broker's.
+    epochs: (Option<ControllerEpoch>, Option<BrokerEpoch>),
     /// What the view holds from before those epochs.
     partitions: BTreeSet<TopicPartition>,
 }
@@ -36,17 +36,39 @@ impl MissedDeletions {
 
     /// Call it with each UpdateMetadata, before the view takes that in.
     pub fn note(&self, controller_epoch: ControllerEpoch, told: &[PartitionInfo]) {
-        let (mut doubts, epochs) = (self.doubts.lock(), Some((controller_epoch, self.membership.epoch())));
+        let mut doubts = self.doubts.lock();
+        self.renew(&mut doubts, Some(controller_epoch));
+        told.iter().for_each(|info| _ = doubts.partitions.remove(&info.id));
+    }
+
+    fn renew(&self, doubts: &mut Doubts, controller_epoch: Option<ControllerEpoch>) {
+        let epochs = (controller_epoch, self.membership.epoch());
         if doubts.epochs != epochs {
             let view = self.metadata.view();
             let all = view.topics.values().flat_map(BTreeMap::values).map(|info| info.id.clone());
             *doubts = Doubts { epochs, partitions: all.collect() };
             self.raised.notify_one();
         }
-        told.iter().for_each(|info| _ = doubts.partitions.remove(&info.id));
     }
 
     pub async fn run(&self, zookeeper: &Zookeeper) {
+        tokio::join!(self.follow_registrations(), self.settle_doubts(zookeeper));
+    }
+
+    /// The controller may hear of a registration, and give its whole account, before this broker has heard of it.
+    async fn follow_registrations(&self) {
+        loop {
+            let (_, session) = self.membership.registered().await;
+            {
+                let mut doubts = self.doubts.lock();
+                let controller_epoch = doubts.epochs.0;
+                self.renew(&mut doubts, controller_epoch);
+            }
+            session.ended().await;
+        }
+    }
+
+    async fn settle_doubts(&self, zookeeper: &Zookeeper) {
         loop {
             self.raised.notified().await;
             // The controller's whole account is on its way, and leaves little to check.

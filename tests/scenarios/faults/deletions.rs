@@ -1,7 +1,10 @@
 //! A deleted topic leaves nothing behind.
 
+use std::time::Duration;
+
 use ottla_tests::{Broker, Cluster, Program, until};
 
+use super::network::{Network, Node};
 use crate::groups::bridges::zookeeper_count;
 use crate::storage::requests::{append, records};
 
@@ -14,8 +17,10 @@ fn topics(broker: &Broker) -> Option<Vec<(String, usize)>> {
 fn a_broker_that_slept_through_a_deletion_forgets_the_topic() {
     let cluster = Cluster::single(Program::Ottla, &[]);
     ["again", "gone", "kept"].iter().for_each(|name| cluster.create_topic(name, 2, 1, &[]));
-    let mut sleeper =
-        Broker::start(Program::Ottla, 2, &cluster.zookeeper, &[("zookeeper.session.timeout.ms", "2000")]);
+    let mut network = Network::default();
+    let proxy = network.proxy(Some(Node::Broker(2)), Node::ZooKeeper, cluster.zookeeper.connect_string());
+    let settings = [("zookeeper.connect", &*proxy), ("zookeeper.session.timeout.ms", "3000")];
+    let mut sleeper = Broker::start(Program::Ottla, 2, &cluster.zookeeper, &settings);
     until("it to know the topics", || topics(&sleeper).is_some_and(|all| all.len() == 3));
 
     let znodes = cluster.zookeeper.znodes();
@@ -26,6 +31,8 @@ fn a_broker_that_slept_through_a_deletion_forgets_the_topic() {
     ["again", "gone"].iter().for_each(|name| znodes.set(&format!("/admin/delete_topics/{name}"), ""));
     until("the deletions", || znodes.children("/admin/delete_topics").is_empty());
     cluster.create_topic("again", 1, 1, &[]);
+    // So the controller hears of the new registration, and speaks, before the broker itself has heard of it.
+    network.delay(Node::ZooKeeper, Node::Broker(2), Duration::from_millis(100));
     sleeper.process().resume();
     until("it to catch up", || topics(&sleeper) == Some(vec![("again".into(), 1), ("kept".into(), 2)]));
 }

@@ -7,6 +7,7 @@ use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use ottla_tests::Port;
 
@@ -22,6 +23,7 @@ pub enum Node {
 #[derive(Default)]
 struct Links {
     cut: BTreeSet<(Node, Node)>,
+    delays: BTreeMap<(Node, Node), Duration>,
     closed: bool,
 }
 
@@ -71,6 +73,11 @@ impl Network {
 
     pub fn cut(&self, one: Node, other: Node) {
         self.change(|links| links.cut.extend([(one, other), (other, one)]));
+    }
+
+    /// Makes late what `from` sends to `to`.
+    pub fn delay(&self, from: Node, to: Node, by: Duration) {
+        self.change(|links| _ = links.delays.insert((from, to), by));
     }
 
     pub fn heal(&self) {
@@ -145,6 +152,9 @@ impl Shared {
     }
 
     fn await_link(&self, from: Node, to: Node) {
-        drop(self.changed.wait_while(self.links.lock().unwrap(), |links| links.cut.contains(&(from, to))));
+        let links =
+            self.changed.wait_while(self.links.lock().unwrap(), |links| links.cut.contains(&(from, to)));
+        let delay = links.unwrap().delays.get(&(from, to)).copied();
+        thread::sleep(delay.unwrap_or_default());
     }
 }
