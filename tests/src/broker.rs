@@ -30,6 +30,7 @@ pub struct Broker {
     log_start: usize,
     /// A folder with other programs than this checkout's.
     programs: Option<PathBuf>,
+    environment: BTreeMap<String, String>,
 }
 
 impl Broker {
@@ -53,6 +54,7 @@ impl Broker {
             scratch,
             log_start: 0,
             programs: None,
+            environment: BTreeMap::new(),
         };
         broker.set("broker.id", id);
         broker.set("log.dirs", broker.data_folder().display());
@@ -116,6 +118,11 @@ impl Broker {
         self.set("controller.quorum.voters", format!("{id}@{address}"));
     }
 
+    /// Sets an environment variable, from the next start on.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.environment.insert(name.into(), value.into());
+    }
+
     /// Gives the broker a JAAS file, for the next start.
     pub fn set_jaas(&self, contents: &str) {
         peers::set_jaas(&self.scratch, contents);
@@ -163,7 +170,7 @@ impl Broker {
                 java
             }
         };
-        command.arg(self.config_file()).current_dir(self.scratch.path());
+        command.arg(self.config_file()).current_dir(self.scratch.path()).envs(&self.environment);
         self.process = Some(Process::start(&mut command, &self.scratch.log_path()));
     }
 

@@ -96,6 +96,10 @@ fn after_a_restart_only_what_a_consumer_cannot_read_is_converted() {
 fn fifty_large_old_fetches_at_once_stay_within_the_memory_budget() {
     const FETCH_BYTES: i32 = 8 << 20;
     let mut cluster = Cluster::single(Program::Ottla, &[]);
+    // Each of glibc's arenas keeps what was freed in it, and how many come into use is the scheduler's choice.
+    cluster.broker(1).set_variable("MALLOC_ARENA_MAX", "1");
+    cluster.broker(1).stop();
+    cluster.broker(1).restart();
     cluster.create_topic("t", 1, 1, &[]);
     let broker = cluster.broker(1);
     let value = |offset: i64| vec![offset as u8; 100_000];
@@ -131,5 +135,6 @@ fn fifty_large_old_fetches_at_once_stay_within_the_memory_budget() {
     });
     let growth = peak_mib() - before;
     eprintln!("peak memory grew by {growth} MiB");
-    assert!(growth < 160, "the budget is 64 MiB, and the peak grew by {growth} MiB");
+    // Beside the budget, each connection may have a piece in hand, a stored batch, and the room to convert it.
+    assert!(growth < 64 + 50 * 2, "the budget is 64 MiB, and the peak grew by {growth} MiB");
 }

@@ -148,7 +148,8 @@ impl DownConverter {
     pub fn take(&mut self) -> Bytes {
         self.limit = self.room();
         self.has_taken |= !self.out.is_empty();
-        std::mem::take(&mut self.out).into()
+        // Budgets count an answer's length, so it must hold no more than that.
+        std::mem::take(&mut self.out).into_boxed_slice().into()
     }
 
     /// Whether what is written at `start` opens the answer.
@@ -156,8 +157,8 @@ impl DownConverter {
         start == 0 && !self.has_taken
     }
 
-    pub fn finish(self) -> Converted {
-        Converted { bytes: self.out.into(), next_offset: self.next }
+    pub fn finish(mut self) -> Converted {
+        Converted { bytes: self.take(), next_offset: self.next }
     }
 
     fn add(&mut self, batch: &Batch<'_>) -> Result<(), RecordError> {
