@@ -31,7 +31,7 @@ impl Outcome {
         self.digest.as_ref().map(|digest| digest.counts).unwrap_or_else(|| Counts {
             shown_phase: group.map(Group::shown_phase),
             last_commit: group.and_then(Group::last_commit),
-            with_offsets: group.map(with_offsets),
+            with_offsets: group.map(|group| with_offsets(group, &self.plan)),
             to_zookeeper: self.plan.zookeeper.len(),
             to_kafka: self.plan.kafka.len(),
         })

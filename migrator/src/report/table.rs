@@ -7,7 +7,7 @@ use ottla_wire::ids::{Timestamp, TopicPartition};
 use ottla_zk_schema::ottla::bridge::STAND_IN_PREFIX;
 
 use super::{Exit, Outcome, Report, lag, printable, steps, time, total_lag, writing};
-use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Severity, Side};
+use crate::reconcile::{Finding, Group, Kind, Log, Partition, Phase, Plan, Severity, Side};
 
 /// With more groups than this, partitions are left to the JSON.
 pub(super) const DETAILED_GROUPS: usize = 10;
@@ -117,11 +117,15 @@ fn partitions(outcome: &Outcome, group: &Group, status: bool, now: Timestamp) ->
     table(&header, group.partitions.iter().map(row))
 }
 
-pub(super) fn with_offsets(group: &Group) -> usize {
+/// The partitions that have an offset in either store, or get one from the plan.
+pub(super) fn with_offsets(group: &Group, plan: &Plan) -> usize {
+    let is_written = |id| plan.zookeeper.contains_key(id) || plan.kafka.contains_key(id);
     group
         .partitions
-        .values()
-        .filter(|partition| partition.zookeeper.is_some() || partition.kafka.is_some())
+        .iter()
+        .filter(|(id, partition)| {
+            partition.zookeeper.is_some() || partition.kafka.is_some() || is_written(id)
+        })
         .count()
 }
 
@@ -135,7 +139,7 @@ fn overview(report: &Report, now: Timestamp) -> String {
         vec![
             name(outcome),
             cell(group.map(Group::shown_phase)),
-            cell(group.map(with_offsets)),
+            cell(outcome.counts().with_offsets),
             cell(
                 group
                     .filter(|group| !group.is_cut_over())

@@ -84,7 +84,8 @@ fn what_kafkas_own_tools_print_is_imported() {
     for output in printed {
         let text = output.success();
         fixture.write("printed.txt", &text);
-        fixture.run(0, "import printed.txt --group g --to zookeeper");
+        let report = fixture.run(0, "import printed.txt --group g --to zookeeper").stdout;
+        assert_has(&report, " 3  3 offsets to ZooKeeper");
         assert_eq!(fixture.in_zookeeper("g"), [5, 6, 7], "{text}");
         fixture.znodes.delete("/consumers/g");
     }
