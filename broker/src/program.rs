@@ -11,7 +11,7 @@ use ottla_server::signals::Signals;
 use tokio::sync::oneshot;
 
 use crate::cli::{Arguments, ConfigFile, Output};
-use crate::config::{self, Config, ConfigError, Reader};
+use crate::config::{self, Config, Reader};
 use crate::dev::DevZookeeper;
 use crate::overview::describe::Description;
 use crate::overview::safe_to_stop;
@@ -19,16 +19,7 @@ use crate::reconfigure::Reloads;
 use crate::{server, takeover};
 
 pub fn main() -> ExitCode {
-    ottla_server::keep_freed_memory();
-    ottla_kerberos::with_private_credentials(start)
-}
-
-#[tokio::main]
-async fn start() -> ExitCode {
-    run(Arguments::parse()).await.unwrap_or_else(|error| {
-        logging::report_exit("ottla-broker", &format!("{error:#}"));
-        ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
-    })
+    ottla_server::run_program("ottla-broker", async { run(Arguments::parse()).await })
 }
 
 async fn run(arguments: Arguments) -> Result<ExitCode> {

@@ -3,9 +3,9 @@
 use std::fs;
 
 use ottla_broker::config::{Config, Origin, Source};
-use ottla_broker::log::{Oversize, Storage};
+use ottla_broker::log::Storage;
 use ottla_wire::ids::{LeaderEpoch, Offset, Timestamp, Topic};
-use ottla_wire::records::{ProduceRules, batches, prepare};
+use ottla_wire::records::{DownConverter, ProduceRules, batches, prepare};
 use ottla_wire::version::ClusterVersion;
 
 use crate::Parser;
@@ -48,7 +48,7 @@ fn run(bytes: &[u8]) {
     let offsets = log.offsets();
     assert!(offsets.start <= offsets.high_watermark && offsets.high_watermark <= offsets.end);
     for from in [offsets.start, Offset(offsets.end.0 / 2)] {
-        drop(log.read_converted(0, from, offsets.end, 1 << 16, Oversize::for_fetch(3, true), |it, _| {
+        drop(log.read_converted(DownConverter::new(0, from, 1 << 16, true), offsets.end, |it, _| {
             ottla_server::Conversion::repeat(Box::new(it))
         }));
     }

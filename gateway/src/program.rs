@@ -5,24 +5,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use ottla_operations::logging;
-use ottla_server::config::ConfigError;
 
 use crate::cli::Arguments;
 use crate::config::Config;
 use crate::{check, server, znodes};
 
 pub fn main() -> ExitCode {
-    ottla_server::keep_freed_memory();
-    ottla_kerberos::with_private_credentials(start)
-}
-
-#[tokio::main]
-async fn start() -> ExitCode {
-    run(Arguments::parse()).await.unwrap_or_else(|error| {
-        logging::report_exit("ottla-gateway", &format!("{error:#}"));
-        ExitCode::from(if error.is::<ConfigError>() { 2 } else { 1 })
-    })
+    ottla_server::run_program("ottla-gateway", async { run(Arguments::parse()).await })
 }
 
 async fn run(arguments: Arguments) -> Result<ExitCode> {

@@ -243,11 +243,10 @@ impl Plan {
             return Err(ResponseError::UnsupportedVersion);
         } else {
             let keep = |conversion, bytes| self.cache.piece(conversion, bytes);
+            let converter = DownConverter::new(self.version, from, max_bytes, oversize == Oversize::Whole);
             let converted = if place == Place::Converting {
-                Some(log.read_converted(self.version, from, upto, max_bytes, oversize, keep).map_err(code)?)
+                Some(log.read_converted(converter, upto, keep).map_err(code)?)
             } else {
-                let converter =
-                    DownConverter::new(self.version, from, max_bytes, oversize == Oversize::Whole);
                 log.convert_if_light(converter, slice, upto, &mut found.light_bytes, keep)
             };
             match converted {

@@ -40,16 +40,12 @@ impl Log {
     /// of each piece, and the offset after the last. Waits for the disk, and takes time.
     pub fn read_converted<T>(
         &self,
-        fetch_version: i16,
-        from: Offset,
+        converter: DownConverter,
         upto: Offset,
-        limit: usize,
-        oversize: Oversize,
         keep: impl Fn(Conversion, Bytes) -> T,
     ) -> Result<(Vec<T>, Offset), LogError> {
         self.unless_truncated(|| {
-            let mut converter = DownConverter::new(fetch_version, from, limit, oversize == Oversize::Whole)
-                .sharing(self.partition());
+            let mut converter = converter.clone().sharing(self.partition());
             let mut pieces = Vec::new();
             while let Some(next) = converter.wants()
                 && let Some(stored) =

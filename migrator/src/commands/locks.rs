@@ -56,8 +56,7 @@ impl Locks {
             if holders.len() == MAX_SESSIONS || bytes as usize > SESSION_BYTES {
                 return Err(NoRoom::Full);
             }
-            // Boxed, or each group that waits for the mutex would hold room for it.
-            let connecting = Box::pin(Zookeeper::connect(settings.clone()));
+            let connecting = Zookeeper::connect(settings.clone());
             holders.push(Holder {
                 connect: settings.connect.clone(),
                 zookeeper: connecting.await.map_err(NoRoom::Connect)?,

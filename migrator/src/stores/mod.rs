@@ -140,8 +140,7 @@ impl Stores {
         };
         let mut opened = self.elsewhere.lock().await;
         if !opened.contains_key(path) {
-            // Boxed, as every group that waits for a session would hold room for it.
-            opened.insert(path.clone(), Box::pin(Zookeeper::connect(self.settings_at(Some(path)))).await?);
+            opened.insert(path.clone(), Zookeeper::connect(self.settings_at(Some(path))).await?);
         }
         Ok(opened[path].clone())
     }

@@ -34,7 +34,8 @@ impl Zookeeper {
     /// Gives up on the first session after the session timeout, and never on later ones.
     pub async fn connect(settings: Settings) -> Result<Self, ConnectError> {
         let settings = Arc::new(settings);
-        let (sender, latest) = watch::channel(open(&settings, None).await?);
+        // Boxed, or every caller that only might connect would hold room for it.
+        let (sender, latest) = watch::channel(Box::pin(open(&settings, None)).await?);
         let keeper = tokio::spawn(keep(settings, sender)).abort_handle();
         Ok(Self { latest, keeper: Arc::new(Keeper(keeper)) })
     }

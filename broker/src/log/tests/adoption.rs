@@ -170,7 +170,8 @@ fn an_old_consumer_reads_all_of_a_current_log() {
             assert_eq!(ottla_server::Conversion::repeat(Box::new(conversion)).unwrap(), bytes);
             bytes
         };
-        let (pieces, next) = log.read_converted(0, from, END, 400, Oversize::Partial, repeated).unwrap();
+        let (pieces, next) =
+            log.read_converted(DownConverter::new(0, from, 400, false), END, repeated).unwrap();
         assert!(next > from && pieces.concat().len() <= 400);
         seen.extend(rows_of(&pieces.concat()));
         from = next;

@@ -1,6 +1,6 @@
 //! Conversions that are small enough for the runtime's threads.
 
-use ottla_wire::records::{DownConverter, LIGHT_BYTES};
+use ottla_wire::records::LIGHT_BYTES;
 
 use super::*;
 
@@ -20,7 +20,8 @@ fn a_light_conversion_gives_what_a_full_one_does_or_nothing() {
     let mut answered = Vec::new();
     for (from, limit) in (0..30).flat_map(|from| [20, 200, 1 << 20].map(|limit| (from, limit))) {
         if let Some((pieces, next)) = light(&rig.log, from, limit, LIGHT_BYTES) {
-            let full = rig.log.read_converted(0, Offset(from), END, limit, Oversize::Partial, |_, it| it);
+            let full =
+                rig.log.read_converted(DownConverter::new(0, Offset(from), limit, false), END, |_, it| it);
             let (all, end) = full.unwrap();
             assert_eq!((pieces.concat(), next), (all.concat(), end), "from {from}, up to {limit} bytes");
             answered.push((from, limit));

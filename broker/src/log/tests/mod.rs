@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ottla_wire::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Timestamp, Topic, TopicPartition};
-use ottla_wire::records::{BatchBuilder, Codec, Producer, Record, batches, prepare};
+use ottla_wire::records::{BatchBuilder, Codec, DownConverter, Producer, Record, batches, prepare};
 use ottla_wire::version::{ClusterVersion, Format, Release};
 use tempfile::TempDir;
 

@@ -90,7 +90,7 @@ fn readers_see_only_true_records_while_the_log_is_cut_compacted_and_trimmed() {
     let read = || {
         let Offsets { start, end, .. } = log.offsets();
         let from = Offset(fastrand::i64(start.0..=end.0));
-        match log.read_converted(0, from, END, 2000, Oversize::Whole, |_, bytes| bytes) {
+        match log.read_converted(DownConverter::new(0, from, 2000, true), END, |_, bytes| bytes) {
             Ok((got, _)) => {
                 assert!(rows_of(&got.concat()).iter().all(|row| row.2 == Some(row.0.to_string())))
             }
