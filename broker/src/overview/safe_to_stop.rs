@@ -93,7 +93,11 @@ pub async fn judge(me: BrokerId, file: &Overrides, dialer: &Dialer, session: &Se
             Some(least) => {
                 let always =
                     if least >= partition.replicas.len() { ", so it can never spare a replica" } else { "" };
-                format!("would have only {} in sync, and min.insync.replicas is {least}{always}", list(left))
+                let brokers = if left.len() == 1 { "broker" } else { "brokers" };
+                format!(
+                    "would have only {brokers} {} in sync, and min.insync.replicas is {least}{always}",
+                    list(left)
+                )
             }
         };
         Some(format!("{} {harm}", partition.id))

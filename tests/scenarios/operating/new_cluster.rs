@@ -63,7 +63,11 @@ fn start_and_lose_a_broker(tools: Kafka) {
 
     // It hangs, and is still registered and in every ISR.
     cluster.broker(3).process().pause();
-    assert_unsafe(&mut cluster, 1, &["broker 3 does not answer", "orders-0 would have only 2 in sync"]);
+    assert_unsafe(
+        &mut cluster,
+        1,
+        &["broker 3 does not answer", "orders-0 would have only broker 2 in sync"],
+    );
     cluster.broker(3).process().resume();
 
     assert!(cluster.broker(3).stop().success());
@@ -71,7 +75,7 @@ fn start_and_lose_a_broker(tools: Kafka) {
     assert_unsafe(
         &mut cluster,
         2,
-        &["broker 3 is down", "orders-2 would have only 1 in sync, and min.insync.replicas is 2"],
+        &["broker 3 is down", "orders-2 would have only broker 1 in sync, and min.insync.replicas is 2"],
     );
     let answer = http(&ports[0], "GET /health/safe-to-stop");
     assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("orders-1 would"), "{answer}");
@@ -100,7 +104,7 @@ fn a_broker_is_not_safe_to_stop_on_a_guess() {
     // What counts is the setting of the broker that would lead.
     let strict = set(requests::BROKER, "2", "min.insync.replicas", "2");
     assert_eq!(alter(&mut cluster.broker(2).connect(), &strict).0, 0);
-    assert_unsafe(&mut cluster, 1, &["t-0 would have only 2 in sync", "can never spare a replica"]);
+    assert_unsafe(&mut cluster, 1, &["t-0 would have only broker 2 in sync", "can never spare a replica"]);
 
     cluster.zookeeper.znodes().set("/config/topics/t", "{");
     assert_unsafe(
