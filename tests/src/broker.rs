@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
 
+use crate::ottla::released_broker_command;
 use crate::{Finished, Kafka, Port, Process, Scratch, Tool, Wire, ZooKeeper, broker_command, peers, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Ottla,
+    /// The last release of Ottla.
+    Released,
     /// In ZooKeeper mode, but for 4.x, which is its own KRaft controller and ignores the ZooKeeper.
     Kafka(Kafka),
 }
@@ -28,8 +31,6 @@ pub struct Broker {
     scratch: Scratch,
     /// Where in the log the latest run begins.
     log_start: usize,
-    /// A folder with other programs than this checkout's.
-    programs: Option<PathBuf>,
     environment: BTreeMap<String, String>,
 }
 
@@ -53,7 +54,6 @@ impl Broker {
             ports,
             scratch,
             log_start: 0,
-            programs: None,
             environment: BTreeMap::new(),
         };
         broker.set("broker.id", id);
@@ -65,7 +65,7 @@ impl Broker {
         broker.set("transaction.state.log.min.isr", 1);
         broker.set("group.initial.rebalance.delay.ms", 0);
         broker.set("group.min.session.timeout.ms", 100);
-        if program != Program::Ottla {
+        if matches!(program, Program::Kafka(_)) {
             broker.set("log.cleaner.dedupe.buffer.size", 4 << 20);
         }
         let (address, controller) = (broker.address(), broker.ports[1].address());
@@ -138,11 +138,6 @@ impl Broker {
         self.program = program;
     }
 
-    /// Has [`Program::Ottla`] come from this folder from the next start on, or with `None` from the checkout.
-    pub fn set_programs(&mut self, folder: Option<PathBuf>) {
-        self.programs = folder;
-    }
-
     /// Kills the broker if it runs, starts it, and waits until it is ready.
     pub fn restart(&mut self) {
         self.launch();
@@ -154,7 +149,7 @@ impl Broker {
         self.process = None;
         self.log_start = self.log().len();
         let mut command = match self.program {
-            Program::Ottla => self.ottla(),
+            Program::Ottla | Program::Released => self.ottla(),
             Program::Kafka(kafka) => {
                 if kafka == Kafka::V4 && !self.data_folder().exists() {
                     let mut format = kafka.command(Tool::Class("kafka.tools.StorageTool"));
@@ -176,7 +171,7 @@ impl Broker {
 
     fn ottla(&self) -> Command {
         let mut ottla =
-            self.programs.as_ref().map_or_else(broker_command, |it| Command::new(it.join("ottla-broker")));
+            if self.program == Program::Released { released_broker_command() } else { broker_command() };
         ottla
             .env("KAFKA_OPTS", peers::login_options(&self.scratch).join(" "))
             .env("TMPDIR", self.scratch.path());
@@ -196,7 +191,7 @@ impl Broker {
             if let Some(status) = self.process().status() {
                 // Apache Kafka gives up while the registration of its last run is still there.
                 let last_run = self.log_of_last_run();
-                let early = self.program != Program::Ottla
+                let early = matches!(self.program, Program::Kafka(_))
                     && ["NodeExists", "is already registered"].iter().any(|sign| last_run.contains(sign));
                 assert!(early, "broker {} ended as it started, with {status}", self.id);
                 self.launch();

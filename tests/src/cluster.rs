@@ -18,7 +18,7 @@ impl Cluster {
     pub fn single(program: Program, settings: &[(&str, &str)]) -> Self {
         let release = match program {
             Program::Kafka(kafka) => kafka.zookeeper(),
-            Program::Ottla => ZooKeeperRelease::V3_8,
+            Program::Ottla | Program::Released => ZooKeeperRelease::V3_8,
         };
         Self::start(ZooKeeper::start(release), program, 1, settings)
     }

@@ -41,7 +41,7 @@ fn command(name: &str) -> Command {
 }
 
 /// The folder with the programs of the last release: `OTTLA_RELEASED`, or else built from the project's history.
-pub fn released_programs() -> PathBuf {
+static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
     const COMMIT: &str = "f7d8749";
     if let Some(folder) = std::env::var_os("OTTLA_RELEASED") {
         return folder.into();
@@ -58,8 +58,13 @@ pub fn released_programs() -> PathBuf {
     );
     succeed(Command::new("tar").current_dir(&folder).args(["-xf", "source.tar"]));
     let build = ["build", "--locked", "--bin", "ottla-broker", "--target-dir", "target"];
-    succeed(Command::new(env!("CARGO")).current_dir(&folder).args(build));
-    folder.join("target/debug")
+    let (profile, output) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
+    succeed(Command::new(env!("CARGO")).current_dir(&folder).args(build).args(["--profile", profile]));
+    folder.join("target").join(output)
+});
+
+pub(crate) fn released_broker_command() -> Command {
+    Command::new(RELEASED.join("ottla-broker"))
 }
 
 pub fn broker_command() -> Command {

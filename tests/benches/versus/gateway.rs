@@ -113,8 +113,7 @@ pub fn run(report: &mut Report, _: &mut [Program]) {
 
     let (ways, batch) = ([&through, &relayed, &direct], full_batch(Format::V2, Codec::None, 1024));
     writing(report, "Produce, passed through", &ways, &batch);
-    sides[0].create("read");
-    sides[0].fill("read", &batch);
+    Side::fill(&sides[..1], "read", &batch);
     reading(report, "Fetch, passed through", &ways, "read", 11, &batch);
     sides[0].delete("read");
 
@@ -132,10 +131,7 @@ pub fn run(report: &mut Report, _: &mut [Program]) {
         let (ways, batch) = ([&through, &broker], full_batch(Format::V0, codec, 100));
         writing(report, &format!("0.8 producers, {kind}"), &ways, &batch);
         let stored = full_batch(Format::V2, codec, 100);
-        for side in &sides {
-            side.create(kind);
-            side.fill(kind, &stored);
-        }
+        Side::fill(&sides, kind, &stored);
         reading(report, &format!("0.8 consumers, {kind}"), &ways, kind, 0, &stored);
         sides.iter().for_each(|side| side.delete(kind));
     }

@@ -1,7 +1,7 @@
 //! Ottla beside Apache Kafka and beside a bare program, in one run. docs/performance.md has the method.
 //!
-//! Arguments choose sections by name. `alone` leaves Kafka 3.9 out, and `kafka4` adds Kafka 4. Each run adds to the
-//! report in `target/bench`.
+//! Arguments choose sections by name. `alone` leaves Kafka 3.9 out, `kafka4` adds Kafka 4, and `released` Ottla's
+//! last release. Each run adds to the report in `target/bench`.
 
 mod clients;
 mod cluster;
@@ -62,12 +62,13 @@ fn main() {
         _ => {}
     }
     let (options, chosen): (Vec<_>, Vec<_>) =
-        arguments.iter().map(String::as_str).partition(|it| ["alone", "kafka4"].contains(it));
+        arguments.iter().map(String::as_str).partition(|it| ["alone", "kafka4", "released"].contains(it));
     let names = [&ON_ONE_BROKER.map(|it| it.0)[..], &ON_THEIR_OWN.map(|it| it.1)].concat();
     assert!(chosen.iter().all(|it| names.contains(it)), "the sections are {names:?}");
     let is_chosen = |name: &str| chosen.is_empty() || chosen.contains(&name);
     let mut programs = vec![Program::Ottla];
     programs.extend((!options.contains(&"alone")).then_some(Program::Kafka(Kafka::V3_9)));
+    programs.extend(options.contains(&"released").then_some(Program::Released));
     programs.extend(options.contains(&"kafka4").then_some(Program::Kafka(Kafka::V4)));
 
     ottla_tests::run_jvms_at_full_speed();

@@ -41,10 +41,7 @@ pub fn each_codec(report: &mut Report, sides: &mut [Side]) {
         report.row(&producers, "CPU s/GB").aim(KAFKA, 3.0);
 
         let (floor, stored) = (Floor::start(), full_batch(Format::V2, codec, 100));
-        for side in &sides {
-            side.create(kind);
-            side.fill(kind, &stored);
-        }
+        Side::fill(sides.iter().copied(), kind, &stored);
         let turns = sides.iter().copied().map(Some).chain((codec != Codec::Gzip).then_some(None));
         rounds(&Vec::from_iter(turns), |side, counts| {
             let Some(side) = side else {

@@ -23,6 +23,7 @@ impl From<Program> for Column {
     fn from(program: Program) -> Self {
         match program {
             Program::Ottla => Self::Ottla,
+            Program::Released => Self::Rival("The last release"),
             Program::Kafka(Kafka::V4) => Self::Rival("Kafka 4.4"),
             Program::Kafka(_) => KAFKA,
         }

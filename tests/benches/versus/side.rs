@@ -75,12 +75,17 @@ impl Side {
         segments.map(|file| file.metadata().expect("a segment").len()).sum()
     }
 
-    /// With as much as the floor has to read.
-    pub fn fill(&self, topic: &str, batch: &Batch) {
-        for partition in 0..CONNECTIONS {
-            let (stream, mut left) = ([batch.produce(&self.address, topic, partition, 1)], READ_SET);
-            while left >= stream[0].frame.len() {
-                left -= pump(&stream, DEPTH, left)[0] * stream[0].frame.len();
+    /// Creates the topic on each, with as much as the floor has to read. They are filled in turns, as whoever
+    /// comes first gets the most scattered pages, and reads them more slowly.
+    pub fn fill<'a>(sides: impl IntoIterator<Item = &'a Self> + Clone, topic: &str, batch: &Batch) {
+        const TURN: usize = 2 << 20;
+        sides.clone().into_iter().for_each(|side| side.create(topic));
+        for turn in 0..CONNECTIONS * READ_SET / TURN {
+            for side in sides.clone() {
+                let (stream, mut left) = ([batch.produce(&side.address, topic, turn % CONNECTIONS, 1)], TURN);
+                while left >= stream[0].frame.len() {
+                    left -= pump(&stream, DEPTH, left)[0] * stream[0].frame.len();
+                }
             }
         }
     }

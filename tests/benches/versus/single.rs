@@ -82,10 +82,7 @@ pub fn produce(report: &mut Report, sides: &mut [Side]) {
 pub fn fetch(report: &mut Report, sides: &mut [Side]) {
     const NAME: &str = "Fetch, current format";
     let (batch, floor) = (full_batch(Format::V2, Codec::None, 1024), Floor::start());
-    for side in &*sides {
-        side.create("read");
-        side.fill("read", &batch);
-    }
+    Side::fill(&*sides, "read", &batch);
     let turns: Vec<Option<&Side>> = sides.iter().map(Some).chain([None]).collect();
     rounds(&turns, |side, counts| match side {
         Some(side) => {

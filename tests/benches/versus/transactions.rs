@@ -11,7 +11,9 @@ use crate::rounds::rounds;
 use crate::side::end_of;
 
 pub fn run(report: &mut Report, programs: &mut [Program]) {
-    let trios = Trio::each(programs, 3);
+    // Ottla 0.1.0 has no transactions.
+    let programs = Vec::from_iter(programs.iter().copied().filter(|it| *it != Program::Released));
+    let trios = Trio::each(&programs, 3);
     for (work, producers, pause_ms) in
         [("Small transactions, one producer", 1, 20), ("Small transactions, 16 producers", 16, 1)]
     {
