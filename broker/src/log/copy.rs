@@ -8,10 +8,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use ottla_wire::ids::Offset;
-use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::checkpoint::{self, TOPIC_ID_FILE};
@@ -24,8 +23,14 @@ use super::{Log, LogError};
 /// The throttle is asked after each piece.
 const PIECE_BYTES: u64 = 256 << 10;
 
-/// The bytes of records that have been copied, and the offset below which that is all of them.
-pub(super) type Progress = Mutex<(u64, Offset)>;
+/// It has no lock, as it is written under the log's, and read by those who take the log's next.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// Of records that have been copied.
+    pub bytes: AtomicU64,
+    /// The offset below which that is all of them.
+    pub reached: AtomicI64,
+}
 
 /// A file by the offset and the kind in its name.
 type Name = (Offset, &'static str);
@@ -126,7 +131,7 @@ impl<'a> Copy<'a> {
 
     fn discard(&mut self, name: Name) -> Result<(), LogError> {
         let Some(copied) = self.copied.remove(&name) else { return Ok(()) };
-        self.progress.lock().0 -= if name.1 == LOG { copied.bytes } else { 0 };
+        self.progress.bytes.fetch_sub(if name.1 == LOG { copied.bytes } else { 0 }, Ordering::Relaxed);
         files::remove(&self.path(name))
     }
 
@@ -159,8 +164,8 @@ impl<'a> Copy<'a> {
                 let bytes @ 1.. = io::copy(&mut piece, &mut to).doing("copy", path)? else { break };
                 copied.bytes += bytes;
                 if name.1 == LOG {
-                    let mut progress = self.progress.lock();
-                    *progress = (progress.0 + bytes, name.0);
+                    self.progress.bytes.fetch_add(bytes, Ordering::Relaxed);
+                    self.progress.reached.store(name.0.0, Ordering::Relaxed);
                 }
                 pace(bytes as usize)?;
             }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use ottla_wire::ids::{Offset, TopicPartition};
+use ottla_wire::ids::TopicPartition;
 use ottla_wire::since;
 use parking_lot::Mutex;
 use tracing::{error, info, warn};
@@ -197,12 +197,13 @@ impl Moves {
     pub fn reports(&self, is_wanted: impl Fn(&Arc<LogDir>) -> bool) -> Vec<MoveReport> {
         let wanted: Vec<_> = self.pending.lock().values().filter(|it| is_wanted(&it.to)).cloned().collect();
         let report = |it: Arc<Move>| {
-            let ((bytes_copied, reached), offsets) = (*it.progress.lock(), it.log.offsets());
+            let bytes_copied = it.progress.bytes.load(Ordering::Relaxed);
+            let (reached, offsets) = (it.progress.reached.load(Ordering::Relaxed), it.log.offsets());
             MoveReport {
                 partition: it.log.partition().clone(),
                 bytes_copied,
                 bytes_left: it.log.size().saturating_sub(bytes_copied),
-                offsets_left: (offsets.end.0 - Offset::max(reached, offsets.start).0).max(0),
+                offsets_left: (offsets.end.0 - reached.max(offsets.start.0)).max(0),
             }
         };
         wanted.into_iter().map(report).collect()

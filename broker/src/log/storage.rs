@@ -300,6 +300,7 @@ impl Storage {
     /// Syncs everything and marks the stop as clean. Dropping the storage instead is like a crash.
     pub fn close(&self) -> Result<(), LogError> {
         self.stop_threads();
+        // This is before each log's `files`, the wrong order, and sound only because the mover has ended.
         let _placing = self.moves.placing.lock();
         in_parallel(&self.online().collect::<Vec<_>>(), usize::MAX, |folder| folder.close())
             .into_iter()

@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::*;
 
 struct Disks {
@@ -63,6 +65,30 @@ fn a_log_that_is_written_truncated_compacted_and_trimmed_as_it_moves_to_and_fro_
     drop((storage, log));
     let (_storage, log) = disks.open(&settings);
     assert_eq!((rows(&log).ends_with(&before), log.latest_epoch(), log.topic_id()), (true, epoch, Some(id)));
+}
+
+#[test]
+fn a_log_that_is_written_can_be_asked_about_at_the_moment_that_it_arrives() {
+    let disks = Disks::new();
+    let (storage, log) = disks.open(&TopicSettings::default());
+    let is_over = Arc::new(AtomicBool::new(false));
+    let repeat = |work: Box<dyn Fn() + Send>| {
+        let is_over = is_over.clone();
+        std::thread::spawn(move || (0..).take_while(|_| !is_over.load(Ordering::SeqCst)).for_each(|_| work()))
+    };
+    let (asked, written) = (storage.clone(), log.clone());
+    let threads = [
+        repeat(Box::new(move || drop(asked.moves()))),
+        repeat(Box::new(move || fill(&written, written.offsets().end.0 + 3, 0))),
+    ];
+    for turn in 1..=20 {
+        storage.move_log(&partition(0), disks.dirs[turn % 2].path()).unwrap();
+        // This takes no lock, so that a deadlock fails the test and does not hang it.
+        disks.await_only_on(turn % 2);
+    }
+    is_over.store(true, Ordering::SeqCst);
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+    assert_eq!(rows(&log), expected(0..log.offsets().end.0));
 }
 
 #[test]
