@@ -1,5 +1,7 @@
 //! `/kafka-acl` and `/kafka-acl-extended`: who may do what, and notices of changes to that.
 
+use std::fmt;
+
 use ottla_wire::since;
 use ottla_wire::version::Release;
 use serde::{Deserialize, Serialize};
@@ -154,6 +156,13 @@ impl Resource {
     }
 }
 
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let prefix = if self.pattern == Pattern::Prefixed { " prefix" } else { "" };
+        write!(f, "{:?}{prefix} {:?}", self.kind, self.name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Entry {
     /// Such as `User:alice`.
@@ -162,6 +171,13 @@ pub struct Entry {
     pub permission: Permission,
     pub operation: Operation,
     pub host: String,
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { principal, permission, operation, host } = self;
+        write!(f, "{permission:?} {operation:?} for {principal:?} from {host:?}")
+    }
 }
 
 pub fn decode_entries(data: &[u8]) -> Result<Vec<Entry>, PayloadError> {

@@ -39,7 +39,7 @@ async fn create(
     }
     let add = |entries: &mut Vec<Entry>| entries.extend((!entries.contains(entry)).then(|| entry.clone()));
     access.with(|session| async move { Ok(authorizer.change(&session, resource, add).await??) }).await?;
-    tracing::info!("added {entry:?} to {resource:?}, at the request of {:?}", call.peer.principal);
+    tracing::info!("added an ACL to {resource}: {entry}, at the request of {:?}", call.peer.principal);
     Ok(())
 }
 

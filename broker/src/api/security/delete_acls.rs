@@ -45,7 +45,7 @@ async fn delete(
             access.with(|session| async move { Ok(authorizer.change(&session, resource, remove).await??) });
         for entry in before.await?.into_iter().filter(|entry| filter.takes_entry(entry)) {
             tracing::info!(
-                "removed {entry:?} from {resource:?}, at the request of {:?}",
+                "removed an ACL from {resource}: {entry}, at the request of {:?}",
                 call.peer.principal
             );
             deleted.push(
