@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use kafka_protocol::messages::{ApiKey, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
+use ottla_operations::excerpt;
 use ottla_server::{Closed, Outbox, RequestLine, Share};
 use ottla_wire::frame::{self, EncodeError};
 use ottla_wire::guard::{self, DecodeError};
@@ -20,7 +21,8 @@ pub enum Fault {
     #[error("request {key} v{version} is not served; is the peer speaking Kafka's protocol?")]
     Unsupported { key: i16, version: i16 },
     #[error(
-        "it logs in with {0:.40?} after SaslHandshake v0, and the gateway cannot tell where its tokens end"
+        "it logs in with {} after SaslHandshake v0, and the gateway cannot tell where its tokens end",
+        excerpt(.0)
     )]
     BareTokens(String),
     #[error("it logs in with Kerberos, which Kafka does not offer it")]

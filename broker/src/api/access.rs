@@ -1,6 +1,7 @@
 //! What the client of a request may do. With no authorizer, that is everything.
 
 use kafka_protocol::ResponseError;
+use ottla_operations::excerpt;
 pub(super) use ottla_zk_schema::acls::Operation;
 use ottla_zk_schema::acls::{CLUSTER, Kind};
 
@@ -29,7 +30,8 @@ impl<S> Call<'_, S> {
         }
         if self.traffic.denied() {
             let Asker { principal, address } = self.asker();
-            tracing::warn!("{principal:?} at {address} is denied {operation:?} on {kind:?} {name:.250?}");
+            let name = excerpt(name);
+            tracing::warn!("{principal:?} at {address} is denied {operation:?} on {kind:?} {name}");
         }
         Err(refusal)
     }

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 use ottla_client::Mechanism;
+use ottla_operations::excerpt;
 use ottla_server::{Closed, LoginStream};
 
 use super::call::{Call, Hangup};
@@ -92,7 +93,7 @@ async fn shake_hands<'a>(
     let chosen = settings.mechanisms.iter().find(|mechanism| mechanism.name() == wanted.as_str());
     stream.send(call.reply(&offer(&settings.mechanisms, chosen.is_some()))?).await?;
     let unknown =
-        || Closed::Login(format!("it asks for SASL {:.40?}, which is not enabled", wanted.as_str()));
+        || Closed::Login(format!("it asks for SASL {}, which is not enabled", excerpt(wanted.as_str())));
     Ok((*chosen.ok_or_else(unknown)?, call.version == 0))
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateRequest, SaslHandshakeRequest};
 use ottla_client::Mechanism;
+use ottla_operations::excerpt;
 use ottla_server::Closed;
 use parking_lot::Mutex;
 
@@ -48,8 +49,8 @@ impl Lease {
         match self.state.lock().end {
             Some(end) if is_login || Instant::now() < end => Ok(()),
             _ => Err(Closed::Login(format!(
-                "the login of {:.100?} has run out, and was not repeated",
-                self.user
+                "the login of {} has run out, and was not repeated",
+                excerpt(&self.user)
             ))),
         }
     }
@@ -74,14 +75,14 @@ impl Lease {
                 return Ok(Some(call.reply(&answer(welcome.last_word.unwrap_or_default(), Some(self)))?));
             }
             Ok(Step::Welcome(Welcome { user, .. })) => Refusal {
-                cause: format!("it is now {user:.100?}"),
+                cause: format!("it is now {}", excerpt(&user)),
                 told: Some("a connection cannot change its user"),
             },
             Err(refusal) => refusal,
         };
         self.state.lock().end = None;
         tokio::time::sleep(self.settings.refusal_delay).await;
-        let cause = format!("{:.100?} cannot log in again: {cause}", self.user);
+        let cause = format!("{} cannot log in again: {cause}", excerpt(&self.user));
         let Some(told) = told else { return Err(Closed::Login(cause)) };
         if call.traffic.refused_connection(true) {
             tracing::warn!("on the connection from {}, {cause}", call.peer.address);

@@ -6,6 +6,7 @@ use ottla_client::Mechanism;
 use ottla_client::oauth::{Bearer, Validator};
 use ottla_client::scram::{self, same_secret};
 use ottla_kerberos::{Accepted, Acceptor, Identity};
+use ottla_operations::excerpt;
 use ottla_server::config::LocalRules;
 
 use super::Users;
@@ -48,7 +49,7 @@ impl Refusal {
     }
 
     fn of_password(user: &str) -> Self {
-        let cause = format!("there is no user {user:.100?} with that password");
+        let cause = format!("there is no user {} with that password", excerpt(user));
         Self { cause, told: Some("wrong user name or password") }
     }
 }
@@ -130,7 +131,7 @@ async fn bearer(message: &str, validator: &Validator) -> Result<Step, Refusal> {
         Ok(Bearer { user, left }) if acting_for.is_none_or(|other| other == user) => {
             return Ok(Step::Welcome(Welcome { user, last_word: Some(Vec::new()), left: Some(left) }));
         }
-        Ok(Bearer { user, .. }) => format!("is that of {user:.100?}, and it asks to act for another"),
+        Ok(Bearer { user, .. }) => format!("is that of {}, and it asks to act for another", excerpt(&user)),
         Err(cause) => cause,
     };
     let refusal = Refusal { cause: format!("its token {cause}"), told: Some(INVALID_TOKEN) };

@@ -3,9 +3,7 @@
 use std::fmt::{self, Display};
 
 use anyhow::{Result, bail};
-
-/// A list names this many, and counts the rest.
-const NAMED: usize = 10;
+use ottla_operations::first_few;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
@@ -38,7 +36,7 @@ impl Findings {
         list: &[impl Display],
     ) {
         if !list.is_empty() {
-            self.add(level, subject, format_args!("{text}: {}", some(list)));
+            self.add(level, subject, format_args!("{text}: {}", first_few(list)));
         }
     }
 
@@ -85,13 +83,5 @@ impl Display for Findings {
             }
         }
         Ok(())
-    }
-}
-
-pub(super) fn some(list: &[impl Display]) -> String {
-    let named = list.iter().take(NAMED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    match list.len().saturating_sub(NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more"),
     }
 }

@@ -1,9 +1,10 @@
 //! What an operator should know before this broker starts, and what forbids the start.
 
+use ottla_operations::first_few;
 use ottla_wire::since;
 use ottla_wire::version::Release;
 
-use super::findings::{Findings, Level, some};
+use super::findings::{Findings, Level};
 use super::peers::Unasked;
 use super::usage::Usage;
 use super::version::{Evidence, Outcome};
@@ -117,8 +118,8 @@ impl Findings {
             }
             let text = format!(
                 "{} is empty, so these replicas start with nothing, and {fate}: {}",
-                some(&blank),
-                some(&missing)
+                first_few(&blank),
+                first_few(&missing)
             );
             if config.replaced.is_some() && (is_sole || evidence.is_takeover()) {
                 self.lacks(config, Lack::Records, "data", format!("{text}; check log.dirs"));
@@ -163,14 +164,15 @@ impl Findings {
             } else {
                 "will be kept and unmarked, as delete.topic.enable is false"
             };
-            let text = format!("topics marked for deletion {fate}: {}", some(&usage.marked_for_deletion));
+            let text =
+                format!("topics marked for deletion {fate}: {}", first_few(&usage.marked_for_deletion));
             self.add(Level::Warning, "topics", text);
         }
         if !usage.without_a_spare.is_empty() {
             let text = format!(
                 "min.insync.replicas needs every replica, so while one restarts consumers see no new records \
                  in: {}",
-                some(&usage.without_a_spare)
+                first_few(&usage.without_a_spare)
             );
             self.add(Level::Warning, "topics", text);
         }

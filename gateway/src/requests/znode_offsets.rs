@@ -19,6 +19,7 @@ use kafka_protocol::messages::{
     DescribeGroupsRequest, MetadataRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
     OffsetFetchResponse, TopicName,
 };
+use ottla_operations::excerpt;
 use ottla_server::Closed;
 use ottla_server::znode_offsets::ZnodeOffsets;
 use ottla_wire::ids::{Offset, Topic, TopicPartition};
@@ -60,9 +61,9 @@ impl Topics {
 
 fn store<'a>(shared: &'a Shared, call: &Call) -> Outcome<&'a ZnodeOffsets> {
     if shared.znode_offsets.is_none() && shared.traffic.may_warn() {
-        let client = call.client_id.as_str();
+        let client = excerpt(call.client_id.as_str());
         tracing::warn!(
-            "client {client:.200?} keeps its offsets in ZooKeeper, and is refused: start the gateway with --zookeeper"
+            "client {client} keeps its offsets in ZooKeeper, and is refused: start the gateway with --zookeeper"
         );
     }
     shared.znode_offsets.as_ref().ok_or(UnsupportedVersion)

@@ -1,4 +1,4 @@
-//! What both programs show their operators: logs, HTTP, health and metrics.
+//! What the programs show their operators: logs, HTTP, health and metrics.
 //!
 //! This crate serves Ottla's own programs and tests. It is not a stable interface.
 #![doc(hidden)]
@@ -11,4 +11,4 @@ mod process;
 mod text;
 
 pub use address::{Address, LOOPBACK};
-pub use text::printable;
+pub use text::{excerpt, first_few, printable};

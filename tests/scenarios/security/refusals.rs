@@ -10,7 +10,7 @@ use ottla_tests::{
     until,
 };
 
-use super::{AUTHORIZER, PLAIN, allow};
+use super::{AUTHORIZER, PLAIN, allow, await_log, begin_login};
 use crate::operating::limits_with_kafka::move_to;
 use crate::operating::quotas::quota;
 use crate::storage::requests::{fetch_request, list_offset, records};
@@ -353,4 +353,21 @@ fn every_request_costs_a_client_that_has_not_logged_in_its_connection() {
         }
     }
     assert!(closed > 400 && cluster.brokers[0].log().contains("before it had logged in"));
+}
+
+#[test]
+fn a_strangers_long_name_is_cut_in_the_log() {
+    let (cluster, port) = guarded(Program::Ottla);
+    let (broker, name) = (&cluster.brokers[0], "x".repeat(30_000));
+    let cut = format!("\"{}\"...", &name[..250]);
+    let mut wire = Wire::open(&port.address()).unwrap();
+    let answer = begin_login(&mut wire, "PLAIN", format!("\0{name}\0p").as_bytes()).unwrap();
+    assert_ne!(answer.error_code, 0);
+    await_log(broker, &format!("there is no user {cut} with that password"));
+
+    let request = with!(DescribeGroupsRequest { groups: vec![text(&name)] });
+    until("the denial to be logged", || {
+        assert_eq!(codes(&broker.connect().call(&request, 0)), [GROUP].into());
+        broker.log().contains(&format!("is denied Describe on Group {cut}"))
+    });
 }

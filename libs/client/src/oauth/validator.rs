@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jsonwebtoken::Validation;
 use jsonwebtoken::errors::ErrorKind;
+use ottla_operations::excerpt;
 use ottla_settings::jaas::Entry;
 use serde_json::Value;
 
@@ -130,7 +131,7 @@ async fn check_signature(token: &str, keys: &Arc<KeySet>) -> Result<(), String> 
         Some(Ok(())) => Ok(()),
         Some(Err(ErrorKind::Json(_) | ErrorKind::InvalidToken)) => Err(NO_JWT.into()),
         Some(Err(_)) => Err("has a wrong signature".into()),
-        None => Err(format!("names the unknown key {:.60?}", header.kid.unwrap_or_default())),
+        None => Err(format!("names the unknown key {}", excerpt(&header.kid.unwrap_or_default()))),
     }
 }
 

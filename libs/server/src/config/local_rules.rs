@@ -1,6 +1,7 @@
 //! `sasl.kerberos.principal.to.local.rules`: from a Kerberos principal to a user's name.
 
 use ottla_kerberos::Client;
+use ottla_operations::excerpt;
 use regex::Regex;
 
 use super::name_rules::from_java;
@@ -43,7 +44,8 @@ impl LocalRules {
 
     /// By the first rule that fits. The error is for the log.
     pub fn apply(&self, Client { principal, default_realm }: &Client) -> Result<String, String> {
-        let unfit = || format!("no rule of sasl.kerberos.principal.to.local.rules fits {principal:.200?}");
+        let unfit =
+            || format!("no rule of sasl.kerberos.principal.to.local.rules fits {}", excerpt(principal));
         let (name, realm) = principal.split_once('@').ok_or_else(unfit)?;
         let parts: Vec<&str> = [realm].into_iter().chain(name.split('/')).collect();
         // A backslash hides a separator, so that one principal could pass for another.
@@ -55,7 +57,9 @@ impl LocalRules {
             Rule::Custom(rule) => rule.apply(&parts),
         });
         match user.ok_or_else(unfit)? {
-            user if user.contains(['/', '@']) => Err(format!("its rule leaves a / or an @ in {user:.200?}")),
+            user if user.contains(['/', '@']) => {
+                Err(format!("its rule leaves a / or an @ in {}", excerpt(&user)))
+            }
             user => Ok(user),
         }
     }
