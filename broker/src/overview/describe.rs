@@ -75,7 +75,8 @@ impl Description {
     }
 
     async fn read_in(session: &Session, config: &Config, only_problems: bool) -> Result<Self> {
-        let mut overview = Overview::read(session, &config.topic_defaults, |_| true).await?;
+        let mut overview =
+            Overview::read(session, &config.topic_defaults, super::placed(session).await?).await?;
         let controller = znodes::read(session, &controller::path(), Controller::decode).await;
         let version = znodes::read(session, &ours::cluster_version(), StoredVersion::decode).await;
         let errors = [controller.as_ref().err(), version.as_ref().err()];

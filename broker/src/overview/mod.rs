@@ -20,6 +20,9 @@ use crate::config::{Overrides, TopicKey};
 
 const MIN_IN_SYNC: &str = "min.insync.replicas";
 
+/// Partitions, with their replicas.
+type Placed = Vec<(TopicPartition, Vec<BrokerId>)>;
+
 struct Partition {
     id: TopicPartition,
     replicas: Vec<BrokerId>,
@@ -50,13 +53,9 @@ struct Overview {
 
 impl Overview {
     /// `file` has this broker's defaults for topics, which stand in for those in the others' files. Only
-    /// partitions whose replicas are `wanted` are read.
-    async fn read(session: &Session, file: &Overrides, wanted: impl Fn(&[BrokerId]) -> bool) -> Result<Self> {
-        session.sync().await?;
+    /// the partitions in `placed` are read.
+    async fn read(session: &Session, file: &Overrides, placed: Placed) -> Result<Self> {
         let mut overview = Self { brokers: BTreeMap::new(), partitions: Vec::new(), unreadable: Vec::new() };
-        let placed: Vec<_> =
-            placed(session).await?.into_iter().filter(|(_, replicas)| wanted(replicas)).collect();
-
         let topics: BTreeSet<_> = placed.iter().map(|(id, _)| &id.topic).collect();
         let holders: BTreeSet<_> = placed.iter().flat_map(|(_, replicas)| replicas).collect();
         let entities: Vec<_> = (topics.into_iter().cloned().map(Entity::Topic))
@@ -119,8 +118,9 @@ impl Overview {
     }
 }
 
-/// Every partition, with its replicas.
-async fn placed(session: &Session) -> Result<Vec<(TopicPartition, Vec<BrokerId>)>> {
+/// Every partition, as of now.
+async fn placed(session: &Session) -> Result<Placed> {
+    session.sync().await?;
     let names = session.children(&topics::all()).await?;
     let names = names.with_context(|| {
         format!("there is no {} here; check the chroot in zookeeper.connect", topics::all())

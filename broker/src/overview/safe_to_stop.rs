@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 use futures::future::join_all;
 use kafka_protocol::messages::ApiVersionsRequest;
 use ottla_client::ConnectionOptions;
-use ottla_operations::printable;
-use ottla_wire::ids::BrokerId;
+use ottla_operations::{first_few, printable};
+use ottla_wire::ids::{BrokerId, TopicPartition};
 use ottla_zk_schema::admin;
 use ottla_zk_schema::brokers::Registration;
 use ottla_zk_schema::session::{Chroot, Session};
 
-use super::{Overview, list};
+use super::{Overview, list, placed};
 use crate::cluster::{BrokerInfo, DialError, Dialer, connect};
 use crate::config::{Config, Overrides};
 use crate::log::Survey;
@@ -28,6 +28,8 @@ pub struct Verdict {
     at_risk: Vec<String>,
     /// Why brokers and znodes did not count.
     causes: Vec<String>,
+    /// Partitions with no other replica. No wait would help them, so they do not count.
+    alone: Vec<TopicPartition>,
 }
 
 impl Verdict {
@@ -38,11 +40,17 @@ impl Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_safe() {
-            return write!(f, "Broker {} is safe to stop.", self.me);
+        if !self.is_safe() {
+            write!(f, "Broker {} is not safe to stop.", self.me)?;
+            let mut lines = self.causes.iter().chain(&self.at_risk);
+            return lines.try_for_each(|line| write!(f, "\n{}", printable(line)));
         }
-        write!(f, "Broker {} is not safe to stop.", self.me)?;
-        self.causes.iter().chain(&self.at_risk).try_for_each(|line| write!(f, "\n{}", printable(line)))
+        write!(f, "Broker {} is safe to stop.", self.me)?;
+        if !self.alone.is_empty() {
+            let alone = first_few(&self.alone);
+            write!(f, "\nThese have no other replica, and are offline while it is stopped: {alone}")?;
+        }
+        Ok(())
     }
 }
 
@@ -63,9 +71,10 @@ pub async fn of_file(config: &Config) -> Result<Verdict> {
 
 /// `file` has the broker's defaults for topics.
 pub async fn judge(me: BrokerId, file: &Overrides, dialer: &Dialer, session: &Session) -> Result<Verdict> {
-    let is_shared = |replicas: &[BrokerId]| replicas.len() > 1 && replicas.contains(&me);
+    let mine = placed(session).await?.into_iter().filter(|(_, replicas)| replicas.contains(&me));
+    let (shared, alone): (Vec<_>, Vec<_>) = mine.partition(|(_, replicas)| replicas.len() > 1);
     let Overview { brokers, mut partitions, unreadable: mut causes } =
-        Overview::read(session, file, is_shared).await?;
+        Overview::read(session, file, shared).await?;
     // A deletion that waits for a broker leaves its topic with no leader, for as long as that one is away.
     let marked = session.children(&admin::delete_topics()).await?.unwrap_or_default();
     partitions.retain(|it| it.leader().is_some() || marked.binary_search(&it.id.topic.to_string()).is_err());
@@ -102,7 +111,12 @@ pub async fn judge(me: BrokerId, file: &Overrides, dialer: &Dialer, session: &Se
         };
         Some(format!("{} {harm}", partition.id))
     });
-    Ok(Verdict { me, at_risk: at_risk.collect(), causes })
+    Ok(Verdict {
+        me,
+        at_risk: at_risk.collect(),
+        causes,
+        alone: alone.into_iter().map(|(id, _)| id).collect(),
+    })
 }
 
 async fn greet(dialer: &Dialer, id: BrokerId, registration: &Registration) -> Result<(), DialError> {

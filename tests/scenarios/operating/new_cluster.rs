@@ -58,7 +58,13 @@ fn start_and_lose_a_broker(tools: Kafka) {
     assert_eq!(all["brokers"][1], second);
     let wrong = described(&mut cluster, "--problems");
     assert_eq!([&wrong["problems"], &wrong["brokers"], &wrong["partitions"]], [&json!([]); 3]);
-    assert_eq!(cluster.broker(1).run_ottla("--safe-to-stop").success(), "Broker 1 is safe to stop.\n");
+    let holder =
+        cluster.zookeeper.znodes().json("/brokers/topics/lonely").unwrap()["partitions"]["0"][0].clone();
+    for id in 1..=3 {
+        let alone = "These have no other replica, and are offline while it is stopped: lonely-0\n";
+        let said = format!("Broker {id} is safe to stop.\n{}", if holder == id { alone } else { "" });
+        assert_eq!(cluster.broker(id).run_ottla("--safe-to-stop").success(), said);
+    }
     await_route(&ports[0], "safe-to-stop");
 
     // It hangs, and is still registered and in every ISR.
