@@ -1,6 +1,7 @@
 //! Runs a machine on one partition of its topic: loads the log, keeps time, and appends.
 
 use std::collections::{HashMap, VecDeque};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,16 +111,19 @@ impl<A: Application> Shard<A> {
     async fn serve(&mut self) -> Result<std::convert::Infallible, Halt> {
         self.load().await?;
         self.follow_watermark().await?;
+        // Setting a timer takes a lock that all threads share, and most requests leave the deadline as it is.
+        let mut timer = pin!(tokio::time::sleep_until(self.started));
         loop {
             let deadline = self.machine.deadline().and_then(|uptime| self.started.checked_add(uptime));
-            let timer = tokio::time::sleep_until(deadline.unwrap_or(self.started));
+            if let Some(deadline) = deadline.filter(|it| *it != timer.deadline()) {
+                timer.as_mut().reset(deadline);
+            }
             tokio::select! {
-                () = self.alarm.rings() => {
-                    self.alarm.take_rung();
+                () = self.alarm.rings() => if !self.alarm.take_rung().is_empty() {
                     self.follow_watermark().await?;
-                }
+                },
                 message = self.inbox.recv() => self.receive(message).await?,
-                () = timer, if deadline.is_some() => {
+                () = &mut timer, if deadline.is_some() => {
                     // After a stall, the heartbeats that are waiting count before sessions are checked.
                     for _ in 0..self.inbox.len() {
                         let message = self.inbox.recv().await;
@@ -155,7 +159,7 @@ impl<A: Application> Shard<A> {
     }
 
     async fn answer_during<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        let mut work = std::pin::pin!(work);
+        let mut work = pin!(work);
         loop {
             tokio::select! {
                 done = &mut work => return Ok(done),
@@ -223,6 +227,8 @@ impl<A: Application> Shard<A> {
                         let end =
                             self.append(&entries, now.clock).await.inspect_err(|_| self.replies.clear())?;
                         events.push_back(Event::Appended(write, end));
+                        // With no follower to wait for, the append itself has rung, and this look answers that.
+                        self.alarm.take_rung();
                         events.extend(self.high_watermark().map(Event::HighWatermark));
                     }
                 }

@@ -1,13 +1,13 @@
 //! Reading requests: as many as have arrived in one call, and large ones within a shared budget.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ottla_wire::frame::FrameError;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, Sleep, sleep, timeout, timeout_at};
 
 use crate::handler::Closed;
 
@@ -70,6 +70,8 @@ pub struct Inbox<'a, R> {
     read_size: usize,
     max_frame_bytes: usize,
     max_idle: Duration,
+    /// Putting a timer off takes no lock, where a new one for each request takes two that all threads share.
+    idle: Pin<Box<Sleep>>,
     budget: &'a Budget,
     memory_factor: fn(&[u8]) -> usize,
 }
@@ -88,6 +90,7 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
             read_size: LEAST_READ,
             max_frame_bytes,
             max_idle,
+            idle: Box::pin(sleep(max_idle)),
             budget,
             memory_factor,
         }
@@ -111,8 +114,11 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
                 self.buffer = BytesMut::new();
             }
             self.buffer.reserve(missing.max(self.read_size));
-            let Ok(read) = timeout(self.max_idle, self.reader.read_buf(&mut self.buffer)).await else {
-                return Ok(None);
+            self.idle.as_mut().reset(Instant::now() + self.max_idle);
+            let read = tokio::select! {
+                biased;
+                read = self.reader.read_buf(&mut self.buffer) => read,
+                () = &mut self.idle => return Ok(None),
             };
             match read? {
                 0 => return Ok(None),

@@ -123,3 +123,22 @@ fn connections_past_a_limit_are_closed_and_idle_ones_make_room() {
         until("room", || is_served(&mut broker.connect()));
     }
 }
+
+#[test]
+fn a_connection_is_idle_from_its_last_request_and_not_from_its_first() {
+    let cluster = Cluster::single(Program::Ottla, &[("connections.max.idle.ms", "3000")]);
+    let broker = &cluster.brokers[0];
+    let mut busy = broker.connect();
+    busy.call(&ApiVersionsRequest::default(), 0);
+    let mut silent = broker.connect();
+    silent.call(&ApiVersionsRequest::default(), 0);
+    std::thread::scope(|scope| {
+        let closed = scope.spawn(|| silent.receive_frame().unwrap_err().kind());
+        until("the later connection to be closed", || {
+            busy.call(&ApiVersionsRequest::default(), 0);
+            closed.is_finished()
+        });
+        assert_eq!(closed.join().unwrap(), std::io::ErrorKind::UnexpectedEof);
+    });
+    busy.call(&ApiVersionsRequest::default(), 0);
+}
