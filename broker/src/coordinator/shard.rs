@@ -199,8 +199,12 @@ impl<A: Application> Shard<A> {
 
     /// `None` if this broker has lost the partition, which the inbox is about to tell.
     fn high_watermark(&mut self) -> Option<Offset> {
-        let bounds =
-            self.partition.reading(&Audience::OfLeader, None, Offset(0), &self.alarm, 0).ok()?.bounds;
+        let mut bounds = self.partition.bounds(None).ok()?;
+        // The alarm is only for writes that still wait for a follower.
+        if bounds.high_watermark < bounds.end {
+            bounds =
+                self.partition.reading(&Audience::OfLeader, None, Offset(0), &self.alarm, 0).ok()?.bounds;
+        }
         // As in `Message::Epoch`, which may be on its way.
         (bounds.epoch <= self.epoch.next()).then(|| {
             self.epoch = bounds.epoch;
@@ -227,8 +231,6 @@ impl<A: Application> Shard<A> {
                         let end =
                             self.append(&entries, now.clock).await.inspect_err(|_| self.replies.clear())?;
                         events.push_back(Event::Appended(write, end));
-                        // With no follower to wait for, the append itself has rung, and this look answers that.
-                        self.alarm.take_rung();
                         events.extend(self.high_watermark().map(Event::HighWatermark));
                     }
                 }
