@@ -35,26 +35,32 @@ impl Candidate {
         }
     }
 
+    /// Who has won shows in the znode's owner.
+    async fn claim(&self, session: &Session) -> Result<(), Error> {
+        let claim = controller::Controller {
+            broker: self.membership.me.id,
+            timestamp: Timestamp::now(),
+            unknown: Default::default(),
+        };
+        match session.create(&controller::path(), &claim.encode(self.version), Mode::Ephemeral).await {
+            Ok(_) | Err(Error::Exists(_) | Error::OutcomeUnknown(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Returns once `/controller` has changed. Every way out leads back here, so a term that failed
     /// is followed by a new one, with a new epoch and everything read afresh.
     async fn stand(&self, session: &Session) -> Result<(), ZnodeError> {
         let path = controller::path();
+        if session.stat(&path).await?.is_none() {
+            self.claim(session).await?;
+        }
         // Read first. If another broker wins after this, one of the two sets below fails; if it is
         // theirs, they still hold `/controller` and try again.
         session.sync().await?;
         let last = znodes::read(session, &controller::epoch(), controller::decode_epoch).await?;
         let (holder, changed) = session.watch_stat(&path).await?;
-        let Some(holder) = holder else {
-            let claim = controller::Controller {
-                broker: self.membership.me.id,
-                timestamp: Timestamp::now(),
-                unknown: Default::default(),
-            };
-            return match session.create(&path, &claim.encode(self.version), Mode::Ephemeral).await {
-                Ok(_) | Err(Error::Exists(_) | Error::OutcomeUnknown(_)) => Ok(()),
-                Err(error) => Err(error.into()),
-            };
-        };
+        let Some(holder) = holder else { return Ok(()) };
         if holder.owner != Some(session.id()) {
             changed.await;
             return Ok(());

@@ -4,6 +4,7 @@ mod channel;
 mod commands;
 mod election;
 pub mod machine;
+mod mailboxes;
 mod reads;
 mod term;
 mod writes;

@@ -3,26 +3,23 @@
 //! A payload that cannot be read is logged and its subject left as it is, so that one bad znode does
 //! not stop the cluster.
 
-use std::collections::BTreeSet;
-
 use futures::future::try_join_all;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, Topic, TopicPartition};
-use ottla_zk_schema::admin::{self, Reassignment};
+use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::brokers::{self, Registration};
 use ottla_zk_schema::ottla::brokers as ours;
 use ottla_zk_schema::session::{Error, Stat, Write};
-use ottla_zk_schema::topics::{self, Assignment, PartitionList, PartitionState};
-use ottla_zk_schema::{ZnodePath, disk_events};
+use ottla_zk_schema::topics::{self, Assignment, PartitionState};
 
 use super::machine::{Event, Policy, Registered, Stored};
 use super::term::{Subject, Term};
-use crate::cluster::znodes::{self, Decode, ZnodeError};
+use crate::cluster::znodes::{self, ZnodeError};
 use crate::cluster::{BrokerInfo, versions};
 
 /// Watches set in one pipelined batch.
 const BATCH: usize = 1000;
 
-fn readable<T>(read: Result<T, ZnodeError>) -> Option<T> {
+pub(super) fn readable<T>(read: Result<T, ZnodeError>) -> Option<T> {
     read.inspect_err(|error| tracing::error!("the controller is passing over {error}")).ok()
 }
 
@@ -54,23 +51,13 @@ impl Term<'_> {
                     batch.retain(|id| self.machine.assignment(&id.topic).is_some());
                     self.read_states(batch).await?;
                 }
-                Subject::IsrChanges => {
-                    let (paths, lists) =
-                        self.read_notices(subject, topics::isr_changes(), PartitionList::decode).await?;
-                    let changed: BTreeSet<TopicPartition> =
-                        lists.into_iter().flat_map(|list| list.partitions).collect();
-                    self.read_states(changed.into_iter().collect()).await?;
-                    self.delete_all(paths).await?;
+                Subject::Mailbox(first) => {
+                    let more = self.stale.extract_if(.., |subject| matches!(subject, Subject::Mailbox(_)));
+                    let more =
+                        more.filter_map(|s| if let Subject::Mailbox(it) = s { Some(it) } else { None });
+                    let batch = std::iter::once(first).chain(more).collect();
+                    self.read_mailboxes(batch).await?;
                 }
-                Subject::DiskEvents(ref parent) => {
-                    let (paths, failed) =
-                        self.read_notices(subject.clone(), parent.clone(), disk_events::decode).await?;
-                    failed.into_iter().for_each(|broker| self.machine.observe(Event::DiskEvent(broker)));
-                    self.delete_all(paths).await?;
-                }
-                Subject::Deletions => self.read_deletions().await?,
-                Subject::Reassignments => self.read_reassignments().await?,
-                Subject::PreferredElection => self.read_preferred_election().await?,
             }
         }
         Ok(())
@@ -160,9 +147,10 @@ impl Term<'_> {
             new_topics.extend(known.is_none().then(|| topic.clone()));
             self.machine.observe(Event::Topic(topic, Some(assignment)));
         }
-        self.candidate.topic_settings.load(self.session, new_topics.clone()).await?;
+        let (settings, session) = (&self.candidate.topic_settings, self.session);
+        tokio::try_join!(settings.load(session, new_topics.clone()), self.read_states(new_partitions))?;
         self.observe_policies(new_topics);
-        self.read_states(new_partitions).await
+        Ok(())
     }
 
     /// Old tools write topics with no id, and drop the id when they add partitions. `None` if the
@@ -225,91 +213,5 @@ impl Term<'_> {
             }
         }
         Ok(())
-    }
-
-    async fn read_notices<T>(
-        &mut self,
-        subject: Subject,
-        parent: ZnodePath,
-        decode: Decode<T>,
-    ) -> Result<(Vec<ZnodePath>, Vec<T>), Error> {
-        let names = self.watch_children(subject, &parent).await?;
-        let paths: Vec<_> = names.iter().filter_map(|name| parent.child(name).ok()).collect();
-        let notices = znodes::read_all(self.session, &paths, decode).await?;
-        Ok((paths, notices.into_iter().filter_map(|notice| Some(readable(notice)??.0)).collect()))
-    }
-
-    async fn read_deletions(&mut self) -> Result<(), Error> {
-        let mut void = Vec::new();
-        for name in self.watch_children(Subject::Deletions, &admin::delete_topics()).await? {
-            let topic = Topic::new(&name).ok();
-            if let Some(unknown) = topic.clone().filter(|topic| self.machine.assignment(topic).is_none()) {
-                // It may be so new that its watch has yet to be served.
-                self.read_topics(vec![unknown]).await?;
-            }
-            match topic.filter(|topic| self.machine.assignment(topic).is_some()) {
-                Some(topic) if self.candidate.settings.delete_topics => {
-                    self.machine.observe(Event::DeleteTopic(topic));
-                    continue;
-                }
-                Some(topic) => tracing::warn!("topic {topic} is kept, because delete.topic.enable is false"),
-                None => {}
-            }
-            void.extend(admin::delete_topics().child(&name));
-        }
-        self.delete_all(void).await
-    }
-
-    /// Reads a request that a tool has left, and removes it if it makes no sense.
-    async fn read_request<T>(
-        &mut self,
-        subject: Subject,
-        path: ZnodePath,
-        decode: Decode<T>,
-    ) -> Result<Option<T>, Error> {
-        let (znode, watch) = self.session.watch_data(&path).await?;
-        self.watch(subject, watch);
-        let Some(request) = readable(znodes::decoded(&path, znode, decode)) else {
-            return self.delete_all(vec![path]).await.map(|()| None);
-        };
-        Ok(request.map(|(request, _)| request))
-    }
-
-    async fn read_reassignments(&mut self) -> Result<(), Error> {
-        let request = self
-            .read_request(Subject::Reassignments, admin::reassign_partitions(), Reassignment::decode)
-            .await?;
-        let started = std::mem::take(&mut self.requested_moves);
-        let Some(request) = request else { return Ok(()) };
-        if request.partitions.is_empty() {
-            return self.delete_all(vec![admin::reassign_partitions()]).await;
-        }
-        for entry in request.partitions {
-            let id = entry.topic.partition(entry.partition);
-            if started.get(&id) != Some(&entry.replicas)
-                && let Err(error) = self.machine.reassign(&id, Some(entry.replicas.clone()))
-            {
-                tracing::warn!("partition {id} is not moved to {:?}: {error}", entry.replicas);
-            }
-            self.requested_moves.insert(id, entry.replicas);
-        }
-        Ok(())
-    }
-
-    async fn read_preferred_election(&mut self) -> Result<(), Error> {
-        let path = admin::preferred_replica_election();
-        let Some(request) =
-            self.read_request(Subject::PreferredElection, path.clone(), PartitionList::decode).await?
-        else {
-            return Ok(());
-        };
-        for id in request.partitions {
-            if let Err(error) = self.machine.elect(&id, false) {
-                tracing::info!("no preferred election for partition {id}: {error}");
-            }
-        }
-        // The request goes only once the elections are stored, so that a successor can finish them.
-        self.settle().await?;
-        self.delete_all(vec![path]).await
     }
 }

@@ -7,12 +7,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use ottla_wire::ids::{BrokerId, ControllerEpoch, Topic, TopicPartition};
 use ottla_zk_schema::session::{Fence, Session, Watch};
-use ottla_zk_schema::{ZnodePath, disk_events};
 use tokio::sync::mpsc;
 
 use super::Candidate;
 use super::channel::{Answer, Channel};
 use super::machine::Controller;
+use super::mailboxes::Mailbox;
 use crate::cluster::Stamp;
 use crate::cluster::znodes::ZnodeError;
 
@@ -23,12 +23,7 @@ pub(super) enum Subject {
     TopicNames,
     Topic(Topic),
     State(TopicPartition),
-    IsrChanges,
-    /// Under this parent.
-    DiskEvents(ZnodePath),
-    Deletions,
-    Reassignments,
-    PreferredElection,
+    Mailbox(Mailbox),
 }
 
 pub(super) struct Term<'a> {
@@ -49,15 +44,14 @@ pub(super) struct Term<'a> {
 
 impl<'a> Term<'a> {
     pub fn new(candidate: &'a Candidate, session: &'a Session, epoch: ControllerEpoch, fence: Fence) -> Self {
-        use Subject::*;
         Self {
             candidate,
             session,
             fence,
             machine: Controller::new(epoch),
-            stale: [Brokers, TopicNames, IsrChanges, Deletions, Reassignments, PreferredElection]
+            stale: [Subject::Brokers, Subject::TopicNames]
                 .into_iter()
-                .chain([disk_events::all(), disk_events::ours()].map(DiskEvents))
+                .chain(Mailbox::ALL.map(Subject::Mailbox))
                 .collect(),
             watched_topics: BTreeSet::new(),
             watched_states: BTreeSet::new(),
