@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures::TryFutureExt;
 use ottla_server::{Acceptor, ConnectionLimits};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::ClusterVersion;
@@ -104,8 +105,9 @@ async fn start(
     tasks: &mut JoinSet<anyhow::Error>,
 ) -> Result<(metrics::Sources, Leaver)> {
     let session = zookeeper.session().await;
-    session.ensure_all(&ottla_zk_schema::cluster::persistent_paths(version.protocol)).await?;
-    let (cluster_id, is_kafkas) = cluster::cluster_id(&session, version).await?;
+    let paths = ottla_zk_schema::cluster::persistent_paths(version.protocol);
+    let ((), (cluster_id, is_kafkas)) =
+        tokio::try_join!(session.ensure_all(&paths).err_into(), cluster::cluster_id(&session, version))?;
     let id = broker_id(&config.identity, storage.identity().0, &session).await?;
     tracing::info!("broker {id} of cluster {cluster_id}, at the formats of Kafka {}", version.protocol);
 
@@ -123,12 +125,12 @@ async fn start(
         storage.lost_tail_recorded()?;
     }
     let topic_settings = Arc::new(LiveSettings::new(id, config.topic_defaults.clone()));
-    topic_settings.load_defaults(&session).await?;
-
-    let (authorizer, users) = start_security(&config, version, zookeeper, tasks).await?;
-
     let quotas = Arc::new(Quotas::new(&config));
-    quotas.load(&session, None).await.context("cannot read the quotas")?;
+    let ((), (), (authorizer, users)) = tokio::try_join!(
+        topic_settings.load_defaults(&session).err_into(),
+        async { quotas.load(&session, None).await.context("cannot read the quotas") },
+        start_security(&config, version, zookeeper, tasks),
+    )?;
     let (following, watched) = (quotas.clone(), zookeeper.clone());
     keep_running(tasks, "the watch on quotas", async move { following.follow(&watched).await });
 

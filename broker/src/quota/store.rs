@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use futures::future::try_join_all;
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::configs::{Config, Entity};
 use ottla_zk_schema::quotas::QuotaEntity;
@@ -20,11 +21,8 @@ pub struct Stored {
 }
 
 pub async fn read_all(session: &Session) -> Result<Vec<Stored>, Error> {
-    let mut paths = Vec::new();
-    for root in QuotaEntity::roots() {
-        paths.extend(session.tree(&root).await?);
-    }
-    read(session, paths).await
+    let trees = try_join_all(QuotaEntity::roots().iter().map(|root| session.tree(root))).await?;
+    read(session, trees.concat()).await
 }
 
 /// Leaves out the paths that are no place for a quota. A znode that is not there has no settings.

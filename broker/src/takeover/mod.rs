@@ -95,18 +95,22 @@ async fn assess(given: &Config, session: Option<&Session>, thorough: bool) -> Re
     evidence.me = given.identity.resolve(evidence.disk.owner());
     let mut findings = Findings::default();
     former_chroot::review(&mut findings, &given.zookeeper).await?;
+    // It syncs, and so also serves the reads below.
     let (given, overlaid) = &stored_settings::apply(&mut findings, given, evidence.me, session).await?;
     own_handshake::review(&mut findings, &given.listeners, evidence.me, session).await?;
     let mut stored = None;
     if let Some(session) = session {
-        session.sync().await?;
         // First, since an Ottla broker stores the version before it leaves anything that could pass for Kafka's.
         evidence.by_znodes = possible_releases::read(session).await?;
-        stored = znodes::read(session, &ours::cluster_version(), StoredVersion::decode).await?;
+        let (version_path, id_path) = (ours::cluster_version(), cluster_znodes::id());
+        let cluster_id;
+        (stored, cluster_id, (evidence.peers, evidence.registered)) = tokio::try_join!(
+            znodes::read(session, &version_path, StoredVersion::decode),
+            znodes::read(session, &id_path, ClusterId::decode),
+            peers::find(given, evidence.me, session),
+        )?;
         evidence.stored = stored.map(|(stored, _)| stored);
-        evidence.cluster_id =
-            znodes::read(session, &cluster_znodes::id(), ClusterId::decode).await?.map(|(found, _)| found.id);
-        (evidence.peers, evidence.registered) = peers::find(given, evidence.me, session).await?;
+        evidence.cluster_id = cluster_id.map(|(found, _)| found.id);
     }
 
     let is_reviewed = thorough || evidence.is_takeover() || !evidence.disk.blank.is_empty();

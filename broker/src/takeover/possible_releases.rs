@@ -16,12 +16,12 @@ pub(super) type Span = RangeInclusive<Release>;
 /// `None` if there has never been a controller.
 pub(super) async fn read(session: &Session) -> Result<Option<Span>, ZnodeError> {
     let (old, new) = (Release::old, Release::new);
-    if session.stat(&controller::epoch()).await?.is_none() {
+    let (epoch, all) = (controller::epoch(), topics::all());
+    let (Some(_), names) = tokio::try_join!(session.stat(&epoch), session.children(&all))? else {
         return Ok(None);
-    }
+    };
     // A controller that knows topic ids gives one to every topic.
-    let names = session.children(&topics::all()).await?.unwrap_or_default();
-    if let Some(topic) = names.iter().find_map(|name| Topic::new(name).ok())
+    if let Some(topic) = names.iter().flatten().find_map(|name| Topic::new(name).ok())
         && let Ok(Some((found, _))) =
             znodes::read(session, &topics::assignment(&topic), Assignment::decode).await
         && found.topic_id.is_some()

@@ -53,6 +53,9 @@ impl Providers {
 
     /// The value of `key` with its placeholders filled. One that names no declared provider is plain text.
     pub fn fill(&mut self, key: &str, value: &str) -> Result<String, ProviderError> {
+        if self.by_name.is_empty() {
+            return Ok(properties::trim(value).into());
+        }
         let (mut filled, mut done) = (String::new(), 0);
         for found in PLACEHOLDER.captures_iter(value) {
             if !self.by_name.contains_key(&found[1]) {
