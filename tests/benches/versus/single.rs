@@ -14,7 +14,7 @@ use ottla_wire::version::Format;
 use crate::floor::{Floor, Reading};
 use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
 use crate::load::{Batch, SAMPLE_BYTES, Stream, drain, pump};
-use crate::report::{FLOOR, KAFKA, Report};
+use crate::report::{FLOOR, KAFKA, Report, SAMPLES};
 use crate::rounds::rounds;
 use crate::side::{CONNECTIONS, DEPTH, KAFKA_4, Side, cost, full_batch};
 
@@ -163,9 +163,9 @@ pub fn time_start(broker: &mut Broker) -> f64 {
 }
 
 pub fn start(report: &mut Report, sides: &mut [Side]) {
-    for side in sides {
-        side.create("t");
-        for _ in 0..3 {
+    sides.iter().for_each(|side| side.create("t"));
+    for _ in 0..SAMPLES {
+        for side in &mut *sides {
             let took = time_start(side.cluster.broker(1));
             report
                 .row("Start to first acknowledged write", "ms")
