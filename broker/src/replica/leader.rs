@@ -22,7 +22,7 @@ pub struct IsrChange {
     pub quorum: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Progress {
     /// Unknown until its first fetch in this epoch.
     end: Option<Offset>,
@@ -51,7 +51,8 @@ pub struct Leader {
     version: ZnodeVersion,
     /// An ISR that ZooKeeper may or may not hold. Its members count as well as those of `isr`.
     proposed: Option<Vec<BrokerId>>,
-    followers: BTreeMap<BrokerId, Progress>,
+    /// Boxed, as the map's first node has room for eleven.
+    followers: BTreeMap<BrokerId, Box<Progress>>,
     max_lag: Duration,
 }
 
@@ -71,23 +72,18 @@ impl Leader {
         leader
     }
 
-    /// Takes in a LeaderAndIsr for the epoch that is already being led.
-    pub fn restate(&mut self, info: &PartitionInfo, now: Uptime) {
+    /// Takes in a LeaderAndIsr for the epoch that is already being led, and says whether it held any news.
+    pub fn restate(&mut self, info: &PartitionInfo, now: Uptime) -> bool {
+        let (version, count) = (self.version, self.followers.len());
         self.stored(info.leader_epoch, info.version, &info.isr);
         self.followers.retain(|id, _| info.replicas.contains(id));
+        let kept = self.followers.len();
         for id in info.replicas.iter().filter(|id| **id != self.me) {
             // A member of the ISR gets a full period in which to show up.
             let caught_up = self.isr.contains(id).then_some(now);
-            self.followers.entry(*id).or_insert(Progress {
-                end: None,
-                start: None,
-                caught_up,
-                last_fetch: None,
-                repeats: 0,
-                was_held: false,
-                told: None,
-            });
+            self.followers.entry(*id).or_insert_with(|| Progress { caught_up, ..Progress::default() }.into());
         }
+        self.version != version || kept != count || kept != self.followers.len()
     }
 
     /// Takes in what the state znode was found to hold. If the controller has moved to a later epoch,

@@ -152,8 +152,10 @@ impl<W> Replica<W> {
         match (Some(info.leader_epoch).cmp(&self.epoch), &mut self.role) {
             (Ordering::Less, _) => return Err(ResponseError::StaleControllerEpoch),
             (Ordering::Equal, Role::Leader(leader)) => {
-                leader.restate(info, shell.now());
-                self.role_changed(shell);
+                // A new controller restates every partition, and each fetch that is woken looks at all of its own.
+                if leader.restate(info, shell.now()) {
+                    self.role_changed(shell);
+                }
                 return Ok(Transition::None);
             }
             (Ordering::Equal, Role::Follower(_)) => return Ok(Transition::None),

@@ -46,6 +46,7 @@ struct Bench {
     now: Duration,
     proposals: Vec<IsrChange>,
     verdicts: Vec<Verdict>,
+    woke_followers: bool,
 }
 
 /// From the starts of its epochs, and its end.
@@ -97,7 +98,9 @@ impl Shell for Bench {
         self.proposals.push(change);
     }
 
-    fn wake_followers(&mut self) {}
+    fn wake_followers(&mut self) {
+        self.woke_followers = true;
+    }
 
     fn wake_consumers(&mut self) {}
 }
@@ -153,6 +156,22 @@ fn a_laggard_holds_the_watermark_back_until_zookeeper_has_the_smaller_isr() {
     leader.stored(change.leader_epoch, change.version.next(), &change.isr);
     assert_eq!(leader.committed(Offset(9), 2, at(11)), Some(Offset(9)));
     assert_eq!(leader.committed(Offset(9), 3, at(11)), None);
+}
+
+#[test]
+fn a_restated_epoch_wakes_fetches_only_if_it_has_news() {
+    let (mut replica, mut log) = (replica(A), log(&[(0, 0)], 2));
+    let mut wakes = |info: &PartitionInfo| {
+        replica.assign(info, &mut log).unwrap();
+        std::mem::take(&mut log.woke_followers)
+    };
+    let first = info(A, 1, &[A, B]);
+    let smaller_isr = PartitionInfo { isr: vec![A], version: ZnodeVersion(2), ..first.clone() };
+    let with = |replicas: &[BrokerId]| PartitionInfo { replicas: replicas.into(), ..smaller_isr.clone() };
+    for news in [&first, &smaller_isr, &with(&[A, B]), &with(&[A, C]), &with(&[A, B, C])] {
+        assert!(wakes(news), "{news:?}");
+        assert!(!wakes(news), "{news:?}");
+    }
 }
 
 #[test]
