@@ -23,15 +23,14 @@ pub async fn handle(call: &Call<'_, ControlServices>, request: LeaderAndIsrReque
     let Ok((stamp, infos)) = codec::read_leader_and_isr(&request) else {
         return refusal(ResponseError::InvalidTopicException);
     };
-    let results = match call.services.replicas.assign(&stamp, infos.clone()).await {
+    let results = match call.services.replicas.assign(&stamp, infos).await {
         Ok(results) => results,
         Err(error) => return refusal(error),
     };
-    let mut entries = infos.iter().zip(results).map(|(info, result)| {
-        tracing::debug!("partition {}: the controller says {info:?}, with the result {result:?}", info.id);
-        let name = if call.version < 5 { info.id.topic.to_wire() } else { Default::default() };
+    let mut entries = results.into_iter().map(|(id, result)| {
+        let name = if call.version < 5 { id.topic.to_wire() } else { Default::default() };
         let entry = LeaderAndIsrPartitionError::default().with_topic_name(name);
-        entry.with_partition_index(info.id.partition).with_error_code(code(&result))
+        entry.with_partition_index(id.partition).with_error_code(code(&result))
     });
     if call.version < 5 {
         return LeaderAndIsrResponse::default().with_partition_errors(entries.collect());

@@ -46,7 +46,7 @@ pub(super) fn open(
     let listing = leftovers::tidy(&dir)?;
     let mut segments: Vec<_> = listing.segments.iter().map(|&base| Segment::blank(&dir, base, "")).collect();
     if segments.is_empty() {
-        segments.push(Segment::create(&dir, marks.get(Mark::Start).max(Offset(0)), "", version.format())?);
+        segments = vec![Segment::create(&dir, marks.get(Mark::Start).max(Offset(0)), "", version.format())?];
     }
     let mut state = State::new(dir, segments, version);
     state.topic_id = checkpoint::read_topic_id(&state.dir)?;

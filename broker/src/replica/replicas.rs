@@ -157,14 +157,19 @@ impl Replicas {
         self: &Arc<Self>,
         stamp: &Stamp,
         infos: Vec<PartitionInfo>,
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> Result<Vec<(TopicPartition, Result<(), ResponseError>)>, ResponseError> {
         let loaded = self.load_settings(&infos).await;
         let _turn = self.admit(stamp).await?;
         self.blocking(move |this| {
-            let ids: Vec<_> = infos.iter().map(|info| info.id.clone()).collect();
-            let results: Vec<_> = infos.into_iter().map(|info| this.assign_one(info, &loaded)).collect();
+            let assign = |info: PartitionInfo| {
+                let id = info.id.clone();
+                tracing::debug!("partition {id}: the controller says {info:?}");
+                let result = this.assign_one(info, &loaded);
+                (id, result)
+            };
+            let results: Vec<_> = infos.into_iter().map(assign).collect();
             this.fetchers.wake();
-            let mut stale = ids.iter().zip(&results).filter(|it| *it.1 == Err(ResponseError::StaleControllerEpoch));
+            let mut stale = results.iter().filter(|it| it.1 == Err(ResponseError::StaleControllerEpoch));
             if let Some((first, _)) = stale.next() {
                 tracing::warn!(
                     "the controller's leader epochs for {first} and {} more partitions are below this broker's, and \
