@@ -5,12 +5,13 @@ use std::time::Instant;
 use kafka_protocol::messages::AlterReplicaLogDirsRequest;
 use kafka_protocol::messages::alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic};
 use ottla_tests::{Broker, Cluster, Kafka, Program, Scratch, ZooKeeper, ZooKeeperRelease, text, until};
+use ottla_wire::version::Format;
 use serde_json::json;
 
 use super::quotas::{set_quota, throttle_time};
-use super::reassigning::{MIB, await_no_faster_than, copies, fill, plan, size};
+use super::reassigning::{MIB, await_no_faster_than, copies, fill, filler, plan, size};
 use crate::admin::requests::{BROKER, set};
-use crate::storage::requests::{contents, fetch, list_offset};
+use crate::storage::requests::{append, contents, fetch, list_offset};
 
 const KAFKA: Program = Program::Kafka(Kafka::V3_9);
 
@@ -56,7 +57,8 @@ fn what_either_program_has_set_or_begun_the_other_enforces_and_finishes() {
     set_quota(kafka, &[("client-id", Some("by kafka*"))], rate, Some(100.0));
     set_quota(ottla, &[("user", Some("ANONYMOUS")), ("client-id", Some("by ottla*"))], rate, Some(100.0));
     let assert_quotas_hold = |broker: &Broker, topic: &str| {
-        list_offset(&mut broker.connect(), topic, -1);
+        // Kafka gives a new partition's offsets before it takes writes for it.
+        append(&mut broker.connect(), topic, filler(Format::V2, 1));
         for client in ["by kafka*", "by ottla*"] {
             until(&format!("the quota set {client}"), || throttle_time(broker, topic, client, 5000) > 0);
         }
