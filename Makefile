@@ -33,19 +33,34 @@ lint: peers
 		&& cd ../kafkajs && "$$NODE_PATH/.bin/eslint" --config ../node/eslint.config.js .
 	cd tests/peers/go && go vet . && test -z "$$(gofmt -l .)"
 
-# Runs that are too long for `make test`.
-soak: peers
+# Runs that are too long for `make test`. One that fails does not stop the rest, and can be run again by its name.
+SOAKS = $(addprefix soak-,simulator faults takeover commits operating gateway others migration road)
+SCENARIOS = $(CARGO) test --locked --workspace --test scenarios
+.PHONY: $(SOAKS)
+$(SOAKS): peers
+
+soak:
+	@$(MAKE) --no-print-directory --keep-going --jobs=1 $(SOAKS)
+
+soak-simulator:
 	OTTLA_SEEDS=0..100000 $(CARGO) test --release --locked --workspace --test simulator every_seed -- --nocapture
-	OTTLA_FAULTS=210 $(CARGO) test --locked --workspace --test scenarios faults::random -- --nocapture
-	OTTLA_RELEASES=all $(CARGO) test --locked --workspace --test scenarios -- --include-ignored --nocapture takeover::rolling takeover::footprint
-	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios endless_commits
-	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored operating::
-	OTTLA_SOAK=1 $(CARGO) test --locked --workspace --test scenarios -- --include-ignored gateway::clients through_the_gateway_to
-	$(CARGO) test --locked --workspace --test scenarios -- --ignored \
-		only_disk_is_full a_copied_idle_offset a_group_with_no_holder all_groups_on_kafka_0_9
-	OTTLA_SOAK=1 $(CARGO) test --release --locked --workspace --test scenarios -- --nocapture --test-threads=1 \
+soak-faults:
+	OTTLA_FAULTS=210 $(SCENARIOS) faults::random -- --nocapture
+soak-takeover:
+	OTTLA_RELEASES=all $(SCENARIOS) -- --include-ignored --nocapture takeover::rolling takeover::footprint
+soak-commits:
+	OTTLA_SOAK=1 $(SCENARIOS) --release endless_commits
+soak-operating:
+	OTTLA_SOAK=1 $(SCENARIOS) -- --include-ignored operating::
+soak-gateway:
+	OTTLA_SOAK=1 $(SCENARIOS) -- --include-ignored gateway::clients through_the_gateway_to
+soak-others:
+	$(SCENARIOS) -- --ignored only_disk_is_full a_copied_idle_offset a_group_with_no_holder all_groups_on_kafka_0_9
+soak-migration:
+	OTTLA_SOAK=1 $(SCENARIOS) --release -- --nocapture --test-threads=1 \
 		migration::releases migration::locks migration::bridge::go_and_kafkajs migration::hold::a_group_rolls
-	$(CARGO) test --locked --workspace --test scenarios whole_road -- --ignored --nocapture
+soak-road:
+	$(SCENARIOS) whole_road -- --ignored --nocapture
 
 # Needs `cargo install cargo-fuzz`. No parser of ours has unsafe code, so it runs on stable Rust with no sanitizer.
 FUZZ_SECONDS ?= 300
