@@ -53,3 +53,12 @@ pub fn poll(pause: Duration, mut condition: impl FnMut() -> bool) {
 pub fn touch_memory(bytes: usize) {
     drop(std::hint::black_box(vec![1_u8; bytes]));
 }
+
+/// A broker that has just started goes on loading and compiling, which would slow the next one's start.
+pub fn await_rest(pid: u32) {
+    let mut before = f64::NEG_INFINITY;
+    poll(Duration::from_millis(300), || {
+        let now = cpu_seconds(pid) + compiler_seconds(pid);
+        now - std::mem::replace(&mut before, now) < 0.03
+    });
+}

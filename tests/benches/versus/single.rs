@@ -12,7 +12,7 @@ use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
 
 use crate::floor::{Floor, Reading};
-use crate::gauge::{cpu_seconds, mebibytes, poll, seconds};
+use crate::gauge::{await_rest, cpu_seconds, mebibytes, poll, seconds};
 use crate::load::{Batch, SAMPLE_BYTES, Stream, drain, pump};
 use crate::report::{FLOOR, KAFKA, Report, SAMPLES};
 use crate::rounds::rounds;
@@ -171,6 +171,7 @@ pub fn start(report: &mut Report, sides: &mut [Side]) {
                 .row("Start to first acknowledged write", "ms")
                 .aim(KAFKA, 20.0)
                 .add(side.program, took * 1000.0);
+            await_rest(side.cluster.broker(1).process().id());
         }
     }
 }
