@@ -4,7 +4,7 @@ use std::fs;
 
 use ottla_tests::{Cluster, Program, ZooKeeper, ZooKeeperRelease, until};
 use ottla_wire::version::Format;
-use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
 
 use super::clients::limit_open_files;
 use super::history::numbers_in;
@@ -58,18 +58,23 @@ fn while_a_follower_truncates_on_a_stalled_disk_only_that_partition_waits() {
 
 #[test]
 fn a_replica_is_deleted_in_the_middle_of_a_stalled_sync_and_the_controller_goes_on() {
-    let cluster = Cluster::single(Program::Ottla, &[]);
-    cluster.create_topic("t", 1, 1, &[("flush.messages", "2"), ("index.interval.bytes", "0")]);
+    let mut cluster = Cluster::single(Program::Ottla, &[]);
+    cluster.create_topic("t", 1, 1, &[("flush.messages", "2")]);
+    let descriptors = format!("/proc/{}/fd", cluster.broker(1).process().id());
     let (znodes, broker) = (cluster.zookeeper.znodes(), &cluster.brokers[0]);
     list_offset(&mut broker.connect(), "t", -1);
-    // The sync ends with this file.
-    let log = broker.data_folder().join("t-0");
-    mkfifoat(CWD, log.join("leader-epoch-checkpoint.tmp"), Mode::RWXU).unwrap();
+    // The sync ends with this file. The pipe is full, so the broker stands in its write, where that can be seen.
+    let log = broker.data_folder().join("t-0").canonicalize().unwrap();
+    let pipe = log.join("leader-epoch-checkpoint.tmp");
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    let held =
+        rustix::fs::open(&pipe, OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).unwrap();
+    while rustix::io::write(&held, &[0; 4096]).is_ok() {}
     let mut wire = broker.connect();
     append(&mut wire, "t", records(0..1));
     wire.send(&write("t", Format::V2, 10, 1), 9).unwrap();
-    // The sync begins by writing the index, which has an entry from the second batch on.
-    until("the sync", || fs::metadata(log.join(format!("{:020}.index", 0))).unwrap().len() > 0);
+    let is_the_pipe = |entry: fs::DirEntry| fs::read_link(entry.path()).is_ok_and(|target| target == pipe);
+    until("the sync", || fs::read_dir(&descriptors).unwrap().flatten().any(is_the_pipe));
 
     znodes.set("/admin/delete_topics/t", "");
     until("the deletion", || znodes.get("/brokers/topics/t").is_none() && !log.exists());
@@ -77,6 +82,9 @@ fn a_replica_is_deleted_in_the_middle_of_a_stalled_sync_and_the_controller_goes_
     until("the new log to wait", || broker.log().contains("the disk is still at work on an earlier log"));
     cluster.create_topic("other", 1, 1, &[]);
     assert_eq!(append(&mut broker.connect(), "other", records(0..1)), 0);
+
+    drop(held);
+    assert_eq!(append(&mut broker.connect(), "t", records(0..1)), 0);
 }
 
 #[test]
