@@ -4,6 +4,7 @@
 mod machine;
 mod runtime;
 mod shard;
+mod turns;
 mod writes;
 
 pub use machine::{Application, Effect, Event, Machine, Now, Ticket, Unreadable, WriteId};

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 
 use super::machine::{Application, Machine};
 use super::shard::{self, Message};
+use super::turns::Turns;
 use crate::cluster::Metadata;
 use crate::cluster::znodes::RETRY_PAUSE;
 use crate::replica::{Guard, Leadership};
@@ -29,6 +30,7 @@ pub struct Runtime<A: Application> {
     /// How long a request waits for ZooKeeper.
     patience: Duration,
     load_buffer_bytes: usize,
+    turns: Turns,
     /// Of the topic, once it is known.
     partition_count: RwLock<Option<NonZeroU32>>,
     shards: watch::Sender<BTreeMap<i32, Shard<A::Machine>>>,
@@ -63,7 +65,8 @@ impl<A: Application> Runtime<A> {
         load_buffer_bytes: usize,
     ) -> Self {
         let (partition_count, shards) = Default::default();
-        Self { application, metadata, zookeeper, patience, load_buffer_bytes, partition_count, shards }
+        let turns = Turns::for_this_machine();
+        Self { application, metadata, zookeeper, patience, load_buffer_bytes, turns, partition_count, shards }
     }
 
     /// Starts and ends shards as leadership moves. Returns only if one of them has panicked.
@@ -98,6 +101,7 @@ impl<A: Application> Runtime<A> {
                 partition,
                 epoch,
                 self.load_buffer_bytes,
+                self.turns.clone(),
                 inbox,
             ));
             messages

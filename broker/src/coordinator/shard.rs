@@ -13,6 +13,7 @@ use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::Instant;
 
 use super::machine::{Application, Effect, Event, EventOf, Machine, Now, Part, Ticket, Unreadable};
+use super::turns::Turns;
 use crate::log::{Log, LogError, Oversize};
 use crate::replica::{Acks, Alarm, Audience, Guard, Partition};
 
@@ -53,6 +54,7 @@ struct Shard<A: Application> {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
     load_buffer_bytes: usize,
+    turns: Turns,
     inbox: mpsc::UnboundedReceiver<Message<A::Machine>>,
     machine: A::Machine,
     started: Instant,
@@ -72,6 +74,7 @@ pub(super) async fn run<A: Application>(
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
     load_buffer_bytes: usize,
+    turns: Turns,
     inbox: mpsc::UnboundedReceiver<Message<A::Machine>>,
 ) {
     let started = Instant::now();
@@ -81,6 +84,7 @@ pub(super) async fn run<A: Application>(
         partition,
         epoch,
         load_buffer_bytes,
+        turns,
         inbox,
         started,
         replies: HashMap::new(),
@@ -119,9 +123,10 @@ impl<A: Application> Shard<A> {
                 timer.as_mut().reset(deadline);
             }
             tokio::select! {
-                () = self.alarm.rings() => if !self.alarm.take_rung().is_empty() {
+                () = self.alarm.rings() => {
+                    self.alarm.take_rung();
                     self.follow_watermark().await?;
-                },
+                }
                 message = self.inbox.recv() => self.receive(message).await?,
                 () = &mut timer, if deadline.is_some() => {
                     // After a stall, the heartbeats that are waiting count before sessions are checked.
@@ -142,7 +147,8 @@ impl<A: Application> Shard<A> {
         while next < offsets.end {
             let (log, limit) = (self.partition.log.clone(), self.load_buffer_bytes);
             let application = self.application.clone();
-            let reading = spawn_blocking(move || read(&*application, &log, next, offsets.end, limit));
+            let reading =
+                self.turns.clone().take(move || read(&*application, &log, next, offsets.end, limit));
             let (logged, after) = self.answer_during(reading).await???;
             self.handle(Event::Replay(logged)).await?;
             next = after;
