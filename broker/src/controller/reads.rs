@@ -3,6 +3,8 @@
 //! A payload that cannot be read is logged and its subject left as it is, so that one bad znode does
 //! not stop the cluster.
 
+use std::mem::take;
+
 use futures::future::try_join_all;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, Topic, TopicPartition};
 use ottla_zk_schema::ZnodePath;
@@ -29,38 +31,27 @@ fn stored<T>((value, stat): (T, Stat)) -> Stored<T> {
 
 impl Term<'_> {
     pub(super) async fn read_stale(&mut self) -> Result<(), ZnodeError> {
-        while let Some(subject) = self.stale.pop_first() {
-            match subject {
-                Subject::Brokers => self.read_brokers().await?,
-                Subject::TopicNames => self.read_topic_names().await?,
-                Subject::Topic(first) => {
-                    let more =
-                        self.stale.extract_if(.., |subject| matches!(subject, Subject::Topic(_))).take(BATCH);
-                    let more =
-                        more.filter_map(
-                            |subject| if let Subject::Topic(topic) = subject { Some(topic) } else { None },
-                        );
-                    let batch = std::iter::once(first).chain(more).collect();
-                    self.watch_topics(batch).await?;
-                }
-                Subject::State(first) => {
-                    let more = self.stale.extract_if(.., |subject| matches!(subject, Subject::State(_)));
-                    let more = more.filter_map(|s| if let Subject::State(id) = s { Some(id) } else { None });
-                    let mut batch: Vec<_> = std::iter::once(first).chain(more).collect();
-                    batch.iter().for_each(|id| _ = self.watched_states.remove(id));
-                    batch.retain(|id| self.machine.assignment(&id.topic).is_some());
-                    self.read_states(batch).await?;
-                }
-                Subject::Mailbox(first) => {
-                    let more = self.stale.extract_if(.., |subject| matches!(subject, Subject::Mailbox(_)));
-                    let more =
-                        more.filter_map(|s| if let Subject::Mailbox(it) = s { Some(it) } else { None });
-                    let batch = std::iter::once(first).chain(more).collect();
-                    self.read_mailboxes(batch).await?;
-                }
+        loop {
+            let stale = &mut self.stale;
+            if take(&mut stale.brokers) {
+                self.read_brokers().await?;
+            } else if take(&mut stale.topic_names) {
+                self.read_topic_names().await?;
+            } else if !stale.topics.is_empty() {
+                let batch = std::iter::from_fn(|| stale.topics.pop_first()).take(BATCH).collect();
+                self.watch_topics(batch).await?;
+            } else if !stale.states.is_empty() {
+                let mut batch = Vec::from_iter(take(&mut stale.states));
+                batch.iter().for_each(|id| _ = self.watched_states.remove(id));
+                batch.retain(|id| self.machine.assignment(&id.topic).is_some());
+                self.read_states(batch).await?;
+            } else if !stale.mailboxes.is_empty() {
+                let batch = Vec::from_iter(take(&mut stale.mailboxes));
+                self.read_mailboxes(batch).await?;
+            } else {
+                return Ok(());
             }
         }
-        Ok(())
     }
 
     async fn watch_children(&mut self, subject: Subject, path: &ZnodePath) -> Result<Vec<String>, Error> {
@@ -100,7 +91,7 @@ impl Term<'_> {
         for name in self.watch_children(Subject::TopicNames, &topics::all()).await? {
             match Topic::new(&name) {
                 Ok(topic) if self.watched_topics.insert(topic.clone()) => {
-                    self.stale.extend([Subject::Topic(topic)]);
+                    self.stale.insert(Subject::Topic(topic))
                 }
                 Ok(_) => {}
                 Err(cause) => tracing::error!("the controller is passing over topic {name:?}: {cause}"),

@@ -16,8 +16,7 @@ use super::mailboxes::Mailbox;
 use crate::cluster::Stamp;
 use crate::cluster::znodes::ZnodeError;
 
-/// A part of the tree that the controller watches. They are read in this order.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A part of the tree that the controller watches.
 pub(super) enum Subject {
     Brokers,
     TopicNames,
@@ -26,13 +25,35 @@ pub(super) enum Subject {
     Mailbox(Mailbox),
 }
 
+/// The subjects that must be read again, in the order of reading.
+#[derive(Default)]
+pub(super) struct Stale {
+    pub brokers: bool,
+    pub topic_names: bool,
+    pub topics: BTreeSet<Topic>,
+    pub states: BTreeSet<TopicPartition>,
+    pub mailboxes: BTreeSet<Mailbox>,
+}
+
+impl Stale {
+    pub fn insert(&mut self, subject: Subject) {
+        match subject {
+            Subject::Brokers => self.brokers = true,
+            Subject::TopicNames => self.topic_names = true,
+            Subject::Topic(topic) => _ = self.topics.insert(topic),
+            Subject::State(id) => _ = self.states.insert(id),
+            Subject::Mailbox(mailbox) => _ = self.mailboxes.insert(mailbox),
+        }
+    }
+}
+
 pub(super) struct Term<'a> {
     pub candidate: &'a Candidate,
     pub session: &'a Session,
     pub fence: Fence,
     pub machine: Controller,
-    /// What must be read again. Each subject that is in use is either here or in `watches`.
-    pub stale: BTreeSet<Subject>,
+    /// Each subject that is in use is either here or in `watches`.
+    pub stale: Stale,
     pub watched_topics: BTreeSet<Topic>,
     pub watched_states: BTreeSet<TopicPartition>,
     /// The moves in `/admin/reassign_partitions` that have been started.
@@ -49,10 +70,12 @@ impl<'a> Term<'a> {
             session,
             fence,
             machine: Controller::new(epoch),
-            stale: [Subject::Brokers, Subject::TopicNames]
-                .into_iter()
-                .chain(Mailbox::ALL.map(Subject::Mailbox))
-                .collect(),
+            stale: Stale {
+                brokers: true,
+                topic_names: true,
+                mailboxes: Mailbox::ALL.into(),
+                ..Stale::default()
+            },
             watched_topics: BTreeSet::new(),
             watched_states: BTreeSet::new(),
             requested_moves: BTreeMap::new(),
@@ -84,9 +107,7 @@ impl<'a> Term<'a> {
                 reply(&self.machine);
             }
             tokio::select! {
-                Some(subject) = self.watches.next() => {
-                    self.stale.insert(subject);
-                }
+                Some(subject) = self.watches.next() => self.stale.insert(subject),
                 Some(command) = commands.recv() => {
                     // The command may be about a topic or a broker that is only just there.
                     if let Err(error) = self.catch_up().await {
