@@ -12,6 +12,9 @@ pub const HEADER_BYTES: usize = 61;
 /// The offset and the length, which every format starts with and the length leaves out.
 pub(super) const PREFIX_BYTES: usize = 12;
 pub(super) const MAGIC_AT: usize = 16;
+/// A message with no key and no value.
+pub(super) const LEAST_V0_BYTES: usize = 26;
+pub(super) const LEAST_V1_BYTES: usize = 34;
 pub(super) const V2_CRC_AT: usize = 17;
 pub(super) const V2_ATTRIBUTES_AT: usize = 21;
 
@@ -87,8 +90,8 @@ impl BatchHeader {
         let (offset, length) = (Offset(prefix.get_i64()), prefix.get_i32());
         let size = usize::try_from(length).map_or(0, |length| length + PREFIX_BYTES);
         let (format, least) = match bytes.get(MAGIC_AT) {
-            None | Some(0) => (Format::V0, 26),
-            Some(1) => (Format::V1, 34),
+            None | Some(0) => (Format::V0, LEAST_V0_BYTES),
+            Some(1) => (Format::V1, LEAST_V1_BYTES),
             Some(2) => (Format::V2, HEADER_BYTES),
             Some(&other) => return Err(RecordError::UnknownFormat(other)),
         };
@@ -218,12 +221,7 @@ impl<'a> Batch<'a> {
 
     #[inline]
     pub fn verify(&self) -> Result<(), RecordError> {
-        let (mut stored, computed) = match self.header.format {
-            Format::V2 => (&self.bytes[V2_CRC_AT..], crc32c::crc32c(&self.bytes[V2_ATTRIBUTES_AT..])),
-            _ => (&self.bytes[PREFIX_BYTES..], crc32(&self.bytes[MAGIC_AT..])),
-        };
-        let stored = stored.get_u32();
-        if stored == computed { Ok(()) } else { Err(RecordError::Checksum { stored, computed }) }
+        verify(self.bytes, self.header.format)
     }
 
     /// Decompresses the batch if need be.
@@ -238,6 +236,17 @@ impl<'a> Batch<'a> {
         }
         self.records()?.iter().next().ok_or(RecordError::Empty)?.map(|record| record.offset)
     }
+}
+
+/// `batch` is whole, and no smaller than its format allows.
+#[inline(always)]
+pub(super) fn verify(batch: &[u8], format: Format) -> Result<(), RecordError> {
+    let (mut stored, computed) = match format {
+        Format::V2 => (&batch[V2_CRC_AT..], crc32c::crc32c(&batch[V2_ATTRIBUTES_AT..])),
+        _ => (&batch[PREFIX_BYTES..], crc32(&batch[MAGIC_AT..])),
+    };
+    let stored = stored.get_u32();
+    if stored == computed { Ok(()) } else { Err(RecordError::Checksum { stored, computed }) }
 }
 
 /// The whole batches at the start of `bytes`. It ends after an error, or before a batch that is cut short.

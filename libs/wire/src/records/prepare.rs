@@ -259,7 +259,7 @@ fn rebuild(
             Ok::<_, RecordError>(())
         };
         if batch.header.format < Format::V2 && !batch.header.is_wrapper() {
-            add(read_message(&batch)?, &mut builder)?;
+            add(read_message(batch.bytes(), batch.header.format)?, &mut builder)?;
             continue;
         }
         let opened = batch.records()?;

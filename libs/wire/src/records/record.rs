@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Buf;
 
+use super::batch::{CODEC_BITS, LEAST_V0_BYTES, LEAST_V1_BYTES, MAGIC_AT, PREFIX_BYTES, verify};
 use super::{Batch, BatchHeader, Codec, HEADER_BYTES, RecordError, TimestampType, batches, varint};
 use crate::ids::{Offset, Timestamp};
 use crate::version::Format;
@@ -73,7 +74,9 @@ impl<'a> Records<'a> {
         let header = batch.header;
         let packed = match header.format {
             Format::V2 => &batch.bytes()[HEADER_BYTES..],
-            _ if header.is_wrapper() => read_message(batch)?.value.ok_or(RecordError::Empty)?,
+            _ if header.is_wrapper() => {
+                read_message(batch.bytes(), header.format)?.value.ok_or(RecordError::Empty)?
+            }
             _ => batch.bytes(),
         };
         let payload = match header.codec {
@@ -111,16 +114,12 @@ impl<'a> Records<'a> {
 
     #[inline(always)]
     fn read_legacy<'r>(&self, rest: &mut &'r [u8]) -> Result<Record<'r>, RecordError> {
-        let mut messages = batches(rest);
-        let message = messages.next().ok_or(RecordError::CutShort)??;
-        *rest = messages.rest();
-        if message.header.format != self.header.format || message.header.codec != Codec::None {
-            return Err(RecordError::Nested);
-        }
+        let format = self.header.format;
+        let Some(message) = take_plain_message(rest, format) else { return Err(why_no_plain_message(rest)) };
         if self.header.is_wrapper() {
-            message.verify()?;
+            verify(message, format)?;
         }
-        let record = read_message(&message)?;
+        let record = read_message(message, format)?;
         let offset = Offset(record.offset.0.wrapping_add(self.shift));
         Ok(Record { offset, timestamp: self.timestamp(record.timestamp), ..record })
     }
@@ -165,16 +164,32 @@ impl<'r> Iterator for Walk<'r> {
     }
 }
 
-/// A v0 or v1 message as it stands, with no regard to compression.
+/// The next message, if it is whole, of that format and not compressed. Parsing a [`BatchHeader`] for each would take
+/// most of a walk's time.
 #[inline(always)]
-pub(super) fn read_message<'a>(message: &Batch<'a>) -> Result<Record<'a>, RecordError> {
-    let header = &message.header;
-    let mut rest = &message.bytes()[if header.format == Format::V0 { 18 } else { 26 }..];
+fn take_plain_message<'a>(rest: &mut &'a [u8], format: Format) -> Option<&'a [u8]> {
+    let (magic, least) = if format == Format::V0 { (0, LEAST_V0_BYTES) } else { (1, LEAST_V1_BYTES) };
+    let start: &[u8; MAGIC_AT + 2] = rest.first_chunk()?;
+    let size = usize::try_from((&start[8..]).get_i32()).ok()? + PREFIX_BYTES;
+    let is_plain = size >= least && start[MAGIC_AT] == magic && start[MAGIC_AT + 1] & CODEC_BITS == 0;
+    if is_plain { rest.split_off(..size) } else { None }
+}
+
+#[cold]
+fn why_no_plain_message(bytes: &[u8]) -> RecordError {
+    batches(bytes).next().map_or(RecordError::CutShort, |next| next.err().unwrap_or(RecordError::Nested))
+}
+
+/// A whole v0 or v1 message as it stands, with no regard to compression.
+#[inline(always)]
+pub(super) fn read_message(message: &[u8], format: Format) -> Result<Record<'_>, RecordError> {
+    let (start, mut rest) = message.split_at(MAGIC_AT + 2);
+    let offset = Offset((&start[..]).get_i64());
+    let timestamp = if format == Format::V0 { None } else { Timestamp::from_wire(rest.get_i64()) };
     let mut field = || match usize::try_from(rest.try_get_i32().ok()?) {
         Ok(length) => rest.split_off(..length).map(Some),
         Err(_) => Some(None),
     };
     let (key, value) = field().zip(field()).filter(|_| rest.is_empty()).ok_or(RecordError::Malformed)?;
-    let headers = Headers::default();
-    Ok(Record { offset: header.last_offset, timestamp: header.max_timestamp, key, value, headers })
+    Ok(Record { offset, timestamp, key, value, headers: Headers::default() })
 }

@@ -391,3 +391,37 @@ fn a_damaged_batch_is_refused_though_its_sound_self_was_shared() {
     *stored.last_mut().unwrap() ^= 1;
     assert!(matches!(feed(&stored), Err(RecordError::Checksum { .. })));
 }
+
+#[test]
+fn a_wrapper_names_what_is_wrong_with_a_message_inside_it() {
+    for (format, other, least) in [(V0, V1, 14), (V1, V0, 22)] {
+        let message = |format, codec| batch(BatchBuilder::new(format, codec), 0..1).to_vec();
+        let sound = message(format, Codec::None);
+        let after_a_sound_one = |second: &[u8]| {
+            let (header, mut wrapper) =
+                (BatchHeader { codec: Codec::Gzip, ..BatchHeader::blank(format) }, vec![]);
+            build::write_batch(&header, &[&sound, second].concat(), Fate::Stored, &mut wrapper).unwrap();
+            let records = batches(&wrapper).next().unwrap().unwrap().records()?;
+            records.iter().try_fold(0, |count, record| record.map(|_| count + 1))
+        };
+        let changed = |at: usize, bytes: &[u8]| [&sound[..at], bytes, &sound[at + bytes.len()..]].concat();
+
+        assert_eq!(after_a_sound_one(&sound), Ok(2));
+        for nested in [message(other, Codec::None), message(V2, Codec::None), message(format, Codec::Gzip)] {
+            assert_eq!(after_a_sound_one(&nested), Err(RecordError::Nested));
+        }
+        for length in 1..sound.len() {
+            assert_eq!(after_a_sound_one(&sound[..length]), Err(RecordError::CutShort));
+        }
+        for length in [i32::MIN, -1, 0, least - 1] {
+            assert_eq!(
+                after_a_sound_one(&changed(8, &length.to_be_bytes())),
+                Err(RecordError::Length(length))
+            );
+        }
+        assert_eq!(after_a_sound_one(&changed(16, &[3])), Err(RecordError::UnknownFormat(3)));
+        assert_eq!(after_a_sound_one(&changed(17, &[7])), Err(RecordError::UnknownCodec(7)));
+        let damaged = after_a_sound_one(&changed(sound.len() - 1, b"!"));
+        assert!(matches!(damaged, Err(RecordError::Checksum { .. })));
+    }
+}
