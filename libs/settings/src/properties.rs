@@ -27,7 +27,8 @@ pub struct BadEscape {
 /// In the order of the file, with no spaces around keys or values.
 pub fn parse(text: &str) -> Result<Vec<Property>, BadEscape> {
     // The library refuses surrogate pairs, and drops a last line that ends in a backslash.
-    let text = ESCAPE.replace_all(text, join_surrogates).replace("\r\n", "\n").replace('\r', "\n") + "\n";
+    let text = if text.contains(r"\u") { ESCAPE.replace_all(text, join_surrogates) } else { text.into() };
+    let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
     let lines: Vec<&str> = text.lines().collect();
     let is_comment =
         |line: usize| lines.get(line - 1).is_some_and(|text| text.trim_ascii_start().starts_with(['#', '!']));
