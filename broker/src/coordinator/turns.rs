@@ -11,14 +11,15 @@ use tokio::task::{JoinError, spawn_blocking};
 
 /// A read that takes longer goes on out of turn, so that a disk that stands still holds up only its own shards.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
+/// What is read takes several times its size in memory until it is replayed.
+const MOST_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Turns(Arc<Semaphore>);
 
 impl Turns {
-    /// For half of the cores, as replaying what was read takes as much again.
     pub fn for_this_machine() -> Self {
-        Self::at_once(std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)))
+        Self::at_once(std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_AT_ONCE)))
     }
 
     fn at_once(count: usize) -> Self {
@@ -34,6 +35,8 @@ impl Turns {
         let mut working = spawn_blocking(work);
         let in_turn = tokio::time::timeout(LONGEST_TURN, &mut working).await;
         drop(turn);
+        // The next in line is woken on this thread, and would wait while the caller replays what it has read.
+        tokio::task::yield_now().await;
         match in_turn {
             Ok(done) => done,
             Err(_) => working.await,
