@@ -24,7 +24,7 @@ pub(super) type Peer = ottla_server::Peer<ConnectionState>;
 
 #[derive(Default)]
 pub struct ConnectionState {
-    pub(super) fetch_session: Mutex<Option<Session>>,
+    pub(super) fetch_session: Mutex<Option<Box<Session>>>,
     pub(super) noted: Noted,
     pub(super) metering: Metering,
     /// Set if its login runs out.

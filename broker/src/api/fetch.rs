@@ -59,7 +59,8 @@ pub async fn handle(call: &Call<'_, RecordServices>, request: FetchRequest) -> R
         quota: account.and_then(|account| account.meter(Resource::Fetch)),
         busy_nanos: &call.peer.state.metering.busy_nanos,
     };
-    let (mut asked, current) = (asked_in(&request), call.peer.state.fetch_session.lock().take());
+    let (mut asked, current) =
+        (asked_in(&request), call.peer.state.fetch_session.lock().take().map(|it| *it));
     let mut session = match fetches.session(session_request(&request, call.version), &mut asked, current) {
         Ok(session) => session,
         Err(error) => {
@@ -73,7 +74,7 @@ pub async fn handle(call: &Call<'_, RecordServices>, request: FetchRequest) -> R
         .with_session_id(session.as_ref().map_or(0, |session| session.id()))
         .with_throttle_time_ms(charge(answers.iter().map(|(_, answer)| answer.records.size()).sum()));
     let reply = reply(call, response, answers);
-    *call.peer.state.fetch_session.lock() = session;
+    *call.peer.state.fetch_session.lock() = session.map(Box::new);
     Ok(reply)
 }
 

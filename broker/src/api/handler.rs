@@ -160,3 +160,20 @@ impl Handler for Api {
         peer.state.metering.mute(&self.quotas)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::tcp::ReadHalf;
+
+    use super::*;
+
+    /// A future is as large as its largest step, in an idle connection too. Box a step that outgrows this.
+    #[test]
+    fn a_connections_pipeline_is_small() {
+        fn size_of_result<A, F>(_: impl Fn(A, &'static Arc<Api>) -> F) -> usize {
+            size_of::<F>()
+        }
+        let size = size_of_result(|plain: Conversation<'_, _, ReadHalf<'_>>, api| api.converse(plain));
+        assert!(size <= 2560, "it takes {size} bytes");
+    }
+}

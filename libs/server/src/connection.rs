@@ -8,12 +8,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt};
 use tokio::io::{AsyncRead, Interest};
 
-use crate::handler::{Closed, Conversation, Handler, Pending};
+use crate::handler::{Closed, Conversation, Handler, Peer, Pending};
 use crate::outbox::Outbox;
+use crate::reply::Reply;
 
 /// Pipelined requests that may wait for their replies at once.
 const MAX_WAITING: usize = 64;
@@ -75,16 +77,7 @@ pub async fn pipeline<H: Handler>(
         // A long poll or a join may take minutes, and others must be able to finish meanwhile.
         share.end_overdraft();
         drain(&mut waiting, &mut outbox).await?;
-        let mut answer = pin!(handler.answer(peer, frame, arrived));
-        let reply = tokio::select! {
-            biased;
-            reply = &mut answer => reply,
-            // The request is not dropped: it may be half done, and a peer that only stopped sending reads on.
-            _ = &mut closing => {
-                peer.hung_up.cancel();
-                answer.await
-            }
-        }?;
+        let reply = answer(&**handler, peer, frame, arrived, &mut closing).await?;
         // The reply goes out at the client's pace, which must not hold up other clients' requests.
         drop(share);
         muted = handler.mute(peer);
@@ -93,6 +86,26 @@ pub async fn pipeline<H: Handler>(
     // Earlier requests were sound, and their writes are made.
     drain(&mut waiting, &mut outbox).await?;
     ended
+}
+
+/// Apart from the pipeline, whose future would otherwise keep room for this beside its other steps.
+async fn answer<H: Handler>(
+    handler: &H,
+    peer: &Peer<H::State>,
+    frame: Bytes,
+    arrived: Instant,
+    closing: impl Future,
+) -> Result<Reply, Closed> {
+    let mut answer = pin!(handler.answer(peer, frame, arrived));
+    tokio::select! {
+        biased;
+        reply = &mut answer => reply,
+        // The request is not dropped: it may be half done, and a peer that only stopped sending reads on.
+        _ = closing => {
+            peer.hung_up.cancel();
+            answer.await
+        }
+    }
 }
 
 async fn drain(waiting: &mut VecDeque<Pending>, outbox: &mut Outbox<'_>) -> Result<(), Closed> {

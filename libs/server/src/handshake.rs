@@ -39,14 +39,7 @@ struct Arrival<'a, H: Service> {
 }
 
 pub async fn serve<H: Service>(stream: TcpStream, address: SocketAddr, shared: &Shared<H>) {
-    let peer = Peer {
-        address,
-        listener: shared.listener.name.clone(),
-        principal: ANONYMOUS.into(),
-        hung_up: CancellationToken::new(),
-        state: H::State::default(),
-    };
-    let arrival = Arrival { peer, shared, deadline: Instant::now() + PATIENCE };
+    let mut arrival = Arrival::new(address, shared);
     let served = match (stream.set_nodelay(true), &shared.listener.tls) {
         (Err(error), _) => Err(error.into()),
         // Boxed, or plain connections would carry its buffers too.
@@ -67,14 +60,26 @@ pub async fn serve<H: Service>(stream: TcpStream, address: SocketAddr, shared: &
     }
 }
 
-impl<H: Service> Arrival<'_, H> {
-    async fn in_plain(mut self, mut stream: TcpStream) -> Result<(), Closed> {
+// Methods borrow it, as a future keeps two copies of what it is given by value.
+impl<'s, H: Service> Arrival<'s, H> {
+    fn new(address: SocketAddr, shared: &'s Shared<H>) -> Self {
+        let peer = Peer {
+            address,
+            listener: shared.listener.name.clone(),
+            principal: ANONYMOUS.into(),
+            hung_up: CancellationToken::new(),
+            state: H::State::default(),
+        };
+        Self { peer, shared, deadline: Instant::now() + PATIENCE }
+    }
+
+    async fn in_plain(&mut self, mut stream: TcpStream) -> Result<(), Closed> {
         self.log_in(&mut stream).await?;
         let (reader, writer) = stream.split();
         self.converse(reader, Sink::Plain(writer.as_ref()), writer.as_ref()).await
     }
 
-    async fn over_tls(mut self, mut stream: TcpStream, tls: &TlsSettings) -> Result<(), Closed> {
+    async fn over_tls(&mut self, mut stream: TcpStream, tls: &TlsSettings) -> Result<(), Closed> {
         let (reader, writer) = stream.split();
         let socket = writer.as_ref();
         let accepting = tls.acceptor().accept(tokio::io::join(reader, Writer(socket)));

@@ -107,7 +107,8 @@ impl<'a, R: AsyncRead + Unpin> Inbox<'a, R> {
                     self.buffer.advance(4);
                     return Ok(Some((self.buffer.split_to(length).freeze(), Share::default())));
                 } else if length > SMALL_REQUEST {
-                    return self.large(length).await.map(Some);
+                    // Boxed, or every connection would carry its state.
+                    return Box::pin(self.large(length)).await.map(Some);
                 }
             }
             if self.buffer.is_empty() && !self.buffer.try_reclaim(self.read_size) {
