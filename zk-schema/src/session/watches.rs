@@ -159,7 +159,8 @@ impl Session {
                 };
             let on_spare = share.is_none();
             let (reply, answer) = oneshot::channel();
-            runtime.spawn(park(request(client, path.clone()), reply, share));
+            // Boxed, or the task would keep the request's memory for as long as it watches.
+            runtime.spawn(park(Box::pin(request(client, path.clone())), reply, share));
             match answer.await {
                 Ok(Ok(armed)) => return Ok(armed),
                 Ok(Err(cause)) if !is_transient(&cause) => match Error::of_read(path, cause) {

@@ -155,16 +155,21 @@ impl Watcher {
         let (session, permits) = (self.session.clone(), self.budget.in_flight.clone());
         self.events.push(Box::pin(async move {
             let _permit = permits.acquire().await;
-            let result = match role {
-                Role::Record | Role::Offset => {
-                    session.watch_data(&path).await.map(|(_, watch)| (Vec::new(), watch))
-                }
-                _ => session
-                    .watch_children(&path)
-                    .await
-                    .map(|(names, watch)| (names.unwrap_or_default(), watch)),
-            };
+            // Boxed, as all of a run's requests may be waiting for a permit at once.
+            let result = Box::pin(read_and_watch(&session, &path, role)).await;
             Event::Watching(path, role, result)
         }));
+    }
+}
+
+/// Gives the children of a znode that is watched for them.
+async fn read_and_watch(
+    session: &Session,
+    path: &ZnodePath,
+    role: Role,
+) -> Result<(Vec<String>, Watch), Error> {
+    match role {
+        Role::Record | Role::Offset => session.watch_data(path).await.map(|(_, watch)| (Vec::new(), watch)),
+        _ => session.watch_children(path).await.map(|(names, watch)| (names.unwrap_or_default(), watch)),
     }
 }
