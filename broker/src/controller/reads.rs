@@ -5,7 +5,6 @@
 
 use std::mem::take;
 
-use futures::future::try_join_all;
 use ottla_wire::ids::{BrokerEpoch, BrokerId, Topic, TopicPartition};
 use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::brokers::{self, Registration};
@@ -111,8 +110,8 @@ impl Term<'_> {
                 None => _ = self.watched_topics.remove(topic),
             }
         }
-        let watched = try_join_all(present.iter().map(|(_, path)| self.session.watch_stat(path))).await?;
-        for ((topic, _), (_, watch)) in present.into_iter().zip(watched) {
+        let (present, paths): (Vec<_>, Vec<_>) = present.into_iter().unzip();
+        for (topic, watch) in present.into_iter().zip(self.session.watch_all(paths).await?) {
             self.watch(Subject::Topic(topic.clone()), watch);
         }
         self.read_topics(batch).await
@@ -182,8 +181,7 @@ impl Term<'_> {
             partitions.iter().filter(|id| self.watched_states.insert((*id).clone())).collect();
         for batch in fresh.chunks(BATCH) {
             let paths: Vec<_> = batch.iter().map(|id| topics::state(id)).collect();
-            let watched = try_join_all(paths.iter().map(|path| self.session.watch_stat(path))).await?;
-            for (id, (_, watch)) in batch.iter().zip(watched) {
+            for (id, watch) in batch.iter().zip(self.session.watch_all(&paths).await?) {
                 self.watch(Subject::State((*id).clone()), watch);
             }
         }

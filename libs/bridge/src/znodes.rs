@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::try_join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
 use ottla_wire::ids::{Timestamp, TopicPartition, ZnodeVersion};
 use ottla_zk_schema::ZnodePath;
@@ -40,8 +39,8 @@ impl Watches {
 
     async fn watch_all(&mut self, session: &Session, paths: &[ZnodePath]) -> Result<(), Error> {
         let unset: Vec<_> = paths.iter().filter(|path| !self.set.contains(path)).collect();
-        let watches = try_join_all(unset.iter().map(|path| session.watch_stat(path))).await?;
-        unset.into_iter().zip(watches).for_each(|(path, (_, watch))| self.add(path, watch));
+        let watches = session.watch_all(unset.clone()).await?;
+        unset.into_iter().zip(watches).for_each(|(path, watch)| self.add(path, watch));
         Ok(())
     }
 

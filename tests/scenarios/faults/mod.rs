@@ -5,7 +5,7 @@ mod deletions;
 mod disks;
 mod history;
 mod nemesis;
-mod network;
+pub mod network;
 mod operations;
 mod random;
 mod sessions;

@@ -1,5 +1,7 @@
 //! The session layer's work-arounds, on the oldest ZooKeeper and a current one.
 
+mod lagging;
+
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};

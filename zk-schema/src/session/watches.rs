@@ -3,7 +3,8 @@
 //! Two faults of the library shape this. Dropping an unfired watcher sends a request that makes 3.4 drop the
 //! connection, so each watcher is parked in a task that is never cancelled. And with over 128 KiB of watched
 //! paths a reconnect fails again and again until the session expires, so watches beyond a budget go to a
-//! spare session that holds nothing else and is thrown away at its first disconnect.
+//! spare session that holds nothing else and is thrown away at its first disconnect. Its server may be ahead of
+//! the main session's, where a read would then miss a change that the watch is already past.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
 use futures::FutureExt;
-use futures::future::Fuse;
+use futures::future::{Fuse, try_join_all};
 use tokio::runtime;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use zookeeper_client as zk;
@@ -29,16 +30,19 @@ const BUDGET_BYTES: usize = 64 << 10;
 ///
 /// With very many watches, what a watching read gives can lag this session's own writes; the watch then fires.
 #[derive(Debug)]
-pub struct Watch(Fuse<oneshot::Receiver<()>>);
+pub struct Watch {
+    fired: Fuse<oneshot::Receiver<()>>,
+    is_on_spare: bool,
+}
 
 impl Future for Watch {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if futures::future::FusedFuture::is_terminated(&self.0) {
+        if futures::future::FusedFuture::is_terminated(&self.fired) {
             return Poll::Ready(());
         }
-        self.0.poll_unpin(context).map(drop)
+        self.fired.poll_unpin(context).map(drop)
     }
 }
 
@@ -89,22 +93,44 @@ impl Session {
         .await
     }
 
-    /// Lists a znode's children, sorted as text, and watches the list and the znode's existence.
+    /// Lists a znode's children, sorted as text, and watches the list and the znode's existence. No later read
+    /// is older than the list.
     pub async fn watch_children(&self, path: &ZnodePath) -> Result<(Option<Vec<String>>, Watch), Error> {
-        self.watch_or_await(path, |client, path| async move {
+        let watching = self.watch_or_await(path, |client, path| async move {
             let (names, watcher) = client.list_and_watch_children(path.as_str()).await?;
             Ok((sorted(names), watcher))
-        })
-        .await
+        });
+        let (names, watch) = watching.await?;
+        self.catch_up(watch.is_on_spare).await.map(|()| (names, watch))
     }
 
-    /// Watches for a znode's creation, change or deletion.
+    /// Watches for a znode's creation, change or deletion. No later read is older than the watch.
     pub async fn watch_stat(&self, path: &ZnodePath) -> Result<(Option<Stat>, Watch), Error> {
+        let (stat, watch) = self.exists(path).await?;
+        self.catch_up(watch.is_on_spare).await.map(|()| (stat, watch))
+    }
+
+    /// [`Self::watch_stat`] for many znodes, in half the requests.
+    pub async fn watch_all<'a>(
+        &self,
+        paths: impl IntoIterator<Item = &'a ZnodePath>,
+    ) -> Result<Vec<Watch>, Error> {
+        let watching: Vec<_> = paths.into_iter().map(|path| self.exists(path)).collect();
+        let watches: Vec<_> = try_join_all(watching).await?.into_iter().map(|(_, watch)| watch).collect();
+        let may_be_behind = watches.iter().any(|watch| watch.is_on_spare);
+        self.catch_up(may_be_behind).await.map(|()| watches)
+    }
+
+    async fn exists(&self, path: &ZnodePath) -> Result<(Option<Stat>, Watch), Error> {
         self.watch(path, &|client: zk::Client, path: ZnodePath| async move {
             let (stat, watcher) = client.check_and_watch_stat(path.as_str()).await?;
             Ok((stat.map(Stat::from), watcher))
         })
         .await
+    }
+
+    async fn catch_up(&self, may_be_behind: bool) -> Result<(), Error> {
+        if may_be_behind { self.sync().await } else { Ok(()) }
     }
 
     /// One watch for each whole tree, which need not exist. `None` before ZooKeeper 3.6, and on any failure.
@@ -134,7 +160,7 @@ impl Session {
                 Err(Error::NoNode(_)) => {}
                 result => return result.map(|(value, watch)| (Some(value), watch)),
             }
-            if let (None, watch) = self.watch_stat(path).await? {
+            if let (None, watch) = self.exists(path).await? {
                 return Ok((None, watch));
             }
         }
@@ -213,12 +239,12 @@ fn is_connected(state: zk::SessionState) -> bool {
 async fn park<T>(
     request: impl Future<Output = Armed<T>>,
     reply: oneshot::Sender<Result<(T, Watch), zk::Error>>,
-    _share: Option<Share>,
+    share: Option<Share>,
 ) {
     match request.await {
         Ok((value, watcher)) => {
             let (_fire, fired) = oneshot::channel();
-            drop(reply.send(Ok((value, Watch(fired.fuse())))));
+            drop(reply.send(Ok((value, Watch { fired: fired.fuse(), is_on_spare: share.is_none() }))));
             watcher.changed().await;
         }
         Err(cause) => drop(reply.send(Err(cause))),
