@@ -105,9 +105,10 @@ async fn start(
     tasks: &mut JoinSet<anyhow::Error>,
 ) -> Result<(metrics::Sources, Leaver)> {
     let session = zookeeper.session().await;
-    let paths = ottla_zk_schema::cluster::persistent_paths(version.protocol);
-    let ((), (cluster_id, is_kafkas)) =
-        tokio::try_join!(session.ensure_all(&paths).err_into(), cluster::cluster_id(&session, version))?;
+    let ((), (cluster_id, is_kafkas)) = tokio::try_join!(
+        cluster::ensure_persistent_paths(&session, version).err_into(),
+        cluster::cluster_id(&session, version)
+    )?;
     let id = broker_id(&config.identity, storage.identity().0, &session).await?;
     tracing::info!("broker {id} of cluster {cluster_id}, at the formats of Kafka {}", version.protocol);
 

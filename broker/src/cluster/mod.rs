@@ -20,7 +20,7 @@ pub use dialer::{DialError, Dialer};
 pub use ensemble::{connect, connect_if_exists};
 pub use missed_deletions::MissedDeletions;
 pub use producer_ids::ProducerIds;
-pub use registration::{Membership, cluster_id, generate_broker_id, mark_lost_tail};
+pub use registration::{Membership, cluster_id, ensure_persistent_paths, generate_broker_id, mark_lost_tail};
 pub use requests::{BrokerInfo, ControllerRequest, PartitionInfo, RequestFence, Stamp, Stop};
 pub use settings::LiveSettings;
 pub use view::{Metadata, View};

@@ -1,8 +1,11 @@
 //! Joining the cluster, and staying in it from one ZooKeeper session to the next.
 
+use std::collections::BTreeSet;
+
 use ottla_wire::ids::{BrokerEpoch, BrokerId, Timestamp};
 use ottla_wire::since;
 use ottla_wire::version::ClusterVersion;
+use ottla_zk_schema::ZnodePath;
 use ottla_zk_schema::brokers::{self, Registration};
 use ottla_zk_schema::cluster::{self, ClusterId};
 use ottla_zk_schema::ottla::brokers as ours;
@@ -12,6 +15,19 @@ use tokio::sync::watch;
 
 use super::BrokerInfo;
 use super::znodes::{self, RETRY_PAUSE, ZnodeError};
+
+/// Creates what is missing of the znodes that a broker of this version expects.
+pub async fn ensure_persistent_paths(session: &Session, version: ClusterVersion) -> Result<(), Error> {
+    let mut paths = cluster::persistent_paths(version.protocol);
+    // Their few parents tell of them all, in a quarter of the requests.
+    let parents = Vec::from_iter(BTreeSet::from_iter(paths.iter().filter_map(ZnodePath::parent)));
+    for (parent, names) in parents.iter().zip(session.children_all(&parents).await) {
+        // A parent may be closed to us where its children are not.
+        let names = names.ok().flatten().unwrap_or_default();
+        paths.retain(|path| !names.iter().any(|name| parent.child(name).is_ok_and(|it| it == *path)));
+    }
+    session.ensure_all(&paths).await
+}
 
 /// The cluster's id, which is made if it has none, and whether it is in Kafka's znode.
 ///

@@ -56,7 +56,9 @@ impl Mailbox {
 
     async fn open(self, session: &Session) -> Result<(Contents, Watch), Error> {
         if matches!(self, Self::Reassignments | Self::PreferredElection) {
-            let (request, watch) = session.watch_data(&self.path()).await?;
+            // There is seldom a request, and then this takes one round trip where `watch_data` takes two.
+            let (stat, watch) = session.watch_stat(&self.path()).await?;
+            let request = if stat.is_some() { session.get(&self.path()).await? } else { None };
             return Ok((Contents { request, ..Contents::default() }, watch));
         }
         let (names, watch) = session.watch_children(&self.path()).await?;
