@@ -41,7 +41,10 @@ pub use kdc::Kdc;
 pub use keys::{KeyStores, SECRET};
 pub use load::Load;
 pub use offsets::Store;
-pub use ottla::{broker_command, gateway_command, migrator, migrator_command};
+pub use ottla::{
+    broker_command, gateway_command, migrator, migrator_command, released_broker_command,
+    released_migrator_command,
+};
 pub use peers::{python_script, run_jvms_at_full_speed};
 pub use port::Port;
 pub use process::{Finished, Process, run};

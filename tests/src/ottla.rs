@@ -40,11 +40,11 @@ fn command(name: &str) -> Command {
     Command::new(PROGRAMS.get(name).unwrap_or_else(|| panic!("the workspace builds no {name}")))
 }
 
-/// The folder with the programs of the last release: `OTTLA_RELEASED`, or else built from the project's history.
-static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
+/// A program of the last release: from the folder `OTTLA_RELEASED`, or else built from the project's history.
+fn released(name: &str) -> PathBuf {
     const COMMIT: &str = "f7d8749";
     if let Some(folder) = std::env::var_os("OTTLA_RELEASED") {
-        return folder.into();
+        return PathBuf::from(folder).join(name);
     }
     let root = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..");
     let folder = root.join("target").join(COMMIT);
@@ -57,14 +57,20 @@ static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
         Command::new("git").current_dir(&root).args(["archive", COMMIT, "-o"]).arg(folder.join("source.tar")),
     );
     succeed(Command::new("tar").current_dir(&folder).args(["-xf", "source.tar"]));
-    let build = ["build", "--locked", "--bin", "ottla-broker", "--target-dir", "target"];
+    let build = ["build", "--locked", "--bin", name, "--target-dir", "target"];
     let (profile, output) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
     succeed(Command::new(env!("CARGO")).current_dir(&folder).args(build).args(["--profile", profile]));
-    folder.join("target").join(output)
-});
+    folder.join("target").join(output).join(name)
+}
 
-pub(crate) fn released_broker_command() -> Command {
-    Command::new(RELEASED.join("ottla-broker"))
+pub fn released_broker_command() -> Command {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| released("ottla-broker"));
+    Command::new(&*PATH)
+}
+
+pub fn released_migrator_command() -> Command {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| released("ottla-migrator"));
+    Command::new(&*PATH)
 }
 
 pub fn broker_command() -> Command {

@@ -8,19 +8,19 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::DeleteGroupsRequest;
 use ottla_tests::{
-    Broker, Cluster, Port, Process, Program, Scratch, Store, ZooKeeper, ZooKeeperRelease, migrator_command,
-    python_script, text,
+    Broker, Cluster, Port, Process, Program, Scratch, Store, ZooKeeper, ZooKeeperRelease, python_script, text,
 };
 use ottla_zk_schema::consumers;
 
-use crate::estate::Estate;
+use crate::estate::{Estate, migrator_of};
 use crate::gauge::{mebibytes, poll, seconds};
 use crate::report::{Column, Report, TENTH};
-use crate::side::SETTINGS;
+use crate::side::{SETTINGS, releases};
 
 const GROUPS: usize = 1000;
 const PARTITIONS: i32 = 100;
 const SMALL: &str = "`copy` of 100,000 offsets";
+const SLOWER: &str = "The same with 1 ms added to each round trip";
 const LARGE: &str = "`copy` of 1,000,000 offsets";
 const SCRIPT: Column = Column::Rival("A script");
 const READING: Column = Column::Floor("Only reading");
@@ -76,11 +76,11 @@ impl Estate {
     }
 
     /// Checks that a copy has happened, and takes it back.
-    fn undo(&self) {
-        let last = format!("g{}", GROUPS - 1);
+    fn undo(&self, groups: usize) {
+        let last = format!("g{}", groups - 1);
         assert_eq!(self.cluster.committed(Store::Topic, &last, "t", PARTITIONS - 1), Some(0));
         let request = DeleteGroupsRequest::default()
-            .with_groups_names((0..GROUPS).map(|n| text(&format!("g{n}"))).collect());
+            .with_groups_names((0..groups).map(|n| text(&format!("g{n}"))).collect());
         assert!(
             self.cluster.brokers[0]
                 .connect()
@@ -95,8 +95,8 @@ impl Estate {
 }
 
 /// Gives its time and its peak memory.
-fn copy(zookeeper: &str, brokers: &str) -> (f64, f64) {
-    let (folder, mut command, mut peak) = (Scratch::new("migrator"), migrator_command(), 0.0);
+fn copy(release: Program, zookeeper: &str, brokers: &str) -> (f64, f64) {
+    let (folder, mut command, mut peak) = (Scratch::new("migrator"), migrator_of(release), 0.0);
     command
         .args(["copy", "--all-groups", "--zookeeper", zookeeper, "--bootstrap-server", brokers])
         .current_dir(folder.path());
@@ -130,19 +130,26 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
     estate.add_groups(0..GROUPS);
 
     for round in 0..4 {
-        let (reading, near) = (read(GROUPS), copy(&hosts, &address));
-        estate.undo();
-        let (far, _) = copy(&far_zookeeper.address(), &far_broker.address());
-        estate.undo();
-        if round > 0 {
-            report.row(SMALL, "s").aim(SCRIPT, 30.0).add(Column::Ottla, near.0).add(READING, reading);
-            let slower = report.row("The same with 1 ms added to each round trip", "s").aim(NEAR, 1.5);
-            slower.add(Column::Ottla, far).add(NEAR, near.0);
-            report.row(LARGE, "s").add(TENTH, near.0);
-            report.row(LARGE, "MiB").add(TENTH, near.1);
+        let reading = read(GROUPS);
+        for release in releases(programs) {
+            let near = copy(release, &hosts, &address);
+            estate.undo(GROUPS);
+            let (far, _) = copy(release, &far_zookeeper.address(), &far_broker.address());
+            estate.undo(GROUPS);
+            if round == 0 {
+                continue;
+            }
+            report.row(SMALL, "s").add(release, near.0);
+            report.row(SLOWER, "s").add(release, far);
+            if release == Program::Ottla {
+                report.row(SMALL, "s").aim(SCRIPT, 30.0).add(READING, reading);
+                report.row(SLOWER, "s").aim(NEAR, 1.5).add(NEAR, near.0);
+                report.row(LARGE, "s").add(TENTH, near.0);
+                report.row(LARGE, "MiB").add(TENTH, near.1);
+            }
         }
     }
-    if programs.len() > 1 {
+    if programs.iter().any(|program| matches!(program, Program::Kafka(_))) {
         // It does one group after another, so a tenth of them takes a tenth of the time.
         let mut script = python_script("plain_copy");
         script
@@ -150,10 +157,16 @@ pub fn run(report: &mut Report, programs: &mut [Program]) {
             .args((GROUPS - GROUPS / 10..GROUPS).map(|number| format!("g{number}")));
         let took = seconds(|| assert!(script.status().expect("Python").success()));
         report.row(SMALL, "s").add(SCRIPT, 10.0 * took);
-        estate.undo();
+        estate.undo(GROUPS);
     }
     estate.add_groups(GROUPS..10 * GROUPS);
-    let (reading, (took, peak)) = (read(10 * GROUPS), copy(&hosts, &address));
-    report.row(LARGE, "s").aim(READING, 2.0).add(Column::Ottla, took).add(READING, reading);
-    report.row(LARGE, "MiB").aim(Column::Ottla, 150.0).add(Column::Ottla, peak);
+    report.row(LARGE, "s").aim(READING, 2.0).add(READING, read(10 * GROUPS));
+    for release in releases(programs) {
+        if release == Program::Released {
+            estate.undo(10 * GROUPS);
+        }
+        let (took, peak) = copy(release, &hosts, &address);
+        report.row(LARGE, "s").add(release, took);
+        report.row(LARGE, "MiB").aim(Column::Ottla, 150.0).add(release, peak);
+    }
 }

@@ -8,17 +8,15 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
-use ottla_tests::{
-    Cluster, Process, Program, Scratch, Wire, Znodes, ZooKeeper, ZooKeeperRelease, migrator_command, text,
-};
+use ottla_tests::{Cluster, Process, Program, Scratch, Wire, Znodes, ZooKeeper, ZooKeeperRelease, text};
 use ottla_wire::records::Codec;
 use ottla_wire::version::Format;
 
-use crate::estate::Estate;
+use crate::estate::{Estate, migrator_of};
 use crate::gauge::mebibytes;
 use crate::load::Batch;
 use crate::report::{Column, Report};
-use crate::side::{SETTINGS, end_of};
+use crate::side::{SETTINGS, end_of, releases};
 
 /// Between two commits. They are made on time, however many are under way.
 const PERIOD: Duration = Duration::from_millis(20);
@@ -26,14 +24,27 @@ const COMMITS_AFTERWARDS: usize = 300;
 /// Steps through the groups out of order, and meets each once.
 const STRIDE: usize = 7919;
 
-pub fn run(report: &mut Report, _: &mut [Program]) {
-    measure(report, "50,000 groups of 4 partitions", ZooKeeperRelease::V3_8, 50_000, 4);
-    measure(report, "1,000 groups of 100, ZooKeeper 3.4", ZooKeeperRelease::V3_4, 1000, 100);
+pub fn run(report: &mut Report, programs: &mut [Program]) {
+    use ZooKeeperRelease::{V3_4, V3_8};
+    // The last release holds all its locks in one session, and so many would stop ZooKeeper.
+    measure(report, "50,000 groups of 4 partitions", Program::Ottla, V3_8, [50_000, 4]);
+    for release in releases(programs) {
+        measure(report, "1,000 groups of 100", release, V3_8, [1000, 100]);
+        measure(report, "1,000 groups of 100, ZooKeeper 3.4", release, V3_4, [1000, 100]);
+    }
 }
 
-fn measure(report: &mut Report, name: &str, release: ZooKeeperRelease, groups: usize, partitions: i32) {
-    let estate =
-        Estate::new(Cluster::start(ZooKeeper::start(release), Program::Ottla, 1, SETTINGS), partitions);
+fn measure(
+    report: &mut Report,
+    name: &str,
+    release: Program,
+    zookeeper: ZooKeeperRelease,
+    [groups, partitions]: [usize; 2],
+) {
+    let estate = Estate::new(
+        Cluster::start(ZooKeeper::start(zookeeper), Program::Ottla, 1, SETTINGS),
+        partitions as i32,
+    );
     let (cluster, folder) = (&estate.cluster, Scratch::new("migrator"));
     estate.add_groups(0..groups);
     (0..200).for_each(|number| drop(cluster.coordinator(&format!("g{number}"))));
@@ -45,7 +56,7 @@ fn measure(report: &mut Report, name: &str, release: ZooKeeperRelease, groups: u
     }
     let mut commits = (0..).map(|n| (format!("g{}", n * STRIDE % groups), 1 + (n / groups) as i64));
 
-    let mut command = migrator_command();
+    let mut command = migrator_of(release);
     command.current_dir(folder.path()).args(["dual-commit", "--all-groups"]);
     command.args(["--zookeeper", &cluster.zookeeper.hosts(), "--bootstrap-server", &cluster.bootstrap()]);
     let (start, process) = (Instant::now(), Process::start(&mut command, &folder.log_path()));
@@ -59,14 +70,14 @@ fn measure(report: &mut Report, name: &str, release: ZooKeeperRelease, groups: u
     assert!(!folder.log().contains(" alarm "), "dual-commit raised an alarm");
 
     let name = format!("`dual-commit`, {name}");
-    report.row(&name, "s to take all on").add(Column::Ottla, took);
+    report.row(&name, "s to take all on").add(release, took);
     for (unit, figure, most) in [
         ("ms at p99 meanwhile", during, 1000.0),
         ("ms at p99 afterwards", afterwards, 1000.0),
         ("MiB at its peak", mebibytes(process.id(), "VmHWM").expect("a running migrator"), 250.0),
     ] {
-        let row = report.row(&name, unit).add(Column::Ottla, figure);
-        if release != ZooKeeperRelease::V3_4 {
+        let row = report.row(&name, unit).add(release, figure);
+        if zookeeper != ZooKeeperRelease::V3_4 {
             row.aim(Column::Ottla, most);
         }
     }

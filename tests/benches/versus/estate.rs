@@ -1,8 +1,9 @@
 //! Many groups with offsets in ZooKeeper, for the topic `t`.
 
 use std::ops::Range;
+use std::process::Command;
 
-use ottla_tests::Cluster;
+use ottla_tests::{Cluster, Program, migrator_command, released_migrator_command};
 use ottla_wire::ids::Topic;
 use ottla_zk_schema::consumers::Group;
 use ottla_zk_schema::session::{Chroot, Session, Settings, Write, Zookeeper};
@@ -41,4 +42,8 @@ impl Estate {
         let outcomes = self.runtime.block_on(self.session.write_all(&writes.collect::<Vec<_>>(), None));
         assert!(outcomes.iter().all(Result::is_ok));
     }
+}
+
+pub fn migrator_of(release: Program) -> Command {
+    if release == Program::Released { released_migrator_command() } else { migrator_command() }
 }

@@ -2,7 +2,10 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
+
+use rustix::fs::{Advice, fadvise};
 
 /// Linux shows CPU time in hundredths of a second on every architecture.
 const TICKS_A_SECOND: f64 = 100.0;
@@ -31,6 +34,14 @@ pub fn mebibytes(pid: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix(field))?;
     Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
+}
+
+/// Takes a program out of the page cache, as a reboot does. Otherwise how it got there, by a linker, a copy or an
+/// earlier run, decides 1 MiB of its resident memory.
+pub fn uncache(program: &Command) {
+    let file = fs::File::open(program.get_program()).expect("a program");
+    file.sync_all().expect("a sync");
+    fadvise(&file, 0, None, Advice::DontNeed).expect("advice to the page cache");
 }
 
 pub fn seconds(work: impl FnOnce()) -> f64 {

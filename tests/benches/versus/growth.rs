@@ -12,7 +12,7 @@ use crate::floor::Floor;
 use crate::gauge::{mebibytes, touch_memory};
 use crate::load::{Batch, Link, Stream};
 use crate::report::{Column, Report, SAMPLES, TENTH, median};
-use crate::side::{SETTINGS, end_of, full_batch};
+use crate::side::{SETTINGS, end_of, full_batch, releases};
 use crate::single::time_start;
 
 /// Sends so many requests on each of so many connections. Gives the time, and the broker's memory at the end.
@@ -34,8 +34,8 @@ pub async fn converse(stream: &Stream, connections: usize, requests: usize, pid:
     (start.elapsed().as_secs_f64(), mebibytes(pid, "VmRSS").expect("a running broker"))
 }
 
-fn fresh() -> Cluster {
-    let cluster = Cluster::single(Program::Ottla, SETTINGS);
+fn fresh(program: Program) -> Cluster {
+    let cluster = Cluster::single(program, SETTINGS);
     cluster.create_topic("t", 1, 1, &[]);
     end_of(&cluster.brokers[0], "t", 0);
     cluster
@@ -46,23 +46,29 @@ pub fn allow_many_files() {
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).expect("more open files");
 }
 
-pub fn run(report: &mut Report, _: &mut [Program]) {
+/// Ottla takes a tenth of the work, and then each of its releases the whole.
+fn turns(programs: &[Program], whole: usize) -> Vec<(Column, Program, usize)> {
+    let releases = releases(programs).map(|program| (program.into(), program, whole));
+    [(TENTH, Program::Ottla, whole / 10)].into_iter().chain(releases).collect()
+}
+
+pub fn run(report: &mut Report, programs: &mut [Program]) {
     allow_many_files();
-    let crowds = [500, 5000].map(|connections| {
-        let mut cluster = fresh();
+    for (column, program, connections) in turns(programs, 5000).repeat(3) {
+        let mut cluster = fresh(program);
         let stream = Batch::new(Format::V2, Codec::None, 100, 1).produce(&cluster.bootstrap(), "t", 0, 1);
-        converse(&stream, connections, 40, cluster.broker(1).process().id())
-    });
-    report.growth("5,000 connections, 40 writes on each", "s", crowds.map(|(time, _)| time));
-    report.growth("5,000 connections, 40 writes on each", "MiB", crowds.map(|(_, memory)| memory));
+        let (time, memory) = converse(&stream, connections, 40, cluster.broker(1).process().id());
+        report.row("5,000 connections, 40 writes on each", "s").add(column, time);
+        report.row("5,000 connections, 40 writes on each", "MiB").add(column, memory);
+    }
 
     let (batch, name) = (full_batch(Format::V2, Codec::None, 1024), "Writing a log of 3,000 MiB");
-    for (column, bytes) in [(TENTH, 300 << 20), (Column::Ottla, 3000 << 20)].repeat(2) {
+    for (column, program, bytes) in turns(programs, 3000 << 20).repeat(2) {
         let (floor, requests) = (Floor::start(), bytes / 8 / batch.bytes.len());
         touch_memory(bytes);
         let (bare, _) = converse(&floor.streams(&batch, 1)[0], 8, requests, floor.process.id());
         drop(floor);
-        let mut cluster = fresh();
+        let mut cluster = fresh(program);
         let stream = batch.produce(&cluster.bootstrap(), "t", 0, 1);
         touch_memory(bytes);
         let (time, memory) = converse(&stream, 8, requests, cluster.broker(1).process().id());

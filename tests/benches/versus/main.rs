@@ -71,6 +71,10 @@ fn main() {
     programs.extend(options.contains(&"released").then_some(Program::Released));
     programs.extend(options.contains(&"kafka4").then_some(Program::Kafka(Kafka::V4)));
 
+    gauge::uncache(&ottla_tests::broker_command());
+    if programs.contains(&Program::Released) {
+        gauge::uncache(&ottla_tests::released_broker_command());
+    }
     ottla_tests::run_jvms_at_full_speed();
     let (mut report, mut sides) = (Report::default(), None);
     report.part = "Broker";

@@ -126,11 +126,6 @@ impl Report {
         &mut self.rows[index]
     }
 
-    /// Ottla at a tenth of the size, and at the whole.
-    pub fn growth(&mut self, work: &str, unit: &str, [small, large]: [f64; 2]) -> &mut Row {
-        self.row(work, unit).add(TENTH, small).add(Column::Ottla, large)
-    }
-
     /// Takes the rows so far.
     pub fn take(&mut self) -> Vec<Line> {
         self.rows.drain(..).flat_map(|row| row.lines()).collect()

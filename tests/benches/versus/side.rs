@@ -157,6 +157,11 @@ impl Contender for Side {
     }
 }
 
+/// Today's Ottla, and its last release if that takes part.
+pub fn releases(programs: &[Program]) -> impl Iterator<Item = Program> {
+    programs.iter().copied().filter(|program| !matches!(program, Program::Kafka(_)))
+}
+
 /// Waits for the partition to have its leader.
 pub fn end_of(broker: &Broker, topic: &str, partition: usize) -> i64 {
     let asked = ListOffsetsPartition::default().with_partition_index(partition as i32).with_timestamp(-1);
