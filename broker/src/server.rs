@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures::TryFutureExt;
+use futures::{FutureExt, TryFutureExt};
 use ottla_server::{Acceptor, ConnectionLimits};
 use ottla_wire::ids::BrokerId;
 use ottla_wire::version::ClusterVersion;
@@ -114,10 +114,13 @@ async fn start(
 
     make_room(&config, id, version, &session).await?;
     let (recovering, claimed) = (storage.clone(), is_kafkas.then(|| cluster_id.clone()));
-    spawn_blocking(move || {
+    let recovery = spawn_blocking(move || {
         recovering.claim(id, claimed.as_deref(), version.protocol).and_then(|()| recovering.load(version))
-    })
-    .await??;
+    });
+    // Even after a failure the recovery is waited for, so that the logs can be closed cleanly.
+    let settings = start_settings(&config, id, zookeeper, tasks).await;
+    recovery.await??;
+    let (topic_settings, quotas) = settings?;
     // Recovery can outlast a session.
     let session = zookeeper.session().await;
     let bound = Bound::bind(&config.listeners.all).await?;
@@ -125,15 +128,7 @@ async fn start(
         cluster::mark_lost_tail(&session, id).await?;
         storage.lost_tail_recorded()?;
     }
-    let topic_settings = Arc::new(LiveSettings::new(id, config.topic_defaults.clone()));
-    let quotas = Arc::new(Quotas::new(&config));
-    let ((), (), (authorizer, users)) = tokio::try_join!(
-        topic_settings.load_defaults(&session).err_into(),
-        async { quotas.load(&session, None).await.context("cannot read the quotas") },
-        start_security(&config, version, zookeeper, tasks),
-    )?;
-    let (following, watched) = (quotas.clone(), zookeeper.clone());
-    keep_running(tasks, "the watch on quotas", async move { following.follow(&watched).await });
+    let (authorizer, users) = start_security(&config, version, zookeeper, tasks).await?;
 
     let membership =
         Membership::new(BrokerInfo { id, endpoints: bound.endpoints(), rack: config.identity.rack.clone() });
@@ -273,7 +268,7 @@ async fn start(
             reconfigurer: reconfigurer.clone(),
             controller: controller.clone(),
             metadata,
-            topic_settings: topic_settings.clone(),
+            topic_settings,
             version,
             znodes: znodes.clone(),
         },
@@ -297,8 +292,6 @@ async fn start(
     keep_running(tasks, "the controller", async move { candidate.run().await });
     let checking = zookeeper.clone();
     keep_running(tasks, "the check for deleted topics", async move { missed_deletions.run(&checking).await });
-    let following = zookeeper.clone();
-    keep_running(tasks, "the watch on settings", async move { topic_settings.follow(&following).await });
     let zookeeper = zookeeper.clone();
     tasks.spawn(async move {
         match membership.keep(&zookeeper, version).await {
@@ -309,6 +302,27 @@ async fn start(
         }
     });
     Ok((sources, leaver))
+}
+
+/// They are followed from here on, as the recovery that runs meanwhile may be long.
+async fn start_settings(
+    config: &Config,
+    id: BrokerId,
+    zookeeper: &Zookeeper,
+    tasks: &mut JoinSet<anyhow::Error>,
+) -> Result<(Arc<LiveSettings>, Arc<Quotas>)> {
+    let session = zookeeper.session().await;
+    let settings = Arc::new(LiveSettings::new(id, config.topic_defaults.clone()));
+    let quotas = Arc::new(Quotas::new(config));
+    tokio::try_join!(
+        settings.load_defaults(&session).err_into(),
+        quotas.load(&session, None).map(|loaded| loaded.context("cannot read the quotas")),
+    )?;
+    let (following, watched) = (settings.clone(), zookeeper.clone());
+    keep_running(tasks, "the watch on settings", async move { following.follow(&watched).await });
+    let (following, watched) = (quotas.clone(), zookeeper.clone());
+    keep_running(tasks, "the watch on quotas", async move { following.follow(&watched).await });
+    Ok((settings, quotas))
 }
 
 /// ACLs and credentials are all read before the first client is served.

@@ -402,7 +402,8 @@ impl Replicas {
                 }
             }
         };
-        while changes.next().await.is_some() && self.blocking(configure).await.is_ok() {}
+        // Once at first, for a change that came before this task began.
+        while self.blocking(configure).await.is_ok() && changes.next().await.is_some() {}
     }
 
     /// Tells the controller of logs that have failed, so that other replicas take them over.
